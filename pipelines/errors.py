@@ -1,0 +1,9 @@
+"""The errors that the pipeline raises on purpose."""
+
+
+class GeoswiftError(Exception):
+    """The root of the pipeline's errors."""
+
+
+class UserError(GeoswiftError, ValueError):
+    """A mistake that the user can mend. The message is one line with the cause and the cure; the exit status is 2."""
