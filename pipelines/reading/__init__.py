@@ -1,0 +1,17 @@
+"""The one table reader: files as people have them in, Arrow blocks of checked columns out."""
+
+from pipelines.reading.folders import find_splits, list_files
+from pipelines.reading.settings import Column, ReadSettings, column_setting
+from pipelines.reading.table import SMALL_BYTES, Source, column_names, open_table
+
+__all__ = [
+    "SMALL_BYTES",
+    "Column",
+    "ReadSettings",
+    "Source",
+    "column_names",
+    "column_setting",
+    "find_splits",
+    "list_files",
+    "open_table",
+]

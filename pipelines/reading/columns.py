@@ -1,0 +1,71 @@
+"""Finding the wanted columns among a table's own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from pipelines.errors import UserError
+from pipelines.reading.settings import Column
+
+
+def by_name(names: Sequence[str], columns: Sequence[Column]) -> dict[str, list[int]]:
+    """For each wanted column that a name fits, the places of the names that fit it best."""
+    spellings = (str.strip, _plain, _stem)
+    found: dict[str, list[int]] = {}
+    for column in sorted(columns, key=lambda column: column.pick is None):
+        taken = {places[0] for places in found.values()}
+        wanted = (column.pick,) if column.pick else (column.name, *column.aliases)
+        for name, spell in ((name, spell) for name in wanted for spell in spellings):
+            places = [i for i, own in enumerate(names) if i not in taken and spell(own) == spell(name) != ""]
+            if places:
+                found[column.name] = places
+                break
+    return found
+
+
+def named_columns(columns: Sequence[Column]) -> list[Column]:
+    """The columns that the user has not picked by position."""
+    return [column for column in columns if not (column.pick or "").isdecimal()]
+
+
+def place_columns(where: str, names: Sequence[str], columns: Sequence[Column], *, header: bool) -> dict[str, int]:
+    """Each wanted column's place among `names`, which are mere positions where there is no header."""
+    named = named_columns(columns)
+    found = by_name(names, named) if header else {}
+    # A header in words that we do not know is safe to read in order only if there is nothing else to choose.
+    in_order = not header or (not found and len(names) <= len(columns))
+    places: dict[str, int] = {}
+    for order, column in enumerate(columns):
+        matches = found.get(column.name, [])
+        position = order if column.position is None else column.position
+        if column.pick and column not in named:
+            matches = [int(column.pick) - 1] if 0 < int(column.pick) <= len(names) else []
+        elif in_order and not column.pick and position < len(names):
+            matches = [position]
+        if len(matches) > 1:
+            raise UserError(
+                f"{where}: columns {matches[0] + 1} and {matches[1] + 1} could both be the {column.name}; "
+                f"set {column.option} to the position of one."
+            )
+        if matches:
+            places[column.name] = matches[0]
+        elif column.required or column.pick:
+            own = ", ".join(repr(name[:40]) for name in names[:20])
+            among = f"among {own}" if header else f"among {len(names)} columns without a header"
+            raise UserError(
+                f"{where}: no {column.pick or column.name!r} column {among}; set {column.option} to a name or position."
+            )
+    for column in columns:
+        if list(places.values()).count(places.get(column.name, -1)) > 1 and not column.pick:
+            raise UserError(f"{where}: column {places[column.name] + 1} is wanted twice; set {column.option} too.")
+    return places
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _stem(name: str) -> str:
+    """`userId`, `User name` and RecBole's `user_id:token` are all `user`."""
+    return re.sub(r"(?<=.)(ids?|name)$", "", _plain(re.sub(r":(token|float)$|\s*\(.*\)$", "", name.strip())))
