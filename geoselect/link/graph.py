@@ -1,0 +1,57 @@
+"""Coded knowledge graphs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from geoselect.errors import InputError
+from geoselect.ranking import Known
+from geoselect.spaces import codes
+
+
+def checked(name: str, triples: ArrayLike, entities: int, relations: int) -> np.ndarray:
+    """`triples` as int64 [n, 3], refused unless every code exists."""
+    array = np.asarray(triples)
+    if array.size == 0:
+        return np.empty((0, 3), np.int64)
+    if array.ndim != 2 or array.shape[1] != 3:
+        raise InputError(f"{name} has shape {array.shape}: give one row of head, relation and tail for each triple")
+    codes(f"the relations of {name}", array[:, 1], relations)
+    codes(f"the entities of {name}", array[:, ::2], entities)
+    return array.astype(np.int64, copy=False)
+
+
+def both_directions(triples: np.ndarray, relations: int) -> np.ndarray:
+    """The triples, then their reciprocals (t, r + relations, h): asking for a head is asking for a reciprocal's tail."""
+    return np.concatenate([triples, triples[:, ::-1] + np.array([0, relations, 0])])
+
+
+def query_keys(queries: np.ndarray, relations: int) -> np.ndarray:
+    """One number for each row's (entity, relation or reciprocal)."""
+    return queries[:, 0] * (2 * relations) + queries[:, 1]
+
+
+def known_answers(triples: np.ndarray, relations: int) -> Known:
+    """The answers that the triples give to queries in either direction."""
+    directed = both_directions(triples, relations)
+    return Known(query_keys(directed, relations), directed[:, 2])
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Triples [n, 3] of head, relation and tail, coded from 0. It holds no test triples, so they can steer nothing."""
+
+    entities: int
+    relations: int
+    train: np.ndarray
+    valid: np.ndarray
+    """May be empty: training then runs all its epochs and keeps the last."""
+
+    def __post_init__(self) -> None:
+        for name in ("train", "valid"):
+            object.__setattr__(self, name, checked(name, getattr(self, name), self.entities, self.relations))
+        if len(self.train) == 0:
+            raise InputError("train is empty: give at least one triple")

@@ -1,0 +1,129 @@
+"""RotX in a gated pool of spaces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from geoselect import fast
+from geoselect.errors import InputError
+from geoselect.fast.compiled import torch_threads
+from geoselect.gate import Choice, Gate, combine
+from geoselect.link.settings import LinkSettings
+from geoselect.rows import Lookup, read
+from geoselect.spaces import Spaces, seeded, table
+
+
+@dataclass(frozen=True)
+class Queries:
+    """B queries, placed in the spaces [B, K or N] that are computed for them."""
+
+    points: Tensor
+    curvature: Tensor
+    spaces: Tensor
+    choice: Choice | None
+
+
+class LinkModel(Spaces):
+    """Scores (h, r, t) as scale * (combine(-d_i(q_i, exp0(t_i))^2 over the chosen spaces) + b_h + b_t).
+
+    The query q_i is Rotate(exp0(h_i) (+) exp0(alpha_r), angles_r) (+) exp0(beta_r). Relation `r + relations` is the
+    reciprocal of `r`: its tails are the heads of `r`. The gate sees the query and never the tail. Unlike the paper's,
+    an entity has one pair of biases for all spaces, which validates better than a pair in each.
+    """
+
+    def __init__(self, entities: int, relations: int, settings: LinkSettings) -> None:
+        per_relation = settings.learn_curvature == "relation"
+        super().__init__(settings, 2 * relations if per_relation else 1, settings.learn_curvature != "none")
+        self.entities, self.relations, self.settings = entities, relations, settings
+        width, seed = self.pool.dimensions, settings.seed
+        self.embeddings = table(entities, width, settings.init_scale, [seed, 0, 1])
+        self.biases = nn.Parameter(torch.zeros(entities, 2))
+        self.alpha = table(2 * relations, width, settings.init_scale, [seed, 0, 2])
+        self.beta = table(2 * relations, width, settings.init_scale, [seed, 0, 3])
+        self.angles = table(2 * relations, self.pool.planes[-1].stop, ANGLE, [seed, 0, 4])
+        gated = settings.k < len(self.pool) or (settings.combine == "weighted_logsumexp" and settings.k > 1)
+        self.routes: nn.Parameter | None = None
+        self.gate: Gate | None = None
+        if gated and settings.gate == "relation":
+            self.routes = table(relations, len(self.pool), 0.01, [seed, 0, 5])
+        elif gated and settings.gate != "relation":
+            with seeded(seed):
+                self.gate = Gate(2 * width, len(self.pool), settings.k, network=settings.gate)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkModel:
+        """The model whose `arrays()` these are, on the CPU and ready to score."""
+        model = cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)
+        model._load(arrays)
+        return model
+
+    def _queries(
+        self,
+        heads: Tensor,
+        relations: Tensor,
+        lookup: Lookup = read,
+        *,
+        everywhere: bool = False,
+        noise: torch.Generator | None = None,
+    ) -> Queries:
+        """`heads` are embeddings [B, D]. With `everywhere`, the spaces that the gate did not choose are computed too."""
+        used, place = relations.unique(return_inverse=True)
+        alpha, beta, angles = (lookup(each, used) for each in (self.alpha, self.beta, self.angles))
+        raw = lookup(self.raw_curvature, used if len(self.raw_curvature) > 1 else torch.zeros_like(used))
+        curvature = read(self._curvature(raw), place)
+        choice = None
+        if self.routes is not None:
+            choice = Choice.top(lookup(self.routes, relations % self.relations), self.settings.k)
+        elif self.gate is not None:
+            choice = self.gate(torch.cat([heads, read(alpha, place)], 1), generator=noise)
+        spaces = self._all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
+        points = fast.queries(self.pool, spaces, curvature, heads, place, alpha, beta, angles)
+        return Queries(points, curvature, spaces, choice)
+
+    def _ask(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Queries]:
+        heads = self._codes("entities", entities, self.entities)
+        asked = self._codes("relations", relations, 2 * self.relations)
+        if heads.ndim != 1 or heads.shape != asked.shape:
+            raise InputError("entities and relations must be vectors of one length")
+        training = self.training
+        try:
+            self.eval()
+            return heads, self._queries(read(self.embeddings, heads), asked)
+        finally:
+            self.train(training)
+
+    @torch.no_grad()
+    def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
+        """The score [B, entities] of every entity as the tail of each query (entity, relation or reciprocal)."""
+        heads, asked = self._ask(entities, relations)
+        out = self.embeddings.new_empty(len(heads), self.entities)
+        scale, head_bias = self.settings.scale, self.biases[heads, :1]
+        with torch_threads():
+            for piece in self._pieces(self.entities, asked.spaces.numel()):
+                tails = self.embeddings.detach()[None, piece]
+                distances = fast.shared_distances(self.pool, asked.spaces, asked.curvature, asked.points, tails)
+                found = combine(distances, self.settings.combine, asked.choice)
+                torch.mul(found.add_(self.biases[piece, 1].contiguous()).add_(head_bias), scale, out=out[:, piece])
+        return out
+
+    @torch.no_grad()
+    def chosen(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
+        """The spaces [B, K] that score each query (entity, relation or reciprocal)."""
+        return self._ask(entities, relations)[1].spaces.cpu().numpy()
+
+    @torch.no_grad()
+    def curvatures(self) -> np.ndarray:
+        """The signed curvature [2 * relations, N] of each space, for each relation and then each reciprocal."""
+        return self._curvature(self.raw_curvature).expand(2 * self.relations, -1).cpu().numpy().copy()
+
+
+import os
+
+ANGLE = float(os.environ.get("ANGLE", math.pi))

@@ -1,0 +1,68 @@
+"""The settings of link prediction."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from geoselect.settings import Settings
+
+
+class LinkSettings(Settings):
+    """How a link model is built and trained."""
+
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "paper": {
+            "pool": "4D100+E100",
+            "k": 2,
+            "gate": "conv",
+            "combine": "weighted_logsumexp",
+            "balance": 0.01,
+            "pool_loss": 0.0,
+            "loss": "logistic",
+            "negatives": 50,
+            "scale": 1.0,
+            "lr": 0.005,
+            "lr_decay": 1.0,
+            "patience": 10,
+        }
+    }
+
+    model: Literal["geoselect", "paper"] = Field(
+        default="geoselect", description="The recipe. `paper` changes the other defaults to those of Zhang and Jiang."
+    )
+    pool: str = Field(
+        default="4D100+E100",
+        description="The spaces: `4D100+E100` is four spheres and a flat space of 100 dimensions; `P` is the ball.",
+    )
+    learn_curvature: Literal["none", "space", "relation"] = Field(
+        default="relation", description="Keep curvature fixed, learn it per space, or learn it per relation and space."
+    )
+    gate: Literal["relation", "conv", "linear"] = Field(
+        default="relation",
+        description="What picks the K spaces: a table by relation, or the paper's noisy network on head and relation.",
+    )
+    combine: Literal["sum", "logsumexp", "weighted_logsumexp"] = Field(
+        default="sum", description="How the chosen spaces' scores become one. The weights are the gate's softmax."
+    )
+    balance: float = Field(
+        default=0.0, ge=0, description="The weight of the two losses that spread inputs over spaces."
+    )
+    pool_loss: float = Field(
+        default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
+    )
+    scale: float = Field(default=2.5, gt=0, description="Multiplies every score.")
+    loss: Literal["softmax", "logistic"] = Field(
+        default="softmax", description="Cross-entropy among a triple and its negatives, or a logistic loss on each."
+    )
+    negatives: int = Field(default=50, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
+    share: int = Field(default=50, ge=1, description="How many triples share one draw of negatives.")
+    batch_size: int = Field(
+        default=500, ge=1, description="Triples in a step, over all workers; rounded up to equal groups that share."
+    )
+    lr: float = Field(default=0.005, gt=0, description="Adam's learning rate.")
+    lr_decay: float = Field(default=1.0, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
+    init_scale: float = Field(default=1e-3, gt=0, description="The deviation of the first embeddings.")
+    epochs: int = Field(default=50, ge=1, description="The most passes over the triples and their reciprocals.")
+    valid_every: int = Field(default=2, ge=1, description="Epochs between validations. The last epoch always has one.")
+    patience: int = Field(default=5, ge=1, description="Stop after this many validations without a better MRR.")

@@ -1,0 +1,73 @@
+"""Pools of spaces, and their signatures."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
+
+from geoselect.errors import InputError
+
+MAX_SPACES = 256
+MAX_DIMENSIONS = 65_536
+
+_SIGNS = {"P": -1, "E": 0, "D": 1}
+_TERM = re.compile(r"([0-9]{0,9})([PED])([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """N spaces whose coordinates lie side by side in one table row."""
+
+    kinds: tuple[str, ...]
+    """Of each space: `P` (Poincare ball), `E` (flat) or `D` (projected sphere)."""
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, signature: str) -> Pool:
+        """Read a signature such as `4D100+E100`: four spheres and one flat space, of 100 dimensions each."""
+        terms = []
+        for text in signature.upper().split("+"):
+            match = _TERM.fullmatch(text.strip())
+            if match is None or int(match[1] or 1) == 0 or int(match[3]) == 0:
+                raise InputError(
+                    f"pool {signature!r} is not a signature: join terms such as 4D100 with '+', each an optional "
+                    "count, then P (ball), E (flat) or D (sphere), then the dimensions"
+                )
+            terms.append((int(match[1] or 1), match[2], int(match[3])))
+        if sum(n for n, _, _ in terms) > MAX_SPACES or sum(n * size for n, _, size in terms) > MAX_DIMENSIONS:
+            raise InputError(
+                f"pool {signature!r} is too large: use at most {MAX_SPACES} spaces and {MAX_DIMENSIONS} dimensions in all"
+            )
+        return cls(
+            tuple(kind for n, kind, _ in terms for _ in range(n)),
+            tuple(size for n, _, size in terms for _ in range(n)),
+        )
+
+    def __str__(self) -> str:
+        runs = [(len(list(run)), *space) for space, run in groupby(zip(self.kinds, self.sizes, strict=True))]
+        return "+".join(f"{n if n > 1 else ''}{kind}{size}" for n, kind, size in runs)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def dimensions(self) -> int:
+        """The width of a table row."""
+        return sum(self.sizes)
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """The sign of each space's curvature."""
+        return tuple(_SIGNS[kind] for kind in self.kinds)
+
+    @cached_property
+    def columns(self) -> tuple[slice, ...]:
+        """Where each space lies in a table row."""
+        return tuple(slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0)))
+
+    @cached_property
+    def planes(self) -> tuple[slice, ...]:
+        """Where each space lies in a row of rotation angles: it has one for each pair of its coordinates."""
+        return tuple(slice(*ends) for ends in pairwise(accumulate((size // 2 for size in self.sizes), initial=0)))

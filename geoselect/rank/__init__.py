@@ -1,0 +1,1 @@
+"""Item ranking for users."""

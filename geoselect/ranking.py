@@ -1,0 +1,80 @@
+"""From rows of scores to ranks and to the best candidates, leaving out what is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoselect.errors import Diverged, InputError
+from geoselect.fast.distance_kernels import BLOCK
+
+SCORE_BYTES = 48 << 20
+"""The default size of one chunk's rows of scores."""
+
+
+class Known:
+    """For each key (a query or a user), the candidates that are known to go with it."""
+
+    def __init__(self, keys: np.ndarray, candidates: np.ndarray) -> None:
+        order = np.argsort(keys, kind="stable")
+        self._keys, self._candidates = keys[order], candidates[order]
+
+    def pairs(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every (place in `keys`, known candidate)."""
+        starts, stops = np.searchsorted(self._keys, keys), np.searchsorted(self._keys, keys, "right")
+        counts = stops - starts
+        places = np.repeat(np.arange(len(keys)), counts)
+        return places, self._candidates[np.arange(len(places)) + (stops - counts.cumsum())[places]]
+
+    def hide(self, scores: Tensor, keys: np.ndarray) -> None:
+        """Set the known candidates in the keys' rows of `scores` to minus infinity."""
+        places, candidates = (torch.as_tensor(x, device=scores.device).long() for x in self.pairs(keys))
+        scores[places, candidates] = -torch.inf
+
+
+def chunks(rows: int, candidates: int, size: int | None) -> Iterator[slice]:
+    """Runs of `size` rows; by default as many as fit in SCORE_BYTES."""
+    if size is None:
+        fit = max(1, SCORE_BYTES // (4 * candidates))
+        size = fit if fit < BLOCK else min(fit // BLOCK, 10) * BLOCK
+    if size < 1:
+        raise InputError(f"chunk={size} is not allowed: use 1 or more")
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def require_finite(scores: Tensor) -> Tensor:
+    """The scores, if all are finite. Comparisons with NaN are false, which would rank a diverged model first."""
+    if not scores.sum(1).isfinite().all():
+        raise Diverged("the model gives scores that are not finite numbers: lower lr or scale")
+    return scores
+
+
+def mean_ranks(scores: Tensor, answers: np.ndarray, known: Known, keys: np.ndarray) -> np.ndarray:
+    """The rank [B] of each answer in its row of scores [B, M], which is overwritten.
+
+    Known candidates other than the answer do not count, and equal scores share their mean rank.
+    """
+    column = torch.as_tensor(answers, device=scores.device)[:, None]
+    own = require_finite(scores).gather(1, column)
+    known.hide(scores, keys)
+    scores.scatter_(1, column, own)
+    # A rival adds 1, 1/2 or 0 to the rank as the sign of its lead is 1, 0 or -1. Sums of 2^24 signs are exact.
+    lead = sum(part.sum(1).double() for part in scores.sub_(own).sign_().split(1 << 24, dim=1))
+    return torch.as_tensor((lead + scores.shape[1] + 1) / 2).cpu().numpy()
+
+
+def best(scores: Tensor, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The n best candidates of each row and their scores, both [B, min(n, M)]. Equal scores come in order of code.
+
+    Where too few are left after hiding, the rest have candidate -1 and score minus infinity.
+    """
+    if n < 1:
+        raise InputError(f"n={n} is not allowed: ask for 1 or more")
+    n = min(n, scores.shape[1])
+    values, found = scores.topk(min(n + 1, scores.shape[1]))
+    tied = (values[:, 1:] == values[:, :-1]).any(1)
+    found[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : found.shape[1]]
+    return found.masked_fill(values == -torch.inf, -1)[:, :n].cpu().numpy(), values[:, :n].cpu().numpy()

@@ -1,0 +1,63 @@
+"""The settings that both tasks share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from geoselect.errors import InputError
+from geoselect.pool import Pool
+
+
+class Settings(BaseModel):
+    """Flat and frozen. A model's recipe replaces the defaults, never a value that was given."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    model: str
+    pool: str
+    k: int = Field(
+        default=0,
+        ge=0,
+        description="How many of the pool's spaces each input uses. The pool's size, or 0, gives the plain product.",
+    )
+    curvature: float = Field(
+        default=1.0,
+        gt=0,
+        le=100,
+        description="The size of the curvature, or where it starts if it is learned. Each space's kind gives its sign.",
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**63, description="Seeds the first weights, the batches and the gate's noise."
+    )
+    epochs: int
+    lr: float
+    lr_decay: float
+    batch_size: int
+    share: int
+    valid_every: int
+    patience: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        values = {**cls.recipes.get(str(given.get("model")), {}), **given}
+        pool = Pool.parse(str(values.get("pool", cls.model_fields["pool"].default)))
+        values["pool"] = str(pool)
+        if values.get("k", 0) in (0, "0"):
+            values["k"] = len(pool)
+        elif "k" not in given:
+            values["k"] = min(values["k"], len(pool))
+        return values
+
+    @model_validator(mode="after")
+    def _k_fits_the_pool(self) -> Self:
+        size = len(Pool.parse(self.pool))
+        if not 1 <= self.k <= size:
+            raise InputError(f"k={self.k} is more than the pool {self.pool} holds: choose k from 1 to {size}")
+        return self
