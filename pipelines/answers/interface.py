@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from pipelines.errors import UserError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from pipelines.task import Location, Metrics
+
+Reading = TypeVar("Reading", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,14 @@ class Request:
     keep_known: bool = False
     allow: Sequence[str] | None = None
     deny: Sequence[str] = ()
+
+    def settings(self, kind: type[Reading]) -> Reading:
+        """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
+        try:
+            return kind.model_validate(self.reading)
+        except ValidationError as error:
+            first, known = error.errors()[0], ", ".join(kind.model_fields)
+            raise UserError(f"Setting {first['loc'][0]!r}: {first['msg']}; predict takes {known}.") from None
 
 
 @dataclass(frozen=True)

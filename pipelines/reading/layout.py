@@ -203,19 +203,24 @@ def _heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
         return False
     if any(len(first[places[0]]) > 1 for places in by_name(first, columns).values()):
         return True
-    for place, cell in enumerate(first):
-        below = [fields[place] for fields in rest if place < len(fields) and fields[place]]
-        if cell and len(below) > 1 and not re.search(r"\d", cell) and all(re.search(r"\d", text) for text in below):
-            return True
-    return False
+    return len(first) > 1 and not re.search(r"\d", "".join(first)) and _lacks_digits(first, rest)
 
 
 def _stands_out(rows: Sequence[Row]) -> bool:
-    """Whether a column repeats all of its values but the first, as the relations under an unknown header do."""
+    """Whether a column is alike in all but its first cell, as the relations under an unknown header are."""
     first, rest = rows[0][1], [fields for _, fields in rows[1:] if len(fields) == len(rows[0][1])]
-    if len(rest) < _TITLE_ROWS or any(re.search(r"\d", cell) for cell in first) or _recurs(first, rest):
+    if len(rest) < _TITLE_ROWS or any(map(_is_numeric, first)) or _recurs(first, rest):
         return False
-    return any(min(Counter(column).values()) > 1 for column in zip(*rest, strict=True))
+    return _lacks_digits(first, rest) or any(min(Counter(column).values()) > 1 for column in zip(*rest, strict=True))
+
+
+def _lacks_digits(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
+    """Whether some cell is a word where all the cells below it have digits."""
+    for place, cell in enumerate(first):
+        below = [fields[place] for fields in rest if place < len(fields) and fields[place]]
+        if re.fullmatch(r"\D*[^\W\d]\D*", cell) and len(below) > 1 and all(re.search(r"\d", text) for text in below):
+            return True
+    return False
 
 
 def _recurs(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:

@@ -44,6 +44,9 @@ class Part(ABC):
     def describe(self) -> str: ...
 
     @abstractmethod
+    def estimated_rows(self) -> int: ...
+
+    @abstractmethod
     def cells(self) -> Iterator[Cells]: ...
 
     def blocks(self) -> Iterator[pa.Table]:
@@ -86,6 +89,11 @@ class TextPart(Part):
 
     def describe(self) -> str:
         return self.layout.describe()
+
+    def estimated_rows(self) -> int:
+        with closing(TextFile(self.file, self.settings.encoding)) as text:
+            top = text.take(1 << 16)
+        return self.file.filesystem.get_file_info(self.file.path).size * top.count("\n") // len(top)
 
     def cells(self) -> Iterator[Cells]:
         with closing(TextFile(self.file, self.settings.encoding)) as text:
@@ -139,6 +147,10 @@ class ParquetPart(Part):
 
     def describe(self) -> str:
         return "Parquet"
+
+    def estimated_rows(self) -> int:
+        with self._open() as parquet:
+            return parquet.metadata.num_rows
 
     def cells(self) -> Iterator[Cells]:
         own = {name: self.names[place] for name, place in self.places.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -86,3 +86,9 @@ class Column:
     @property
     def option(self) -> str:
         return self.setting or f"{self.name}_column"
+
+    def chosen(self, settings: BaseModel, trained: BaseModel | None = None) -> Column:
+        """This column as its setting picks it. The name picked when a model was `trained` is recognised too."""
+        earlier = getattr(trained, self.option, None) or ""
+        aliases = (earlier, *self.aliases) if earlier and not earlier.isdecimal() else self.aliases
+        return replace(self, pick=getattr(settings, self.option), aliases=aliases)

@@ -43,6 +43,11 @@ class Source:
         return sum(info.size for info in self.location.filesystem.get_file_info([p.file.path for p in self.parts]))
 
     @property
+    def estimated_rows(self) -> int:
+        """Known without reading the rows: exact for Parquet, and too low for lists and compressed text."""
+        return sum(part.estimated_rows() for part in self.parts)
+
+    @property
     def note(self) -> str:
         """How the table was understood, in one line."""
         part = self.parts[0]

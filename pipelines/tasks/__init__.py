@@ -1,0 +1,1 @@
+"""The tasks, each behind the interface of `pipelines.task`."""

@@ -1,0 +1,90 @@
+"""What the answers of the link and rank tasks share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from geoselect import Pool
+from pipelines.answers.interface import Request
+from pipelines.errors import UserError
+from pipelines.tasks.coded import Coded, counted
+from pipelines.tasks.coding import look_up
+
+Breakdown = list[Mapping[str, str | float]]
+
+_FREQUENCY_EDGES = (0, 1, 5, 20, 100)
+_FREQUENCY_NAMES = ("0", "1-4", "5-19", "20-99", "100+")
+_SCORES_AT_ONCE = 1 << 23
+_ROWS_AT_ONCE = 1 << 19
+
+GEOMETRY_NOTE = """\
+`spaces.parquet` gives each space's `kind` (`P` ball, `E` flat, `D` sphere) and the coordinates `start:stop` that it
+takes up in a vector. Vectors are tangent at the origin. With a signed curvature c:
+
+    exp0(v)  = tan(sqrt(c) |v|) v / (sqrt(c) |v|)
+    x (+) y  = ((1 - 2c<x,y> - c|y|^2) x + (1 + c|x|^2) y) / (1 - 2c<x,y> + c^2 |x|^2 |y|^2)
+    d(x, y)  = 2 arctan(sqrt(c) |-x (+) y|) / sqrt(c)
+
+For c < 0 use tanh, artanh and sqrt(-c); for c = 0, exp0(v) = v and d(x, y) = 2 |x - y|. The model also keeps points
+just inside the ball's edge and away from a sphere's antipode, so it differs from these formulas there.
+"""
+
+
+def batch_size(candidates: int, request: Request) -> int:
+    """How many queries to answer at a time, so that neither the scores nor the answers grow large."""
+    return max(1, min(_SCORES_AT_ONCE // candidates, _ROWS_AT_ONCE // min(request.top, candidates)))
+
+
+def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """The codes that the allow and deny lists rule out, and notes on listed ids that the model does not know."""
+    out, notes = np.full(len(ids), request.allow is not None), []
+    for name, listed, bar in (("allow", request.allow or (), False), ("deny", request.deny, True)):
+        codes = look_up(pa.array(listed, pa.string()), ids)
+        out[codes[codes >= 0]] = bar
+        if unknown := int((codes < 0).sum()):
+            example = listed[int(codes.argmin())]
+            notes.append(f"The {name} list has {counted(unknown, 'unknown id')}, such as {example[:60]!r}.")
+    if out.all():
+        raise UserError("The allow and deny lists leave nothing to predict; check their ids against the training data.")
+    return np.flatnonzero(out), notes
+
+
+def held_out(data: Coded, split: str) -> np.ndarray:
+    if not len(data.splits[split]):
+        raise UserError(f"This run's {split} split is empty; train on more data, or give a {split} file.")
+    return data.splits[split]
+
+
+def breakdown(
+    groups: np.ndarray, names: Sequence[str], figures: Callable[[np.ndarray], Mapping[str, float]]
+) -> Breakdown:
+    """A row for each group that occurs, with the `figures` of its members' places."""
+    order = np.argsort(groups, kind="stable")
+    present, starts = np.unique(groups[order], return_index=True)
+    return [
+        {"group": names[group], "count": len(members), **figures(members)}
+        for group, members in zip(present, np.split(order, starts[1:]), strict=True)
+    ]
+
+
+def by_frequency(seen: np.ndarray, figures: Callable[[np.ndarray], Mapping[str, float]]) -> Breakdown:
+    return breakdown(np.digitize(seen, _FREQUENCY_EDGES) - 1, _FREQUENCY_NAMES, figures)
+
+
+def vectors(rows: np.ndarray) -> pa.Array:
+    """A matrix as a column of lists."""
+    return pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
+
+
+def spaces_table(pool: Pool) -> pa.Table:
+    return pa.table(
+        {
+            "space": range(len(pool)),
+            "kind": pool.kinds,
+            "start": [columns.start for columns in pool.columns],
+            "stop": [columns.stop for columns in pool.columns],
+        }
+    )

@@ -1,0 +1,105 @@
+"""Prepared data of the link and rank tasks: rows of codes in three splits, and the ids that the codes stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from pipelines import storage
+from pipelines.task import Location, SavedModel
+from pipelines.tasks.coding import distinct_rows
+
+SPLITS = ("train", "valid", "test")
+_SHARD_ROWS = 1 << 21
+
+Schema = Mapping[str, str]
+"""Each column's name, and the name of the vocabulary that its codes point into."""
+
+
+@dataclass(frozen=True)
+class Coded:
+    schema: Schema
+    ids: Mapping[str, pa.Array]
+    splits: Mapping[str, np.ndarray]
+    """Distinct rows in sorted order, [rows, columns]."""
+    drawn: Sequence[str] = ()
+    """The splits that were drawn from the user's training data, not given in files of their own."""
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.ids[vocabulary]) for vocabulary in self.schema.values()]
+
+    def joined(self, splits: Sequence[str]) -> np.ndarray:
+        return np.concatenate([self.splits[split] for split in splits])
+
+    def known(self) -> np.ndarray:
+        """What predictions leave out: all but the rows that the user kept back in a test file."""
+        return self.joined(SPLITS if "test" in self.drawn else SPLITS[:2])
+
+    def seen(self, vocabulary: str) -> np.ndarray:
+        """How often each id occurs in the training split."""
+        columns = [place for place, name in enumerate(self.schema.values()) if name == vocabulary]
+        return sum(
+            np.bincount(self.splits["train"][:, place], minlength=len(self.ids[vocabulary])) for place in columns
+        )
+
+    def tables(self) -> dict[str, pa.Table]:
+        """What a saved model keeps of the data."""
+        return self._labels() | {split: self._table(rows) for split, rows in self.splits.items()}
+
+    @classmethod
+    def of_model(cls, model: SavedModel, schema: Schema) -> Coded:
+        ids = {name: model.tables[name]["id"].combine_chunks() for name in schema.values()}
+        splits = {split: _rows(model.tables[split], schema) for split in SPLITS}
+        return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist())
+
+    def write(self, out: Location) -> None:
+        """Write the shards with Ray Data."""
+        import ray.data
+
+        for name, table in self._labels().items():
+            storage.write_table(storage.child(out, f"{name}.parquet"), table)
+        blocks = [
+            self._table(block).append_column("split", pa.repeat(split, len(block)))
+            for split, rows in self.splits.items()
+            for block in (rows[start : start + _SHARD_ROWS] for start in range(0, len(rows), _SHARD_ROWS))
+        ]
+        shards = storage.child(out, "shards")
+        ray.data.from_arrow(blocks).write_parquet(shards.path, filesystem=shards.filesystem, partition_cols=["split"])
+
+    @classmethod
+    def read(cls, prepared: Location, schema: Schema) -> Coded:
+        ids = {
+            name: storage.read_table(storage.child(prepared, f"{name}.parquet"))["id"].combine_chunks()
+            for name in set(schema.values())
+        }
+        folder = storage.child(prepared, "shards")
+        shards = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
+        sizes = [len(ids[name]) for name in schema.values()]
+        # Ray writes shards in any order; sorting gives every worker and every run the same one.
+        splits = {
+            split: distinct_rows(_rows(shards.to_table(list(schema), ds.field("split") == split), schema), sizes)
+            for split in SPLITS
+        }
+        return cls(
+            schema, ids, splits, storage.read_table(storage.child(prepared, "drawn.parquet"))["split"].to_pylist()
+        )
+
+    def _labels(self) -> dict[str, pa.Table]:
+        ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}
+        return ids | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
+
+    def _table(self, rows: np.ndarray) -> pa.Table:
+        return pa.table({name: rows[:, place].astype(np.int32) for place, name in enumerate(self.schema)})
+
+
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def _rows(table: pa.Table, schema: Schema) -> np.ndarray:
+    return np.stack([table[name].to_numpy() for name in schema], axis=1, dtype=np.int64)

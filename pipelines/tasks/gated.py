@@ -1,0 +1,126 @@
+"""What the link and rank tasks share: preparation's steps, the adapter onto `geoselect`, and drawing a pool."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from geoselect import InputError, Pool
+from pipelines.errors import UserError
+from pipelines.reading import Source, list_files
+from pipelines.task import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
+from pipelines.tasks.coded import Coded, Schema
+from pipelines.tasks.coding import is_small, machine_memory
+
+if TYPE_CHECKING:
+    import numpy as np
+    import optuna
+
+MOST_SPACES = 5
+BYTES_PER_WEIGHT = 16
+"""Four float32 copies: the weight, Adam's two moments, and the best epoch's weight."""
+
+
+class GatedTask(ABC):
+    """The parts of `pipelines.task.Task` that differ between link and rank only in how files become codes."""
+
+    settings: type[BaseModel]
+    metrics: Sequence[str]
+    schema: Schema
+
+    @abstractmethod
+    def _open(self, data: Location, settings: Any) -> dict[str, Source]: ...
+
+    @abstractmethod
+    def _code(self, sources: dict[str, Source], settings: Any, *, on_ray: bool) -> tuple[Coded, Summary]: ...
+
+    def objective(self, summary: Summary) -> str:
+        return self.metrics[0]
+
+    def inputs(self, data: Location, settings: Any) -> Sequence[Location]:
+        return [file for source in self._open(data, settings).values() for file in list_files(source.location)]
+
+    def inspect(self, data: Location, settings: Any) -> Summary:
+        sources = self._open(data, settings)
+        if is_small(sources):
+            return self._code(sources, settings, on_ray=False)[1]
+        from pipelines.cluster.start import ray_session
+
+        with ray_session():
+            return self._code(sources, settings, on_ray=True)[1]
+
+    def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
+        coded, summary = self._code(self._open(data, settings), settings, on_ray=True)
+        coded.write(out)
+        return summary
+
+    def load(self, prepared: Location, worker: Worker) -> Coded:
+        """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
+        return Coded.read(prepared, self.schema)
+
+
+class GatedTraining:
+    """A `geoselect` training as a `pipelines.task.Training`."""
+
+    def __init__(self, training: Any, data: Coded, test: Callable[[Any], Metrics]) -> None:
+        self._training, self._data, self._test = training, data, test
+
+    def epochs(self) -> Iterator[Epoch]:
+        return (Epoch(**asdict(epoch)) for epoch in self._training.epochs())
+
+    def best(self) -> Epoch | None:
+        return self._training.best and Epoch(**asdict(self._training.best))
+
+    def state(self) -> Mapping[str, np.ndarray]:
+        return self._training.state()
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._training.restore(state)
+
+    def model(self) -> SavedModel:
+        return SavedModel(self._training.model().arrays(), self._data.tables())
+
+    def test(self) -> Metrics:
+        return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
+
+
+def refuse_too_large(needed: float, what: str, cure: str) -> None:
+    """Refuse what cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
+    if needed > machine_memory() and not os.environ.get("RAY_ADDRESS"):
+        raise UserError(
+            f"{what} need {needed / 1e9:,.1f} GB, and this machine has {machine_memory() / 1e9:,.1f} GB; {cure}."
+        )
+
+
+def suggest_spaces(trial: optuna.Trial, fixed: Mapping[str, Value], sizes: Sequence[int]) -> dict[str, Value]:
+    """The pool, K and the curvature, as far as `fixed` leaves them open."""
+    drawn: dict[str, Value] = {}
+    if "pool" not in fixed:
+        fewest = max(1, int(fixed.get("k") or 0))
+        spaces = trial.suggest_int("spaces", fewest, max(fewest, MOST_SPACES))
+        flat = trial.suggest_int("flat_spaces", 0, spaces)
+        spheres = trial.suggest_int("spheres", 0, spaces - flat)
+        size = sizes[trial.suggest_int("size_step", 0, len(sizes) - 1)]
+        kinds = "P" * (spaces - flat - spheres) + "D" * spheres + "E" * flat
+        drawn["pool"] = str(Pool(tuple(kinds), (size,) * spaces))
+    try:
+        pool = Pool.parse(str({**fixed, **drawn}["pool"]))
+    except InputError as error:
+        raise UserError(str(error)) from None
+    if "k" not in fixed:
+        # Counted down from N, so that the plain product is one value to the sampler whatever the pool.
+        drawn["k"] = len(pool) - trial.suggest_int("unused_spaces", 0, len(pool) - 1)
+    if "curvature" not in fixed and any(pool.signs):
+        drawn["curvature"] = trial.suggest_float("curvature", 0.1, 4.0, log=True)
+    return drawn
+
+
+def suggest_log(
+    trial: optuna.Trial, fixed: Mapping[str, Value], ranges: Mapping[str, tuple[float, float]]
+) -> dict[str, Value]:
+    return {name: trial.suggest_float(name, *ends, log=True) for name, ends in ranges.items() if name not in fixed}

@@ -1,0 +1,110 @@
+"""From files of triples to a coded graph in three splits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipelines.reading import Column, Source, find_splits, open_table
+from pipelines.task import Location, Summary
+from pipelines.tasks.coded import SPLITS, Coded, counted
+from pipelines.tasks.coding import code_ids, distinct_rows, read_blocks, rows_among
+
+if TYPE_CHECKING:
+    from pipelines.tasks.link.settings import GraphSettings, TripleSettings
+
+SCHEMA = {"head": "entities", "relation": "relations", "tail": "entities"}
+_ALIASES = {
+    "head": ("head entity", "subject", "source", "src", "from", "start", "entity1", "node1", "x", "h", "s"),
+    "relation": ("predicate", "rel", "relationship", "relation type", "edge", "edge type", "metaedge", "property",
+                 "type", "label", "r", "p"),
+    "tail": ("tail entity", "object", "target", "destination", "dst", "to", "end", "entity2", "node2", "y", "t", "o"),
+}  # fmt: skip
+
+
+def open_triples(location: Location, settings: TripleSettings, trained: TripleSettings | None = None) -> Source:
+    columns = [Column(name, aliases=_ALIASES[name]).chosen(settings, trained) for name in SCHEMA]
+    return open_table(location, columns, settings)
+
+
+def open_splits(data: Location, settings: GraphSettings) -> dict[str, Source]:
+    return {split: open_triples(location, settings) for split, location in find_splits(data).items()}
+
+
+def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: bool) -> tuple[Coded, Summary]:
+    tables = read_blocks(sources, on_ray=on_ray)
+    entities, ends = code_ids(tables, ["head", "tail"])
+    relations, kinds = code_ids(tables, ["relation"])
+    del tables
+    sizes = [len(entities), len(relations), len(entities)]
+    notes = [source.note for source in sources.values()]
+    warnings = [warning for source in sources.values() for warning in source.warnings]
+    splits, read = {}, 0
+    for split in sources:
+        rows = np.insert(ends.pop(split), 1, kinds.pop(split)[:, 0], axis=1)
+        splits[split] = distinct_rows(rows, sizes)
+        read += len(rows)
+        if repeats := len(rows) - len(splits[split]):
+            found = f"{len(rows):,} read, {counted(repeats, 'duplicate')}, {len(splits[split]):,} kept"
+            warnings.append(f"{'Triples' if split == 'all' else split}: {found}.")
+    duplicates = read - sum(map(len, splits.values()))
+
+    if missing := [split for split in SPLITS[1:] if split not in splits]:
+        whole = splits.pop("all" if "all" in splits else "train")
+        splits |= _hold_out(whole, missing, len(entities), settings)
+        taken = " and ".join(f"{len(splits[split]):,} {split}" for split in missing)
+        notes.append(f"{taken} triples were held out at random from {len(whole):,} (split_seed={settings.split_seed}).")
+
+    graph = Coded(SCHEMA, {"entities": entities, "relations": relations}, {s: splits[s] for s in SPLITS}, missing)
+    unseen = {name: graph.seen(name) == 0 for name in graph.ids}
+    counts = {
+        "entities": len(entities),
+        "relations": len(relations),
+        **{split: len(rows) for split, rows in graph.splits.items()},
+        "duplicates": duplicates,
+        "unseen_entities": int(unseen["entities"].sum()),
+    }
+    return graph, Summary(counts, notes, warnings + _leaks(graph) + _unseen(graph, unseen))
+
+
+def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: GraphSettings) -> dict[str, np.ndarray]:
+    """Draw the missing splits, as far as can be from triples whose entities and relation stay in training."""
+    random = np.random.default_rng(settings.split_seed)
+    order = random.permutation(len(triples))
+    turn = np.empty_like(order)
+    turn[order] = np.arange(len(order))
+    needed = np.zeros(len(triples) + 1, bool)
+    for columns, size in (((0, 2), entities), ((1,), triples[:, 1].max() + 1)):
+        last_turn = np.full(size, -1)
+        for column in columns:
+            np.maximum.at(last_turn, triples[:, column], turn)
+        needed[last_turn] = True
+    shares = {"valid": settings.valid_share, "test": settings.test_share}
+    wanted = [min(int(len(triples) * shares[split]), settings.holdout_limit) for split in splits]
+    held = random.permutation(np.concatenate([order[~needed[:-1]], order[needed[:-1]]])[: sum(wanted)])
+    parts = np.split(held, np.cumsum(wanted)[:-1])
+    held_out = {split: triples[np.sort(part)] for split, part in zip(splits, parts, strict=True)}
+    return {"train": np.delete(triples, held, axis=0), **held_out}
+
+
+def _leaks(graph: Coded) -> list[str]:
+    warnings = []
+    for split, earlier in (("valid", "train"), ("test", "train"), ("test", "valid")):
+        if shared := int(rows_among(graph.splits[split], graph.splits[earlier], graph.sizes).sum()):
+            subject = counted(shared, f"{split} triple is", f"{split} triples are")
+            warnings.append(f"{subject} also in {earlier}, which flatters the figures; remove the overlap.")
+    return warnings
+
+
+def _unseen(graph: Coded, unseen: dict[str, np.ndarray]) -> list[str]:
+    warnings = []
+    for name, singular, columns in (("entities", "entity", [0, 2]), ("relations", "relation", [1])):
+        if unseen[name].any():
+            valid, test = (unseen[name][graph.splits[split][:, columns]].any(axis=1).sum() for split in SPLITS[1:])
+            example = graph.ids[name][int(unseen[name].argmax())].as_py()
+            warnings.append(
+                f"{counted(int(unseen[name].sum()), f'unseen {singular}', f'unseen {name}')} (not in train, such as "
+                f"{example[:60]!r}) in {valid:,} valid and {test:,} test triples; they are ranked like all others."
+            )
+    return warnings

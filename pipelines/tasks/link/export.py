@@ -1,0 +1,84 @@
+"""A link model as labelled tables."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from geoselect import LinkModel
+from geoselect.link.graph import both_directions
+from pipelines.answers.interface import Export
+from pipelines.tasks.answering import GEOMETRY_NOTE, spaces_table, vectors
+from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.coding import distinct_rows
+
+_CHOICES_AT_ONCE = 8192
+_COMBINED = {
+    "sum": "sum_i s_i",
+    "logsumexp": "log sum_i exp(s_i)",
+    "weighted_logsumexp": "log sum_i weights_i exp(s_i)",
+}
+_NOTE = """\
+| File | One row for each | Columns |
+|---|---|---|
+| `entities.parquet` | entity | `entity`, `embedding`, `given_bias`, `answer_bias` |
+| `relations.parquet` | relation and direction | `relation`, `direction`, `alpha`, `beta`, `angles`, `curvature` (one for each space) |
+| `choices.parquet` | {chooser} | {keys}, `spaces` (those chosen), `weights` |
+| `spaces.parquet` | space | `space`, `kind`, `start`, `stop`, `angles_start`, `angles_stop` |
+
+`direction` is the end that a query asks for: `tail` for (g, r, ?) and `head` for (?, r, g).
+
+{geometry}
+To score the answer a to a query with the given entity g, take the relation's row for that direction, and in each
+chosen space i, with its curvature and its coordinates of each vector:
+
+    q     = rotate(exp0(embedding_g) (+) exp0(alpha), angles) (+) exp0(beta)
+    s_i   = -d(q, exp0(embedding_a))^2
+    score = {scale!r} * ({combined} + given_bias_g + answer_bias_a)
+
+With n angles in a space, `rotate` turns each pair (u, v) = (x[j], x[j + n]) into
+(u cos(angles[j]) - v sin(angles[j]), u sin(angles[j]) + v cos(angles[j])). An odd last coordinate stays.
+"""
+
+
+def export_links(model: LinkModel, data: Coded) -> Export:
+    arrays, pool = model.arrays(), model.pool
+    entities = {
+        "entity": data.ids["entities"],
+        "embedding": vectors(arrays["embeddings"]),
+        "given_bias": arrays["biases"][:, 0],
+        "answer_bias": arrays["biases"][:, 1],
+    }
+    directed = np.arange(2 * model.relations)
+    relations = _labelled(directed, data) | {name: vectors(arrays[name]) for name in ("alpha", "beta", "angles")}
+    relations["curvature"] = vectors(model.curvatures())
+    spaces = spaces_table(pool)
+    spaces = spaces.append_column("angles_start", pa.array([plane.start for plane in pool.planes]))
+    spaces = spaces.append_column("angles_stop", pa.array([plane.stop for plane in pool.planes]))
+
+    by_query = model.gate is not None
+    if by_query:
+        asked = both_directions(data.joined(SPLITS), model.relations)[:, :2]
+        given, directed = distinct_rows(asked, [model.entities, 2 * model.relations]).T
+    else:
+        given = np.zeros_like(directed)
+    pieces = [slice(start, start + _CHOICES_AT_ONCE) for start in range(0, len(given), _CHOICES_AT_ONCE)]
+    choices = {"entity": data.ids["entities"].take(given)} if by_query else {}
+    choices |= _labelled(directed, data)
+    for name, ask in (("spaces", model.chosen), ("weights", model.weights)):
+        choices[name] = vectors(np.concatenate([ask(given[piece], directed[piece]) for piece in pieces]))
+
+    note = _NOTE.format(
+        chooser="query that the graph holds" if by_query else "relation and direction",
+        keys="`entity`, " * by_query + "`relation`, `direction`",
+        geometry=GEOMETRY_NOTE,
+        scale=model.settings.scale,
+        combined=_COMBINED[model.settings.combine],
+    )
+    tables = {"entities": entities, "relations": relations, "choices": choices}
+    return Export({name: pa.table(columns) for name, columns in tables.items()} | {"spaces": spaces}, note)
+
+
+def _labelled(directed: np.ndarray, data: Coded) -> dict[str, pa.Array]:
+    reciprocal, relation = np.divmod(directed, len(data.ids["relations"]))
+    return {"relation": data.ids["relations"].take(relation), "direction": pa.array(["tail", "head"]).take(reciprocal)}

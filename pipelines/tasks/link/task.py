@@ -1,0 +1,62 @@
+"""Link prediction behind the pipeline's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import geoselect
+from pipelines.reading import Source
+from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.tasks import gated
+from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.link.data import SCHEMA, code_graph, open_splits
+from pipelines.tasks.link.demo import write_demo_graph
+from pipelines.tasks.link.settings import GraphSettings, Settings
+
+if TYPE_CHECKING:
+    import optuna
+
+    from pipelines.answers.interface import Answers
+
+
+class LinkTask(gated.GatedTask):
+    name = "link"
+    settings = Settings
+    data_settings = frozenset(GraphSettings.model_fields)
+    metrics: Sequence[str] = ("mrr", "hits_1", "hits_3", "hits_10")
+    schema = SCHEMA
+
+    def _open(self, data: Location, settings: Settings) -> dict[str, Source]:
+        return open_splits(data, settings)
+
+    def _code(self, sources: dict[str, Source], settings: Settings, *, on_ray: bool) -> tuple[Coded, Summary]:
+        return code_graph(sources, settings, on_ray=on_ray)
+
+    def check(self, settings: Settings, summary: Summary) -> None:
+        entities, width = summary.counts["entities"], geoselect.Pool.parse(settings.pool).dimensions
+        needed = gated.BYTES_PER_WEIGHT * entities * (width + 2) + 100 * summary.counts["train"]
+        gated.refuse_too_large(needed, f"{entities:,} entities of {width:,} dimensions", "set a smaller pool")
+
+    def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
+        entities, relations, _ = data.sizes
+        graph = geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
+        training = geoselect.LinkTraining(graph, settings, device=worker.device, distributed=worker.count > 1)
+
+        def test(model: geoselect.LinkModel) -> Metrics:
+            return geoselect.evaluate_links(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
+
+        return gated.GatedTraining(training, data, test)
+
+    def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
+        drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100))
+        return drawn | gated.suggest_log(trial, fixed, {"lr": (1e-3, 3e-2), "scale": (0.5, 8.0)})
+
+    def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
+        return write_demo_graph(folder), {"epochs": 20, "batch_size": 250, "valid_every": 4}
+
+    def answers(self, model: SavedModel, settings: Settings) -> Answers:
+        from pipelines.tasks.link.answers import LinkAnswers
+
+        return LinkAnswers(model, settings)
