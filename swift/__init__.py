@@ -1,0 +1,33 @@
+"""Wasserstein CP factorisation of sparse nonnegative tensors (SWIFT), and the CP baselines that it is compared with."""
+
+from swift.cosine import cosine_cost
+from swift.costs import Cost, cycle_cost, embedding_cost, hierarchy_cost, line_cost, matrix_cost
+from swift.distances import Plan, matrix_distance, tensor_distance, transport, vector_distance
+from swift.errors import SwiftError
+from swift.fitting import Factorisation, factorise
+from swift.options import MODELS, Options
+from swift.team import Team
+from swift.tensors import SparseTensor, as_tensor
+
+__all__ = [
+    "MODELS",
+    "Cost",
+    "Factorisation",
+    "Options",
+    "Plan",
+    "SparseTensor",
+    "SwiftError",
+    "Team",
+    "as_tensor",
+    "cosine_cost",
+    "cycle_cost",
+    "embedding_cost",
+    "factorise",
+    "hierarchy_cost",
+    "line_cost",
+    "matrix_cost",
+    "matrix_distance",
+    "tensor_distance",
+    "transport",
+    "vector_distance",
+]

@@ -1,0 +1,215 @@
+"""The one training loop, step by step, and its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike
+
+from swift.cosine import cosine_of_columns
+from swift.costs import Cost, matrix_cost
+from swift.errors import SwiftError
+from swift.likelihoods import Apr, Binary, Continuous
+from swift.options import Options
+from swift.solver import Problem, Solver
+from swift.squared import Als, Nmu, Similarity, Supervised
+from swift.team import Team
+from swift.tensors import Columns, as_tensor, unfold_all
+from swift.wasserstein import Wasserstein
+
+CostChoice = Cost | np.ndarray | Literal["cosine"] | None
+
+_SOLVERS: Mapping[str, type[Solver]] = {
+    "swift": Wasserstein,
+    "cp-als": Als,
+    "cp-nmu": Nmu,
+    "supervised-cp": Supervised,
+    "similarity-cp": Similarity,
+    "cp-continuous": Continuous,
+    "cp-binary": Binary,
+    "cp-apr": Apr,
+}
+_PROJECTORS = {**_SOLVERS, "supervised-cp": Als}
+"""A new sample has no label."""
+
+_CALM_STEPS = 3
+_FACTOR_COPIES = 4
+"""The factors, their statistics in two threads, and the result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factorisation:
+    """A fitted CP model: cell (i, j, ...) is `sum over r of factors[0][i, r] * factors[1][j, r] * ...`."""
+
+    factors: tuple[np.ndarray, ...]
+    """The first carries the scale. The others' columns sum to 1, or have length 1 under squared error."""
+    options: Options
+    costs: tuple[Cost | None, ...]
+    typical: float
+    """The mean nonzero of the training data."""
+    losses: tuple[float, ...] = ()
+    """One for each step. Comparable only between runs with the same data, model, costs, rho and lam."""
+    converged: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(factor) for factor in self.factors)
+
+    def reconstruct(self, indices: ArrayLike) -> np.ndarray:
+        """The model's values at the given cells (cells x order)."""
+        cells = np.asarray(indices)
+        if cells.ndim != 2 or cells.shape[1] != len(self.shape) or ((cells < 0) | (cells >= self.shape)).any():
+            raise SwiftError(f"give one row of {len(self.shape)} indices for each cell, within the shape {self.shape}")
+        values, step = np.empty(len(cells)), 16_384
+        for first in range(0, len(cells), step):
+            rows = (factor[at] for factor, at in zip(self.factors, cells[first : first + step].T, strict=True))
+            values[first : first + step] = np.sum(math.prod(rows), axis=1)
+        return values
+
+    def project(self, data: Any, *, team: Team | None = None) -> np.ndarray:
+        """Factor weights (samples x rank) for new samples, which lie along the first mode of `data`.
+
+        The other factors stay fixed and no mass moves between samples, so each row depends on its own sample alone.
+        A classifier should therefore learn from the projected training samples, not from `factors[0]`.
+        """
+        return project_columns(self, unfold_all(as_tensor(data)), team or Team())
+
+
+def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) -> np.ndarray:
+    """`Factorisation.project` for one worker's columns of the new samples."""
+    shape = tuple(columns.size for columns in modes)
+    if shape[1:] != model.shape[1:]:
+        raise SwiftError(f"new samples of shape {shape[1:]} do not match the model's {model.shape[1:]}")
+    costs = (None, *model.costs[1:])
+    problem = Problem(modes, costs, model.options, team, model.typical, fixed=model.factors[1:])
+    solver = _PROJECTORS[model.options.model](problem)
+    for _ in range(1 if type(solver) is Als else model.options.projection_steps):
+        solver.step()
+    _require_finite(solver.factors[0].sum())
+    return solver.factors[0].copy()
+
+
+def _require_finite(value: float) -> None:
+    if not math.isfinite(value):
+        raise FloatingPointError("the factors are no longer finite: lower rho or lam, or scale the data towards 1")
+
+
+def require_room(shape: Sequence[int], rank: int) -> None:
+    needed, memory = 8 * _FACTOR_COPIES * sum(shape) * rank, psutil.virtual_memory().total
+    if needed > memory:
+        raise SwiftError(
+            f"factors of rank {rank} for the shape {tuple(shape)} need {needed / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:.1f} GB: lower the rank, or renumber each mode's indices without gaps"
+        )
+
+
+class Fit:
+    """A factorisation in progress on one worker, for callers that report or checkpoint between steps."""
+
+    def __init__(
+        self,
+        modes: Sequence[Columns],
+        options: Options,
+        *,
+        costs: Sequence[CostChoice] | None = None,
+        labels: np.ndarray | None = None,
+        team: Team | None = None,
+    ) -> None:
+        team = team or Team()
+        require_room([columns.size for columns in modes], options.rank)
+        count = team.add(len(modes[0].values))
+        if not count:
+            raise SwiftError("the tensor has no nonzeros, so there is nothing to factorise")
+        chosen = _costs(modes, costs, team) if options.uses_costs else [None] * len(modes)
+        problem = Problem(modes, chosen, options, team, team.add(modes[0].values.sum()) / count, labels)
+        self._solver = _SOLVERS[options.model](problem)
+        self.losses: list[float] = []
+
+    def step(self) -> float:
+        """One outer step. Returns the loss, and raises `FloatingPointError` rather than keep a NaN."""
+        loss = self._solver.step()
+        _require_finite(loss + self._solver.stack.sum())
+        self.losses.append(loss)
+        return loss
+
+    @property
+    def converged(self) -> bool:
+        changes = np.abs(np.diff(self.losses[-_CALM_STEPS - 1 :]))
+        calm = changes < self._solver.problem.options.tolerance * self._solver.scale
+        return int(calm.sum()) == _CALM_STEPS
+
+    @property
+    def done(self) -> bool:
+        return self.converged or len(self.losses) >= self._solver.problem.options.steps
+
+    def result(self) -> Factorisation:
+        problem = self._solver.problem
+        return Factorisation(
+            factors=tuple(factor.copy() for factor in self._solver.factors),
+            options=problem.options,
+            costs=tuple(problem.costs),
+            typical=problem.typical,
+            losses=tuple(self.losses),
+            converged=self.converged,
+        )
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that `restore` needs to go on exactly. It belongs to this worker's columns."""
+        return self._solver.state() | {"losses": np.array(self.losses)}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self._solver.restore(state)
+        self.losses = state["losses"].tolist()
+
+
+def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice] | None, team: Team) -> list[Cost | None]:
+    if choices is None:
+        choices = ["cosine" for _ in modes]
+    if isinstance(choices, str) or len(choices) != len(modes):
+        raise SwiftError(f"costs must be a list of {len(modes)}, one for each mode, with None where no mass may move")
+    costs: list[Cost | None] = []
+    for mode, (columns, choice) in enumerate(zip(modes, choices, strict=True)):
+        if isinstance(choice, str):
+            if choice != "cosine":
+                raise SwiftError(f"mode {mode} has the cost {choice!r}: give 'cosine', a matrix, a Cost or None")
+            costs.append(cosine_of_columns(columns, team, tfidf=mode == 0))
+            continue
+        cost = choice if choice is None or isinstance(choice, Cost) else matrix_cost(choice)
+        if cost is not None and cost.size != columns.size:
+            raise SwiftError(
+                f"mode {mode} has {columns.size} indices but its cost has {cost.size}: "
+                f"give a {columns.size} x {columns.size} cost"
+            )
+        costs.append(cost)
+    return costs
+
+
+def factorise(
+    data: Any,
+    options: Options | None = None,
+    *,
+    costs: Sequence[CostChoice] | None = None,
+    labels: ArrayLike | None = None,
+    team: Team | None = None,
+) -> Factorisation:
+    """Fit a CP model to a sparse nonnegative tensor, until it converges or `options.steps` run out.
+
+    `data` is anything that `as_tensor` takes, with the samples along its first mode. `costs` has one entry for each
+    mode: `"cosine"` (the default), a matrix, a `Cost`, or None for no transport. `labels`, one for each sample, are
+    used by `supervised-cp` alone.
+    """
+    tensor = as_tensor(data)
+    classes = None
+    if labels is not None:
+        if np.shape(labels) != tensor.shape[:1]:
+            raise SwiftError(f"labels of shape {np.shape(labels)} for {tensor.shape[0]} samples: give one for each")
+        classes = np.unique(np.asarray(labels), return_inverse=True)[1]
+    fit = Fit(unfold_all(tensor), options or Options(), costs=costs, labels=classes, team=team)
+    while not fit.done:
+        fit.step()
+    return fit.result()

@@ -1,0 +1,100 @@
+"""The one pass over the nonzeros that all the baselines share."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import numpy as np
+
+from swift.dense_kernel import compiled
+from swift.lanes import BYTES, aligned_zeros, load, multiply, multiply_add, padded, splat, store, total
+from swift.team import Team, divide, in_threads
+from swift.tensors import Columns
+
+_LANES = BYTES // 8
+
+
+class Term(IntEnum):
+    """What a nonzero x with reconstruction m contributes to the product, and to the loss."""
+
+    VALUE = 0
+    """x; nothing."""
+    POISSON = 1
+    """x / m; -x log m."""
+    BERNOULLI = 2
+    """1 / m; -log m."""
+    GAMMA = 3
+    """x / (m + shift)^2; x / (m + shift)."""
+
+
+@compiled
+def _pass(
+    anchors: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    x: np.ndarray,
+    stack: np.ndarray,
+    offset: int,
+    term: int,
+    shift: float,
+    with_loss: bool,
+    out: np.ndarray,
+) -> float:
+    width = stack.shape[1]
+    w, z, loss = np.empty(width), np.empty(len(out)), 0.0
+    for c in range(len(anchors)):
+        for r in range(0, width, _LANES):
+            product = load(stack, anchors[c, 0] * width + r)
+            for other in range(1, anchors.shape[1]):
+                product = multiply(product, load(stack, anchors[c, other] * width + r))
+            store(w, r, product)
+        begin, end = np.uint64(starts[c]), np.uint64(starts[c + 1])
+        for j in range(begin, end):
+            if term == Term.VALUE.value:
+                z[j - begin] = x[j]
+                continue
+            sums = splat(w, 0)
+            for r in range(0, width, _LANES):
+                sums = multiply_add(load(stack, (offset + rows[j]) * width + r), load(w, r), sums)
+            m = total(sums) + shift
+            amount = 1.0 if term == Term.BERNOULLI.value else x[j]
+            ratio = amount / m if m > 1e-290 else 0.0
+            z[j - begin] = ratio / m if term == Term.GAMMA.value else ratio
+            if with_loss:
+                loss += ratio if term == Term.GAMMA.value else -amount * np.log(max(m, 1e-290))
+        for j in range(begin, end):
+            at, weight = rows[j] * width, splat(w, z[j - begin])
+            for r in range(0, width, _LANES):
+                store(out, at + r, multiply_add(load(w, r), weight, load(out, at + r)))
+    return loss
+
+
+class Mttkrp:
+    """A mode's unfolding, mapped cell by cell, times the Khatri-Rao product of the other factors."""
+
+    def __init__(self, columns: Columns, rank: int, team: Team, scratch: np.ndarray) -> None:
+        self._columns, self._rank, self._team, self._padded = columns, rank, team, scratch
+        self._threads = team.thread_count(len(columns.rows) * rank / 4)
+        self._bounds = divide(columns, self._threads, 1)
+
+    @staticmethod
+    def scratch(height: int, rank: int) -> np.ndarray:
+        """Room for the stack of factors with rows of whole vectors. The modes of one model share it."""
+        return aligned_zeros(height, padded(rank, np.float64), np.float64)
+
+    def __call__(
+        self, stack: np.ndarray, term: Term, *, shift: float = 0.0, with_loss: bool = False
+    ) -> tuple[np.ndarray, float]:
+        """The product (size x rank) and the nonzeros' part of the loss, both summed over all workers."""
+        columns = self._columns
+        self._padded[:, : self._rank] = stack
+
+        def job(thread: int) -> tuple[np.ndarray, float]:
+            first, last = self._bounds[thread : thread + 2]
+            part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
+            out = aligned_zeros(columns.size, self._padded.shape[1], np.float64)
+            return out, _pass(*part, self._padded, columns.offset, term.value, shift, with_loss, out)
+
+        products, losses = zip(*in_threads(job, self._threads), strict=True)
+        product = self._team.total(np.ascontiguousarray(sum(products[1:], products[0])[:, : self._rank]))
+        return product, self._team.add(sum(losses)) if with_loss else 0.0

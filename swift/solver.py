@@ -1,0 +1,81 @@
+"""What all eight models share: the problem, the starting point and the stack of factors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from swift.costs import Cost
+from swift.options import Options
+from swift.team import Team
+from swift.tensors import Columns, unstack
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One worker's part of a factorisation. The first mode holds the samples."""
+
+    modes: Sequence[Columns]
+    """This worker's columns of each mode's unfolding."""
+    costs: Sequence[Cost | None]
+    options: Options
+    team: Team
+    typical: float
+    """The mean nonzero of the training data."""
+    labels: np.ndarray | None = None
+    """Each sample's class, counted from 0, or -1 where it has none."""
+    fixed: Sequence[np.ndarray] | None = None
+    """In a projection, the fitted factors of all modes but the first."""
+
+    @property
+    def projecting(self) -> bool:
+        return self.fixed is not None
+
+
+class Solver(ABC):
+    """Factors in float64, stacked into one matrix. Between steps the first carries the scale of each component."""
+
+    scale: float
+    """The size against which a change of the loss is judged."""
+    norm = 1
+    """The norm in which the columns of the other factors are 1."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.shape = tuple(columns.size for columns in problem.modes)
+        first, rank = problem.modes[0], problem.options.rank
+        sample_masses = problem.team.total(np.bincount(first.rows, first.values, first.size).astype(np.float64))
+        self.mass = float(sample_masses.sum())
+        if problem.fixed is not None:
+            self.stack = np.concatenate([np.repeat(sample_masses[:, None] / rank, rank, axis=1), *problem.fixed])
+            return
+        self.stack = np.random.default_rng(problem.options.seed).random((sum(self.shape), rank))
+        for factor in self.factors:
+            factor /= factor.sum(axis=0)
+        self.factors[0] *= self.mass / rank
+        self.normalise()
+
+    @property
+    def factors(self) -> list[np.ndarray]:
+        return unstack(self.stack, self.shape)
+
+    def normalise(self) -> None:
+        """Move each component's scale into the first factor. The model stays the same."""
+        samples, *others = self.factors
+        for factor in others:
+            norms = np.linalg.norm(factor, self.norm, axis=0)
+            samples *= norms
+            factor /= np.where(norms > 0, norms, 1)
+
+    @abstractmethod
+    def step(self) -> float:
+        """Update the factors once, and return the loss."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"stack": self.stack.copy()}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self.stack[:] = state["stack"]

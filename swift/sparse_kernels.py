@@ -1,0 +1,159 @@
+"""CPU passes whose work grows with the nonzeros alone: transport among neighbours, and no transport. In float64."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+from swift.dense_kernel import compiled
+
+
+@njit(inline="always")
+def _product(anchors: np.ndarray, c: int, stack: np.ndarray, w: np.ndarray) -> None:
+    for r in range(len(w)):
+        w[r] = stack[anchors[c, 0], r]
+    for other in range(1, anchors.shape[1]):
+        for r in range(len(w)):
+            w[r] *= stack[anchors[c, other], r]
+
+
+@njit(inline="always")
+def _reconstruct(stack: np.ndarray, row: int, w: np.ndarray) -> float:
+    xh = 0.0
+    for r in range(len(w)):
+        xh += stack[row, r] * w[r]
+    return xh
+
+
+@njit(inline="always")
+def _credit_row(stack: np.ndarray, row: int, w: np.ndarray, ratio: float, h: np.ndarray, out: np.ndarray) -> None:
+    for r in range(len(w)):
+        share = ratio * (stack[row, r] * w[r])
+        out[row, r] += share
+        h[r] += share
+
+
+@njit(inline="always")
+def _credit_anchors(anchors: np.ndarray, c: int, h: np.ndarray, out: np.ndarray) -> None:
+    for other in range(anchors.shape[1]):
+        for r in range(len(h)):
+            out[anchors[c, other], r] += h[r]
+    for r in range(len(h)):
+        h[r] = 0.0
+
+
+@compiled
+def diagonal_pass(
+    anchors: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    x: np.ndarray,
+    stack: np.ndarray,
+    phi: float,
+    offset: int,
+    out: np.ndarray,
+) -> None:
+    """As `dense_pass` where no mass may move, so that `Delta = exp(-(1-phi)/(1+phi)) * (x xh)^(phi/(1+phi))`."""
+    w, h = np.empty(stack.shape[1]), np.zeros(stack.shape[1])
+    exponent, kept = phi / (1 + phi), np.exp(-(1 - phi) / (1 + phi))
+    for c in range(len(anchors)):
+        _product(anchors, c, stack, w)
+        for j in range(starts[c], starts[c + 1]):
+            xh = _reconstruct(stack, offset + rows[j], w)
+            if xh > 1e-300:
+                _credit_row(stack, offset + rows[j], w, kept * (x[j] * xh) ** exponent / xh, h, out)
+        _credit_anchors(anchors, c, h, out)
+
+
+@compiled
+def neighbour_pass(
+    anchors: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    x: np.ndarray,
+    v: np.ndarray,
+    neighbours: np.ndarray,
+    kernel: np.ndarray,
+    stack: np.ndarray,
+    phi: float,
+    sweeps: int,
+    offset: int,
+    out: np.ndarray,
+) -> None:
+    """As `dense_pass`, over the cells that each column's nonzeros reach: `K[neighbours[j, k], j] = kernel[j, k]`."""
+    size, width = neighbours.shape
+    longest = np.diff(starts).max() if len(anchors) else 0
+    most = min(size, longest * width)
+    slots, reached, links = np.full(size, -1, np.int32), np.empty(most, np.int32), np.empty((longest, width), np.int32)
+    xh, u, spread = np.empty(most), np.empty(most), np.empty(most)
+    w, h = np.empty(stack.shape[1]), np.zeros(stack.shape[1])
+    for c in range(len(anchors)):
+        begin, end, count = starts[c], starts[c + 1], 0
+        for j in range(begin, end):
+            for k in range(width):
+                row = neighbours[rows[j], k]
+                if slots[row] < 0:
+                    slots[row], reached[count] = count, row
+                    count += 1
+                links[j - begin, k] = slots[row]
+        _product(anchors, c, stack, w)
+        for i in range(count):
+            slots[reached[i]] = -1
+            xh[i] = _reconstruct(stack, offset + reached[i], w)
+        old = new = peak = 0.0
+        for sweep in range(sweeps + 1):
+            for i in range(count):
+                spread[i] = 0.0
+            for j in range(begin, end):
+                for k in range(width):
+                    spread[links[j - begin, k]] += kernel[rows[j], k] * v[j]
+            if sweep == sweeps:
+                break
+            for i in range(count):
+                u[i] = (xh[i] / spread[i]) ** phi if xh[i] > 1e-300 else 0.0
+            old = new = peak = 0.0
+            for j in range(begin, end):
+                g = 0.0
+                for k in range(width):
+                    g += kernel[rows[j], k] * u[links[j - begin, k]]
+                old += v[j] * g
+                v[j] = (x[j] / g) ** phi if g > 0 else 0.0
+                new += v[j] * g
+                peak = max(peak, v[j])
+            for j in range(begin, end):
+                v[j] = v[j] / peak if v[j] > 0 else 1.0
+        if new == 0:
+            continue
+        gain = peak * (old / new) ** (phi / (1 + phi))
+        for i in range(count):
+            if u[i] > 0:
+                _credit_row(stack, offset + reached[i], w, gain * u[i] * spread[i] / xh[i], h, out)
+        _credit_anchors(anchors, c, h, out)
+
+
+@compiled
+def islands(starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """For each nonzero, the first one in its column with which it competes for mass, directly or through others."""
+    parents = np.arange(len(rows))
+    claims = np.full(len(neighbours), -1)
+    for c in range(len(starts) - 1):
+        if starts[c + 1] - starts[c] == 1:
+            continue
+        for j in range(starts[c], starts[c + 1]):
+            for k in range(neighbours.shape[1]):
+                row = neighbours[rows[j], k]
+                if claims[row] >= starts[c]:
+                    a, b = _root(parents, j), _root(parents, claims[row])
+                    parents[max(a, b)] = min(a, b)
+                claims[row] = j
+    for j in range(len(rows)):
+        parents[j] = parents[parents[j]]
+    return parents
+
+
+@njit(inline="always")
+def _root(parents: np.ndarray, j: int) -> int:
+    while parents[j] != j:
+        parents[j] = parents[parents[j]]
+        j = parents[j]
+    return j

@@ -1,0 +1,160 @@
+"""Sparse nonnegative tensors, and their unfoldings into columns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from swift.errors import SwiftError
+
+MOST_INDICES = 2**31 - 1
+"""The kernels address the rows of all factors together with 32-bit integers."""
+
+
+class SparseTensor:
+    """A nonnegative tensor of order 2 or more, in coordinate form.
+
+    `indices` is nonzeros x order and counts from 0. Repeated cells are summed, zeros are dropped and cells are
+    sorted. Without `shape`, each mode ends at its largest index.
+    """
+
+    def __init__(self, indices: ArrayLike, values: ArrayLike, shape: Sequence[int] | None = None) -> None:
+        cells, amounts = np.asarray(indices), np.asarray(values)
+        self.shape = _checked_shape(cells, amounts, shape)
+        amounts = _checked_values(cells, amounts)
+        cells, amounts = cells[amounts > 0].astype(np.int32), amounts[amounts > 0]
+        order = np.lexsort(cells.T[::-1])
+        cells = cells[order]
+        firsts = run_starts(cells)[:-1]
+        self.indices: np.ndarray = cells[firsts]
+        self.values: np.ndarray = np.add.reduceat(amounts[order], firsts)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.values)
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"SparseTensor(shape={self.shape}, nnz={self.nnz})"
+
+
+def _checked_shape(cells: np.ndarray, values: np.ndarray, shape: Sequence[int] | None) -> tuple[int, ...]:
+    if cells.ndim != 2 or cells.shape[1] < 2 or values.shape != cells.shape[:1]:
+        raise SwiftError(
+            f"indices of shape {cells.shape} and values of shape {values.shape} are not a tensor of order 2 or more: "
+            "give one row of indices and one value for each nonzero"
+        )
+    if cells.size and (cells.dtype.kind not in "iu" or cells.min() < 0):
+        raise SwiftError("indices must be whole numbers counted from 0")
+    needed = tuple(int(top) + 1 for top in cells.max(axis=0)) if cells.size else (1,) * cells.shape[1]
+    sizes = needed if shape is None else tuple(int(size) for size in shape)
+    if len(sizes) != len(needed) or any(size < need for size, need in zip(sizes, needed, strict=True)):
+        raise SwiftError(f"shape {sizes} does not hold the indices, which need at least {needed}")
+    if sum(sizes) > MOST_INDICES:
+        raise SwiftError(f"shape {sizes} has over {MOST_INDICES:,} indices: renumber each mode's indices from 0")
+    return sizes
+
+
+def _checked_values(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise SwiftError(f"values must be real numbers, not {values.dtype}")
+    values = values.astype(np.float64)
+    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
+    if len(bad):
+        raise SwiftError(
+            f"cell {tuple(cells[bad[0]].tolist())} holds {values[bad[0]]}: "
+            "values must be finite and not negative, so drop or replace it"
+        )
+    return values
+
+
+def as_tensor(data: Any) -> SparseTensor:
+    """A `SparseTensor` from a numpy array, a scipy sparse array, or a torch tensor in any layout."""
+    if isinstance(data, SparseTensor):
+        return data
+    torch = sys.modules.get("torch")  # Whoever holds a torch tensor has imported torch; others need not wait for it.
+    if torch is not None and isinstance(data, torch.Tensor):
+        cells = data.detach().cpu().to_sparse_coo().coalesce()
+        if cells.dense_dim():
+            raise SwiftError("a torch tensor with dense dimensions inside a sparse one: make every dimension sparse")
+        values = cells.values()
+        return SparseTensor(
+            cells.indices().T.numpy(), values.double() if values.is_floating_point() else values, data.shape
+        )
+    if scipy.sparse.issparse(data):
+        cells = data.tocoo()
+        return SparseTensor(np.stack(cells.coords, axis=1), cells.data, cells.shape)
+    array = np.asarray(data)
+    return SparseTensor(np.argwhere(array), array[array != 0], array.shape)
+
+
+def run_starts(rows: np.ndarray) -> np.ndarray:
+    """Where each run of equal rows begins, followed by the number of rows."""
+    begins = np.ones(len(rows) + 1, dtype=bool)
+    begins[1:-1] = (rows[1:] != rows[:-1]).any(axis=1)
+    return np.flatnonzero(begins)
+
+
+def offsets(shape: Sequence[int]) -> list[int]:
+    """Where each mode's rows begin in the stack of all factors, followed by the stack's height."""
+    return list(accumulate(shape, initial=0))
+
+
+def unstack(stack: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+    """Views of each mode's factor in the stack of all factors."""
+    return np.split(stack, offsets(shape)[1:-1])
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The nonzero columns (fibres) of one mode's unfolding, or some of them, in compressed form.
+
+    A column is named by its indices in the other modes and never by one number, which would overflow.
+    """
+
+    size: int
+    """The mode's length."""
+    offset: int
+    """Where the mode begins in the stack of all factors."""
+    anchors: np.ndarray
+    """Columns x (order - 1): the rows of that stack whose product reconstructs each column."""
+    starts: np.ndarray
+    """Column c owns the nonzeros `starts[c]:starts[c + 1]`."""
+    rows: np.ndarray
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.anchors)
+
+    def owners(self) -> np.ndarray:
+        """The column of each nonzero."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def matrix(self) -> scipy.sparse.csr_array:
+        """Columns x size."""
+        return scipy.sparse.csr_array((self.values, self.rows, self.starts), shape=(len(self), self.size))
+
+
+def unfold(tensor: SparseTensor, mode: int) -> Columns:
+    """Group a tensor's nonzeros by their column in one mode."""
+    begins = offsets(tensor.shape)
+    others = np.delete(tensor.indices + np.array(begins[:-1], dtype=np.int32), mode, axis=1)
+    order = np.lexsort(others.T[::-1])
+    others = others[order]
+    starts = run_starts(others)
+    anchors = np.ascontiguousarray(others[starts[:-1]])
+    return Columns(tensor.shape[mode], begins[mode], anchors, starts, tensor.indices[order, mode], tensor.values[order])
+
+
+def unfold_all(tensor: SparseTensor) -> list[Columns]:
+    return [unfold(tensor, mode) for mode in range(tensor.order)]

@@ -1,0 +1,68 @@
+"""SWIFT's outer step, in its one-pass form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from swift.costs import Cost
+from swift.cpu import CpuTransport
+from swift.solver import Problem, Solver
+from swift.tensors import unstack
+
+
+class Transport(Protocol):
+    def statistics(self, stack: np.ndarray) -> np.ndarray: ...
+    def scalings(self) -> list[np.ndarray]: ...
+    def restore(self, scalings: Sequence[np.ndarray]) -> None: ...
+
+
+def _transport(problem: Problem) -> Transport:
+    costs: Sequence[Cost | None] = problem.costs
+    if problem.team.device == "cpu":
+        return CpuTransport(problem.modes, costs, problem.options, problem.team)
+    from swift.torch_transport import TorchTransport
+
+    return TorchTransport(problem.modes, costs, problem.options, problem.team.device)
+
+
+class Wasserstein(Solver):
+    """Transport every column, then update every factor from the statistics of that one pass.
+
+    The paper updates the factors in turn, which needs `Delta` stored and N more passes. This is the EM step of the
+    same KL problem, so it has the same fixed points, and workers exchange only the statistics.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._transport = _transport(problem)
+        self.scale = problem.options.lam * len(problem.modes) * self.mass
+
+    def step(self) -> float:
+        """Returns `lam N (sum Xh + sum X) - (2 lam + 1/rho) sum Delta` at the factors before the update.
+
+        That is the objective when transport has converged, and until then a dual value, just below it.
+        """
+        options, order = self.problem.options, len(self.shape)
+        model_mass = float(self.factors[0].sum())
+        statistics = self.problem.team.total(self._transport.statistics(self.stack))
+        samples, *others = unstack(statistics, self.shape)
+        moved = float(samples.sum())
+        if self.problem.projecting:
+            np.divide(samples, order, out=self.factors[0])
+        else:
+            masses = samples.sum(axis=0)
+            samples /= order
+            for factor in others:
+                factor /= np.where(masses > 0, masses, 1)
+            self.stack = statistics
+        return options.lam * order * (model_mass + self.mass) - (2 * options.lam + 1 / options.rho) * moved
+
+    def state(self) -> dict[str, np.ndarray]:
+        return super().state() | {f"v{mode}": v for mode, v in enumerate(self._transport.scalings())}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        super().restore(state)
+        self._transport.restore([state[f"v{mode}"] for mode in range(len(self.shape))])
