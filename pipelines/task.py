@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
     from pydantic import BaseModel
 
+    from pipelines.answers.interface import Answers
+
 Value = bool | int | float | str | None
 Metrics = Mapping[str, float]
 
@@ -32,7 +34,7 @@ class Summary:
     """What was found in the data. It is stored beside the shards as JSON."""
 
     counts: Mapping[str, Any]
-    """The keys of `inspect --json`."""
+    """The keys of `inspect --json`. A search is refused where `valid` is 0."""
     notes: Sequence[str] = ()
     """How the files were understood."""
     warnings: Sequence[str] = ()
@@ -124,6 +126,9 @@ class Task(Protocol):
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         """Draw from the default search space the settings that `fixed` does not hold, so that the two fit together."""
+
+    def answers(self, model: SavedModel, settings: Any) -> Answers:
+        """The saved model as something that predicts, evaluates and exports."""
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         """Generate small data in `folder`; return its path, and settings under which a trial takes a second or two."""

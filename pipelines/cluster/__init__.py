@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and what its nodes can do."""

@@ -1,0 +1,65 @@
+"""Whether every node reaches the same storage. Ray itself would fail only once the workers had started."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+
+from pipelines import storage
+from pipelines.errors import GeoswiftError, UserError
+from pipelines.task import Location
+
+
+def _failing_nodes(probe: Callable[..., bool], *arguments: Any) -> list[str]:
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    remote = ray.remote(num_cpus=0, max_retries=0)(probe)
+    answers = [remote.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(*arguments) for n in nodes]
+    failing = []
+    for node, answer in zip(nodes, answers, strict=True):
+        try:
+            if not ray.get(answer, timeout=120):
+                failing.append(node["NodeManagerAddress"])
+        except ray.exceptions.RayTaskError:
+            raise
+        except ray.exceptions.RayError:
+            # A node that has just been lost runs no trial either.
+            ray.cancel(answer)
+    return failing
+
+
+def _sees(files: Sequence[Location]) -> bool:
+    try:
+        return all(storage.exists(file) for file in files)
+    except GeoswiftError:
+        return False
+
+
+def _shares(marker: Location) -> bool:
+    try:
+        if not storage.exists(marker):
+            return False
+        storage.write_bytes(marker, b"reached")
+    except GeoswiftError:
+        return False
+    return True
+
+
+def nodes_blind_to(files: Sequence[Location]) -> list[str]:
+    return _failing_nodes(_sees, files)
+
+
+def require_shared(folder: Location) -> None:
+    marker = storage.child(folder, f".probe-{uuid.uuid4().hex}")
+    storage.write_bytes(marker, b"")
+    try:
+        failing = _failing_nodes(_shares, marker)
+    finally:
+        storage.remove(marker)
+    if failing:
+        raise UserError(
+            f"{len(failing)} node(s), such as {failing[0]}, cannot read and write {storage.show(folder)}; "
+            "give --out on a disk that all nodes share, or an s3:// URI for which they all have keys."
+        )

@@ -1,0 +1,124 @@
+"""The one place that starts Ray. An embedded Ray opens no connection off the machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipelines.errors import UserError
+
+_OFFLINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Listen on loopback, instead of finding this machine's address by a route look-up to a public resolver.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_EMBEDDED = {
+    # Our workers need their own HOME, so those that Ray starts in advance would go unused.
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def will_embed() -> bool:
+    """Whether `ray_session` would start a Ray of its own."""
+    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not running and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def is_embedded() -> bool:
+    """Whether the running Ray was started by this process, and so has this one node."""
+    import ray
+
+    node = ray._private.worker._global_node
+    return node is not None and node.head
+
+
+@contextmanager
+def ray_session(*, dashboard: bool = False, **resources: Any) -> Iterator[None]:
+    """Use the Ray that is running, or join `$RAY_ADDRESS`, or start one here; end only what was started.
+
+    `dashboard` and `resources` (arguments of `ray.init`, such as `num_cpus`) apply to a Ray that is started here.
+    """
+    if will_embed():
+        with _embedded(dashboard, resources):
+            yield
+        return
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionError as error:
+        raise UserError(f"Cannot join the cluster in RAY_ADDRESS; unset it to run on this machine: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def private_home() -> Iterator[dict[str, str]]:
+    """The environment for Ray's own processes.
+
+    A head probes three clouds' metadata services unless its HOME holds `ray_bootstrap_config.yaml`.
+    """
+    with tempfile.TemporaryDirectory(prefix="geoswift-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+
+
+@contextmanager
+def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
+    with environment({**_OFFLINE, **_EMBEDDED}), private_home() as private:
+        import ray
+        from ray._private import ray_constants
+        from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+        # Ray read its switch when it was first imported, which may have been earlier.
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        ensure_token_if_auth_enabled()
+        token = Path.home() / ".ray" / "auth_token"
+        if token.exists() and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+            private["RAY_AUTH_TOKEN_PATH"] = str(token)
+        # Workers need the real HOME for credentials and caches.
+        workers = {"env_vars": {"HOME": str(Path.home())}}
+        try:
+            with environment(private):
+                ray.init(
+                    address="local",
+                    include_dashboard=dashboard,
+                    runtime_env=workers,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    **resources,
+                )
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,43 @@
+"""`demo`: a small real search of every task, on generated data."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from pipelines import progress
+from pipelines.cluster.start import ray_session
+from pipelines.registry import TASKS, get_task
+from pipelines.reproduce.table import subrun
+from pipelines.searching import search
+from pipelines.storage import PathOrUri, cache_folder
+from pipelines.tables import results_text
+
+_TRIALS, _SEEDS = 6, 2
+
+
+def demo(*, out: PathOrUri = "runs/demo") -> None:
+    """Search each task's generated data into `out/<task>`, and print the tables and what to try next."""
+    out = os.fspath(out)
+    folder = cache_folder() / "demo" if "://" in out else Path(out, "data")
+    examples = {}
+    progress.say("Starting Ray on this machine")
+    with ray_session():
+        for name in TASKS:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            data, settings = get_task(name).demo(folder / name)
+            progress.say(f"\nSearching {name} on {data}: {_TRIALS} trials, then the winner with {_SEEDS} seeds")
+            run = search(name, data, out=subrun(out, name), settings=settings, trials=_TRIALS, seeds=_SEEDS)
+            print(f"\n{name}\n{results_text(run, top=5)}", flush=True)
+            examples[name] = data
+    name, data = next(iter(examples.items()))
+    run_folder = shlex.quote(subrun(out, name))
+    print(
+        "\nWhat to try next:\n"
+        f"  geoswift results {run_folder} --format latex\n"
+        f"  geoswift evaluate {run_folder}\n"
+        f"  geoswift export {run_folder} --out exported\n"
+        f"  geoswift inspect {name} {shlex.quote(str(data))}\n"
+        f"  geoswift search {name} YOUR_FILE --out runs/mine --trials 30"
+    )

@@ -1,0 +1,27 @@
+"""What reproductions share: a folder for each of their runs, and the way their table is kept and shown."""
+
+import pyarrow as pa
+
+from pipelines import progress, storage
+from pipelines.formats import FORMATS, Rows
+
+
+def subrun(out: str, name: str) -> str:
+    """The folder `name` inside `out`, which may be a URI with options."""
+    place, mark, options = out.partition("?") if "://" in out else (out, "", "")
+    return f"{place.rstrip('/')}/{name}{mark}{options}"
+
+
+def publish(out: str, rows: Rows, *, caption: str) -> None:
+    """Print the table, and write it to `out` as `table.parquet`, `table.md` and `table.tex`.
+
+    A column `x` with a column `x_std` shows as mean and deviation.
+    """
+    folder = storage.locate(out)
+    columns = dict.fromkeys(name for row in rows for name in row)
+    table = pa.table({name: [row.get(name) for row in rows] for name in columns})
+    storage.write_table(storage.child(folder, "table.parquet"), table)
+    storage.write_bytes(storage.child(folder, "table.md"), f"{caption}\n\n{FORMATS['markdown'](rows)}\n".encode())
+    storage.write_bytes(storage.child(folder, "table.tex"), f"{FORMATS['latex'](rows)}\n".encode())
+    print(f"{caption}\n\n{FORMATS['table'](rows)}")
+    progress.say(f"The table is in {storage.show(folder)}: table.parquet, table.md and table.tex")

@@ -1,0 +1,58 @@
+"""What a run was asked to do, and whether a command asks for the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pipelines.task import Value
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that decides what a run's trials compute. How many there are, and where they run, may change."""
+
+    task: str
+    command: str
+    data_hash: str
+    given: Sequence[Mapping[str, Value]]
+    """The settings that the user gave: one mapping, or one for each entry of a grid."""
+    defaults: Mapping[str, Value]
+    space: Mapping[str, Any] = field(default_factory=dict)
+    cost: bool = False
+
+
+def differences(stored: Mapping[str, Any], request: Request) -> list[str]:
+    """In words; empty when the request resumes the stored run."""
+    asked = asdict(request)
+    for key in ("task", "command"):
+        if stored[key] != asked[key]:
+            return [f"its {key} is {stored[key]}, not {asked[key]}"]
+    found = []
+    if stored["data_hash"] != request.data_hash:
+        found.append(f"the data has changed (hash {stored['data_hash']}, now {request.data_hash})")
+    if len(stored["given"]) != len(request.given):
+        found.append(f"it has {len(stored['given'])} combinations of settings, not {len(request.given)}")
+    # In a search, giving a setting its default still pins it.
+    unset = {} if request.command == "search" else {**request.defaults, **stored["defaults"]}
+    for before, now in zip(stored["given"], request.given, strict=False):
+        found += _changes({**unset, **before}, {**unset, **now}, "{}")
+    found += _changes(stored["space"], request.space, "the space of {}")
+    if stored["cost"] != request.cost:
+        found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")
+    return list(dict.fromkeys(found))
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any], label: str) -> list[str]:
+    return [
+        f"{label.format(name)} was {before.get(name, 'not set')}, now {now.get(name, 'not set')}"
+        for name in {**before, **now}
+        if before.get(name, ...) != now.get(name, ...)
+    ]
+
+
+def changed_defaults(stored: Mapping[str, Any] | None, defaults: Mapping[str, Value]) -> dict[str, Value]:
+    """The defaults that a run began with and that this version has changed. The run keeps its own."""
+    begun = stored["defaults"] if stored else {}
+    return {name: value for name, value in begun.items() if name in defaults and defaults[name] != value}

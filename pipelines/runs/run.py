@@ -1,0 +1,122 @@
+"""Reading a run folder, also while it is being written."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+from pyarrow.fs import FileType
+
+from pipelines import storage
+from pipelines.errors import UserError
+from pipelines.registry import get_task
+from pipelines.runs.layout import COLUMNS_FILE, FORMAT, Layout, Row, row_name
+from pipelines.runs.model import has_model, read_model
+from pipelines.task import Location, SavedModel, Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """The results and the best model of one `train` or `search`. Each call reads the folder as it is now."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._layout = Layout(location)
+        manifest = read_manifest(self._layout)
+        if manifest is None:
+            raise UserError(f"{storage.show(location)} is not a run; give the --out folder of a train or a search.")
+        self.manifest: dict[str, Any] = manifest
+        """The content of `run.json`."""
+        self.task: str = manifest["task"]
+        self.summary = Summary(**manifest["summary"])
+
+    def __repr__(self) -> str:
+        return f"<Run {self.task} {storage.show(self.location)}>"
+
+    def results(self) -> pd.DataFrame:
+        """One row for each trial that has ended."""
+        return read_results(self._layout).to_pandas()
+
+    def rows(self) -> list[Row]:
+        """The same as `results`, as plain values."""
+        return read_results(self._layout).to_pylist()
+
+    def history(self) -> pd.DataFrame:
+        """One row for each epoch of each trial."""
+        return read_history(self._layout).to_pandas()
+
+    def best(self) -> Row:
+        """The result row of the trial whose model is kept."""
+        return storage.read_table(self._layout.row(self._best_trial())).to_pylist()[0]
+
+    def settings(self) -> Any:
+        """The kept model's settings. A setting that is newer than the run has its default."""
+        declared = get_task(self.task).settings
+        stored = storage.read_json(self._layout.plan(self._best_trial()))["settings"]
+        return declared(**{name: value for name, value in stored.items() if name in declared.model_fields})
+
+    def model(self) -> SavedModel:
+        folder = self._layout.model(self._best_trial())
+        if not has_model(folder):
+            raise UserError(f"The model in {storage.show(folder)} is missing; copy the whole run folder.")
+        return read_model(folder)
+
+    def _best_trial(self) -> int:
+        best = storage.read_json(self._layout.best)
+        if best is None:
+            raise UserError(
+                f"{storage.show(self.location)} has no model yet; wait for a trial to complete, "
+                "or run its command again to resume it."
+            )
+        return best["trial"]
+
+
+def open_run(run: storage.PathOrUri) -> Run:
+    """Open a run folder or URI. Needs neither Ray nor the training files."""
+    return Run(storage.locate(run))
+
+
+def read_manifest(layout: Layout) -> dict[str, Any] | None:
+    if storage.kind(layout.root) != FileType.Directory:
+        return None
+    try:
+        manifest = storage.read_json(layout.manifest)
+        stored_format = FORMAT if manifest is None else manifest["format"]
+    except (ValueError, KeyError, TypeError, OSError) as error:
+        raise UserError(f"{storage.show(layout.manifest)} is not a readable record of a run ({error!r}).") from error
+    if stored_format > FORMAT:
+        raise UserError(
+            f"{storage.show(layout.root)} was written by geoswift {manifest['version']}; upgrade to read it."
+        )
+    return manifest
+
+
+def read_results(layout: Layout) -> pa.Table:
+    folder = layout.folder("results")
+    unread, tables = set(storage.names(folder)), []
+    if storage.exists(layout.snapshot):
+        snapshot = storage.read_table(layout.snapshot)
+        files = [row_name(trial) for trial in snapshot["trial"].to_pylist()]
+        tables.append(snapshot.filter(pa.array([name in unread for name in files], pa.bool_())))
+        unread.difference_update(files)
+    if paths := [storage.child(folder, name).path for name in unread if name.endswith(".parquet")]:
+        schema = storage.read_table(storage.child(folder, COLUMNS_FILE)).schema if COLUMNS_FILE in unread else None
+        tables.append(ds.dataset(paths, schema, format="parquet", filesystem=folder.filesystem).to_table())
+    return _joined(tables, ["trial"])
+
+
+def read_history(layout: Layout) -> pa.Table:
+    folder = layout.folder("history")
+    with ThreadPoolExecutor(8) as pool:
+        tables = list(pool.map(lambda name: storage.read_table(storage.child(folder, name)), storage.names(folder)))
+    return _joined(tables, ["trial", "epoch"])
+
+
+def _joined(tables: list[pa.Table], order: list[str]) -> pa.Table:
+    if not tables:
+        return pa.table({name: pa.array([], pa.int64()) for name in order})
+    return pa.concat_tables(tables, promote_options="permissive").sort_by([(name, "ascending") for name in order])

@@ -1,0 +1,180 @@
+"""The driver's side of a run folder: plans, rows, and which model is kept."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines import storage
+from pipelines.runs.layout import (
+    COLUMNS_FILE,
+    FORMAT,
+    Layout,
+    Row,
+    as_table,
+    history_schema,
+    results_schema,
+    setting_columns,
+)
+from pipelines.runs.manifest import Request
+from pipelines.runs.model import has_model
+from pipelines.runs.run import read_manifest, read_results
+from pipelines.settings import defaults
+from pipelines.task import Summary, Task, Value
+
+_SNAPSHOT_EVERY = 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a trial runs. It is stored before the trial starts, so that another driver can finish it."""
+
+    trial: int
+    stage: str
+    settings: Mapping[str, Value]
+    params: Mapping[str, Value] = field(default_factory=dict)
+    """What Optuna drew, from which the task made the settings."""
+    distributions: Mapping[str, str] = field(default_factory=dict)
+
+
+def own_version() -> str:
+    try:
+        return version("geoswift")
+    except PackageNotFoundError:
+        # A submitted job has the code but not its metadata.
+        return os.environ.get("GEOSWIFT_VERSION", "unknown")
+
+
+def read_plans(layout: Layout) -> dict[int, Plan]:
+    numbers = [int(name.removesuffix(".json")) for name in storage.names(layout.folder("trials"))]
+    with ThreadPoolExecutor(8) as pool:
+        stored = list(pool.map(lambda number: storage.read_json(layout.plan(number)), numbers))
+    known = Plan.__dataclass_fields__
+    return {plan["trial"]: Plan(**{key: plan[key] for key in plan if key in known}) for plan in stored}
+
+
+class RunWriter:
+    """Only the holder of the run's lock makes one."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        task: Task,
+        request: Request,
+        *,
+        dataset: str,
+        summary: Summary,
+        check_lock: Callable[[], None],
+    ) -> None:
+        self.layout, self.objective = layout, f"valid_{task.objective(summary)}"
+        self._columns, self._check_lock = setting_columns(task), check_lock
+        self._constants = {"task": task.name, "dataset": dataset, "version": own_version()}
+        self.plans = read_plans(layout)
+        stored = read_manifest(layout) if self.plans else None
+        manifest = stored or {
+            "format": FORMAT,
+            **self._constants,
+            **asdict(request),
+            "objective": self.objective,
+            "summary": asdict(summary),
+        }
+        manifest["columns"] = {**manifest.get("columns", {}), **self._columns}
+        manifest["metrics"] = list(dict.fromkeys([*manifest.get("metrics", []), *task.metrics]))
+        manifest["defaults"] = {**request.defaults, **manifest["defaults"]}
+        storage.write_json(layout.manifest, manifest)
+        if not stored:
+            for name in ("results", "history"):
+                storage.remove(layout.folder(name))
+        self._defaults = defaults(task)
+        self._schema = self._widen("results", results_schema(task))
+        self._widen("history", history_schema(task))
+        self.rows: dict[int, Row] = {row["trial"]: row for row in read_results(layout).to_pylist()}
+        self._tidy()
+
+    def _widen(self, name: str, schema: pa.Schema) -> pa.Schema:
+        """Give every file of a table this version's columns too, so that the table keeps one schema."""
+        folder = self.layout.folder(name)
+        header = storage.child(folder, COLUMNS_FILE)
+        if storage.exists(header):
+            stored = storage.read_table(header).schema
+            schema = pa.unify_schemas([stored, schema], promote_options="permissive")
+            if schema == stored:
+                return schema
+            storage.remove(self.layout.snapshot)
+            filler = {self._columns[setting]: value for setting, value in self._defaults.items()}
+            for file in (storage.child(folder, file) for file in storage.names(folder) if file != COLUMNS_FILE):
+                rows = [{**filler, **row} for row in storage.read_table(file).to_pylist()]
+                storage.write_table(file, as_table(rows, schema))
+        storage.write_table(header, schema.empty_table())
+        return schema
+
+    def _tidy(self) -> None:
+        """Finish what a killed driver left undone."""
+        for name in storage.names(self.layout.folder("checkpoints")):
+            if int(name) in self.rows:
+                storage.remove(self.layout.checkpoint(int(name)))
+        self.keep_best_model()
+
+    def add_plan(self, stage: str, settings: Mapping[str, Value], **drawn: Any) -> Plan:
+        self._check_lock()
+        plan = Plan(max(self.plans, default=0) + 1, stage, settings, **drawn)
+        storage.write_json(self.layout.plan(plan.trial), asdict(plan))
+        self.plans[plan.trial] = plan
+        return plan
+
+    def add_row(self, plan: Plan, measured: Row) -> Row:
+        self._check_lock()
+        settings = {column: self.settings_of(plan)[name] for name, column in self._columns.items()}
+        row = {"trial": plan.trial, "stage": plan.stage, **self._constants, **settings, **measured}
+        table = as_table([row], self._schema)
+        storage.write_table(self.layout.row(plan.trial), table)
+        self.rows[plan.trial] = table.to_pylist()[0]
+        storage.remove(self.layout.checkpoint(plan.trial))
+        self.keep_best_model()
+        if len(self.rows) % _SNAPSHOT_EVERY == 0:
+            # A failed row may be replaced later, so it is always read from its own file.
+            lasting = (row for row in self.rows.values() if row["status"] != "failed")
+            storage.write_table(self.layout.snapshot, as_table(lasting, self._schema))
+        return self.rows[plan.trial]
+
+    def settings_of(self, plan: Plan) -> dict[str, Value]:
+        """A plan's settings as this version declares them."""
+        return {name: plan.settings.get(name, default) for name, default in self._defaults.items()}
+
+    def score(self, trial: int) -> float:
+        """Minus infinity for a trial that cannot be the best."""
+        row = self.rows.get(trial)
+        if row is None or row["status"] not in ("complete", "pruned") or row[self.objective] is None:
+            return -math.inf
+        return row[self.objective]
+
+    def winner(self) -> Plan | None:
+        """The search trial that validated best; the earliest among equals."""
+        scored = [plan for plan in self.plans.values() if plan.stage == "search" and self.score(plan.trial) > -math.inf]
+        return max(scored, key=lambda plan: self.score(plan.trial), default=None)
+
+    def keep_best_model(self) -> None:
+        """Keep one model: that of the best final trial of the winning settings, or else of the best trial."""
+        saved = [int(name) for name in storage.names(self.layout.folder("models")) if int(name) in self.rows]
+        whole = [trial for trial in saved if self.rows[trial]["status"] != "failed"]
+        whole = [trial for trial in whole if has_model(self.layout.model(trial))]
+        winner = self.winner()
+
+        def merit(trial: int) -> tuple[bool, bool, float, int]:
+            plan = self.plans[trial]
+            wins = winner is None or {**self.settings_of(plan), "seed": 0} == {**self.settings_of(winner), "seed": 0}
+            return wins, plan.stage == "final", self.score(trial), -trial
+
+        best = max(whole, key=merit, default=None)
+        if best is not None and storage.read_json(self.layout.best) != {"trial": best}:
+            storage.write_json(self.layout.best, {"trial": best})
+        for trial in saved:
+            if trial != best:
+                storage.remove(self.layout.model(trial))

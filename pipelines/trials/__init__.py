@@ -1,0 +1,1 @@
+"""Running trials: the Ray-free loop, and Ray Train and Ray Tune around it."""
