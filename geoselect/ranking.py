@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import Diverged, InputError
-from geoselect.fast.distance_kernels import BLOCK
 
 SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""
@@ -36,10 +35,9 @@ class Known:
 
 
 def chunks(rows: int, candidates: int, size: int | None) -> Iterator[slice]:
-    """Runs of `size` rows; by default as many as fit in SCORE_BYTES."""
+    """Runs of `size` rows; by default as many as fit in SCORE_BYTES, up to 512."""
     if size is None:
-        fit = max(1, SCORE_BYTES // (4 * candidates))
-        size = fit if fit < BLOCK else min(fit // BLOCK, 10) * BLOCK
+        size = min(max(1, SCORE_BYTES // (4 * candidates)), 512)
     if size < 1:
         raise InputError(f"chunk={size} is not allowed: use 1 or more")
     return (slice(start, start + size) for start in range(0, rows, size))

@@ -12,7 +12,7 @@ from numpy import float32 as f32
 from torch import Tensor, nn
 
 from geoselect.fast import is_compiled
-from geoselect.fast.compiled import prange, serial, threaded, torch_threads
+from geoselect.fast.compiled import follow_torch_threads, prange, serial, threaded
 
 Lookup = Callable[[Tensor, Tensor], Tensor]
 """Takes a table and a vector of row numbers, and gives those rows."""
@@ -133,21 +133,21 @@ class RowAdam:
         self._steps += 1
         correction = math.sqrt(1 - BETAS[1] ** self._steps)
         rate, floor = lr * correction / (1 - BETAS[0] ** self._steps), EPSILON * correction
-        with torch_threads():
-            for (name, parameter), (index, grad) in zip(self._tables.items(), touched, strict=True):
-                table, moments = parameter.detach().view(len(parameter), -1), self._moments[name]
-                if is_compiled(table):
-                    order = np.argsort(index.numpy(), kind="stable")
-                    arrays = (
-                        table.numpy(),
-                        moments.numpy(),
-                        index.contiguous().numpy(),
-                        order,
-                        grad.contiguous().numpy(),
-                    )
-                    _update_compiled(*arrays, f32(rate), f32(floor))
-                else:
-                    _update_portable(table, moments, index, grad, rate, floor)
+        follow_torch_threads()
+        for (name, parameter), (index, grad) in zip(self._tables.items(), touched, strict=True):
+            table, moments = parameter.detach().view(len(parameter), -1), self._moments[name]
+            if is_compiled(table):
+                order = np.argsort(index.numpy(), kind="stable")
+                arrays = (
+                    table.numpy(),
+                    moments.numpy(),
+                    index.contiguous().numpy(),
+                    order,
+                    grad.contiguous().numpy(),
+                )
+                _update_compiled(*arrays, f32(rate), f32(floor))
+            else:
+                _update_portable(table, moments, index, grad, rate, floor)
 
     def state(self) -> dict[str, Tensor]:
         return {**self._moments, "steps": torch.tensor([self._steps])}

@@ -16,7 +16,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from geoselect.errors import Diverged
-from geoselect.fast.compiled import torch_threads
 from geoselect.rows import RowAdam
 from geoselect.settings import Settings
 
@@ -116,8 +115,7 @@ class Training(ABC, Generic[Model]):
         settings = self._settings
         while self._epoch < settings.epochs and self._stale < settings.patience:
             started = time.perf_counter()
-            with torch_threads():
-                loss = self._train_epoch()
+            loss = self._train_epoch()
             seconds = time.perf_counter() - started
             self._epoch += 1
             if not math.isfinite(loss):

@@ -9,14 +9,12 @@ from numpy import ndarray
 
 from geoselect.fast.compiled import inlined, prange, serial, threaded
 from geoselect.fast.pair_kernel import TWO, ZERO, flat_pair, pair, pair_slopes, tail
+from geoselect.fast.product import LANES, ROWS, multiply, round_up
 
-LANES = 16
-"""Candidates are padded to a multiple of this, so that none falls to a loop's scalar remainder."""
-TILE = 512
+TILE = 256
 """Candidates in one matrix product: few enough to stay in the cache."""
-BLOCK = 48
-"""Queries in one matrix product. BLAS rounds differently for different shapes, so with one shape a query's scores do
-not depend on the other queries in its batch."""
+BLOCK = 32
+"""Queries in one matrix product."""
 
 
 @inlined
@@ -35,17 +33,26 @@ def _add_two(out: ndarray, p: f32, a: ndarray, q: f32, b: ndarray) -> None:
 
 @serial
 def _pack(table: ndarray, rows: ndarray, start: int, stop: int, multiple: int) -> tuple[ndarray, ndarray]:
-    """table[rows, start:stop] with zero rows up to a multiple, and each row's squared norm."""
-    height = -(-len(rows) // multiple) * multiple
-    block, norms = np.empty((height, stop - start), f32), np.zeros(height, f32)
-    block[len(rows) :] = 0
+    """table[rows, start:stop], padded with zeros to a multiple of rows and to whole lanes, and the squared norms."""
+    block = np.zeros((round_up(len(rows), multiple), round_up(stop - start, LANES)), f32)
+    norms = np.zeros(len(block), f32)
     for i in range(len(rows)):
-        source, target, total = table[rows[i], start:stop], block[i], ZERO
+        source, target = table[rows[i], start:stop], block[i]
         for j in range(len(source)):
             target[j] = source[j]
-            total += source[j] * source[j]
-        norms[i] = total
+        norms[i] = dot(target, target)
     return block, norms
+
+
+@serial
+def _turned(block: ndarray, width: int) -> ndarray:
+    """block[:, :width] transposed. Spare lanes keep its rows from falling on the same cache lines."""
+    out = np.empty((width, len(block) + 16), f32)
+    for first in range(0, len(block), 16):
+        for j in range(width):
+            for i in range(16):
+                out[j, np.uint64(first + i)] = block[np.uint64(first + i), j]
+    return out
 
 
 @serial
@@ -62,22 +69,25 @@ def _users(spaces: ndarray, space: int, first: int, count: int) -> tuple[ndarray
 
 @serial
 def _shared_tile(
-    ends: ndarray, spaces: ndarray, c: ndarray, x: ndarray, candidates: ndarray, out: ndarray, task: int, block: int
+    ends: ndarray, spaces: ndarray, c: ndarray, x: ndarray, candidates: ndarray, out: ndarray, task: int
 ) -> None:
     groups, count, _ = candidates.shape
-    space, group, first = task % c.shape[1], task // c.shape[1] % groups, task // c.shape[1] // groups * TILE
-    size, width = len(x) // groups, min(TILE, count - first)
+    space, group, size = task % c.shape[1], task // c.shape[1] % groups, len(x) // groups
+    start, stop = ends[space], ends[space + 1]
     rows, slots = _users(spaces, space, group * size, size)
     if len(rows) == 0:
         return
-    block = block or len(rows)
-    points, xx = _pack(x, rows, ends[space], ends[space + 1], block)
-    v, n = _pack(candidates[group], np.arange(first, first + width), ends[space], ends[space + 1], LANES)
-    dots, s, w, known = np.empty((block, len(n)), f32), np.empty_like(n), np.empty_like(n), ZERO
+    points, xx = _pack(x, rows, start, stop, ROWS)
+    first = task // c.shape[1] // groups * TILE
+    width = min(TILE, count - first)
+    v, n = _pack(candidates[group], np.arange(first, first + width), start, stop, LANES)
+    turned, dots = _turned(v, stop - start), np.empty((BLOCK, len(n)), f32)
+    s, w, known = np.empty_like(n), np.empty_like(n), ZERO
     for i in range(len(rows)):
-        if i % block == 0:
-            np.dot(points[i : i + block], v.T, dots)
-        k, norm, line = c[rows[i], space], xx[i], dots[i % block]
+        if i % BLOCK == 0:
+            some = points[i : i + BLOCK, : stop - start]
+            multiply(some, turned, dots[: len(some)])
+        k, norm, line = c[rows[i], space], xx[i], dots[i % BLOCK]
         if k == 0:
             for j in range(len(n)):
                 line[j] = flat_pair(line[j], norm, n[j])
@@ -94,12 +104,9 @@ def _shared_tile(
 
 
 @threaded
-def shared(
-    ends: ndarray, spaces: ndarray, c: ndarray, x: ndarray, candidates: ndarray, out: ndarray, block: int
-) -> None:
-    """`block` is BLOCK, or 0 for products of whatever shape is quickest."""
+def shared(ends: ndarray, spaces: ndarray, c: ndarray, x: ndarray, candidates: ndarray, out: ndarray) -> None:
     for task in prange(c.shape[1] * len(candidates) * -(-candidates.shape[1] // TILE)):
-        _shared_tile(ends, spaces, c, x, candidates, out, np.int64(task), block)
+        _shared_tile(ends, spaces, c, x, candidates, out, np.int64(task))
 
 
 @serial
@@ -121,29 +128,27 @@ def _shared_group_backward(
     rows, slots = _users(spaces, space, group * size, size)
     if len(rows) == 0:
         return
-    points, xx = _pack(x, rows, start, stop, 1)
-    v, n = _pack(candidates[group], np.arange(count), start, stop, 1)
-    dots = np.dot(points, v.T)
-    each_xx, each_n, each_c, each_grad = (
-        np.empty_like(dots),
-        np.empty_like(dots),
-        np.empty_like(dots),
-        np.empty_like(dots),
-    )
+    points, xx = _pack(x, rows, start, stop, ROWS)
+    v, n = _pack(candidates[group], np.arange(count), start, stop, LANES)
+    dots, weights, by_n = np.empty((len(points), len(v)), f32), np.zeros_like(n), np.zeros_like(n)
+    multiply(points[:, : stop - start], _turned(v, stop - start), dots)
     for i in range(len(rows)):
-        norm, k, line = xx[i], c[rows[i], space], grad[rows[i], slots[i]]
+        norm, k, line, source = xx[i], c[rows[i], space], dots[i], grad[rows[i], slots[i]]
         for j in range(count):
-            each_xx[i, j], each_n[i, j], each_c[i, j], each_grad[i, j] = norm, n[j], k, line[j]
-    _slopes(dots.ravel(), each_xx.ravel(), each_n.ravel(), each_c.ravel(), each_grad.ravel())
-    to_points, to_v, by_n = np.dot(dots, v), np.dot(dots.T, points), np.zeros(count, f32)
-    for i in range(len(rows)):
+            weights[j] = source[j]
         sum_xx, sum_c = ZERO, ZERO
-        for j in range(count):
-            sum_xx += each_xx[i, j]
-            sum_c += each_c[i, j]
-            by_n[j] += each_n[i, j]
-        by_c[rows[i], space] = sum_c
-        _add_two(by_x[rows[i], start:stop], f32(1), to_points[i], TWO * sum_xx, points[i])
+        for j in range(len(n)):
+            slopes = pair_slopes(line[j], norm, n[j], k)
+            line[j] = weights[j] * slopes[0]
+            sum_xx += weights[j] * slopes[1]
+            by_n[j] += weights[j] * slopes[2]
+            sum_c += weights[j] * slopes[3]
+        xx[i], by_c[rows[i], space] = sum_xx, sum_c
+    to_points, to_v = np.empty_like(points), np.empty_like(v[: round_up(count, ROWS)])
+    multiply(dots[:, :count], v, to_points)
+    multiply(dots[: len(rows)].T, points, to_v)
+    for i in range(len(rows)):
+        _add_two(by_x[rows[i], start:stop], f32(1), to_points[i], TWO * xx[i], points[i])
     for j in range(count):
         _add_two(by_candidates[group, j, start:stop], f32(1), to_v[j], TWO * by_n[j], v[j])
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from geoselect.fast import distance_kernels, query_kernels
-from geoselect.fast.compiled import torch_threads
+from geoselect.fast.compiled import follow_torch_threads
 from geoselect.pool import Pool
 
 
@@ -33,15 +33,15 @@ class Queries(torch.autograd.Function):
         alpha = query_kernels.rotate_rows(*_bounds(pool), alpha, cos, sin)
         ctx.layout, ctx.inputs = (*_bounds(pool), spaces, relation), (c, heads, alpha, beta, cos, sin)
         (out,) = _zeros(heads)
-        with torch_threads():
-            query_kernels.forward(*ctx.layout, *ctx.inputs, out)
+        follow_torch_threads()
+        query_kernels.forward(*ctx.layout, *ctx.inputs, out)
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         by = _zeros(*ctx.inputs[:-1])
-        with torch_threads():
-            query_kernels.backward(*ctx.layout, *ctx.inputs, *_arrays(*grads), *by)
+        follow_torch_threads()
+        query_kernels.backward(*ctx.layout, *ctx.inputs, *_arrays(*grads), *by)
         by_c, by_heads, *by_relations = map(torch.from_numpy, by)
         return None, None, by_c, by_heads, None, *by_relations
 
@@ -52,8 +52,8 @@ class OwnDistances(torch.autograd.Function):
         spaces, c, x, candidates = _arrays(*tensors)
         out = np.empty((*spaces.shape, candidates.shape[1]), np.float32)
         inputs = np.empty((4, *out.shape), np.float32)
-        with torch_threads():
-            distance_kernels.own_inputs(_bounds(pool)[0], spaces, c, x, candidates, inputs)
+        follow_torch_threads()
+        distance_kernels.own_inputs(_bounds(pool)[0], spaces, c, x, candidates, inputs)
         distance_kernels.own(*inputs.reshape(4, -1), out.reshape(-1))
         ctx.c, ctx.inputs = c, (_bounds(pool)[0], spaces, inputs, x, candidates)
         return torch.from_numpy(out)
@@ -70,13 +70,13 @@ class SharedDistances(torch.autograd.Function):
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
         ctx.inputs = _, spaces, _, _, candidates = _bounds(pool)[0], *_arrays(*tensors)
         out = np.empty((*spaces.shape, candidates.shape[1]), np.float32)
-        with torch_threads():
-            distance_kernels.shared(*ctx.inputs, out, 0 if any(ctx.needs_input_grad) else distance_kernels.BLOCK)
+        follow_torch_threads()
+        distance_kernels.shared(*ctx.inputs, out)
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         by = _zeros(*ctx.inputs[-3:])
-        with torch_threads():
-            distance_kernels.shared_backward(*ctx.inputs, *_arrays(*grads), *by)
+        follow_torch_threads()
+        distance_kernels.shared_backward(*ctx.inputs, *_arrays(*grads), *by)
         return None, None, *map(torch.from_numpy, by)

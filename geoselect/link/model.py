@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from geoselect import fast
 from geoselect.errors import InputError
-from geoselect.fast.compiled import torch_threads
 from geoselect.gate import Choice, Gate, combine
 from geoselect.link.settings import LinkSettings
 from geoselect.rows import Lookup, read
@@ -47,7 +46,7 @@ class LinkModel(Spaces):
         self.biases = nn.Parameter(torch.zeros(entities, 2))
         self.alpha = table(2 * relations, width, settings.init_scale, [seed, 0, 2])
         self.beta = table(2 * relations, width, settings.init_scale, [seed, 0, 3])
-        self.angles = table(2 * relations, self.pool.planes[-1].stop, ANGLE, [seed, 0, 4])
+        self.angles = table(2 * relations, self.pool.planes[-1].stop, math.pi, [seed, 0, 4])
         gated = settings.k < len(self.pool) or (settings.combine == "weighted_logsumexp" and settings.k > 1)
         self.routes: nn.Parameter | None = None
         self.gate: Gate | None = None
@@ -105,12 +104,11 @@ class LinkModel(Spaces):
         heads, asked = self._ask(entities, relations)
         out = self.embeddings.new_empty(len(heads), self.entities)
         scale, head_bias = self.settings.scale, self.biases[heads, :1]
-        with torch_threads():
-            for piece in self._pieces(self.entities, asked.spaces.numel()):
-                tails = self.embeddings.detach()[None, piece]
-                distances = fast.shared_distances(self.pool, asked.spaces, asked.curvature, asked.points, tails)
-                found = combine(distances, self.settings.combine, asked.choice)
-                torch.mul(found.add_(self.biases[piece, 1].contiguous()).add_(head_bias), scale, out=out[:, piece])
+        for piece in self._pieces(self.entities, asked.spaces.numel()):
+            tails = self.embeddings.detach()[None, piece]
+            distances = fast.shared_distances(self.pool, asked.spaces, asked.curvature, asked.points, tails)
+            found = combine(distances, self.settings.combine, asked.choice)
+            torch.mul(found.add_(self.biases[piece, 1].contiguous()).add_(head_bias), scale, out=out[:, piece])
         return out
 
     @torch.no_grad()
@@ -122,8 +120,3 @@ class LinkModel(Spaces):
     def curvatures(self) -> np.ndarray:
         """The signed curvature [2 * relations, N] of each space, for each relation and then each reciprocal."""
         return self._curvature(self.raw_curvature).expand(2 * self.relations, -1).cpu().numpy().copy()
-
-
-import os
-
-ANGLE = float(os.environ.get("ANGLE", math.pi))

@@ -52,8 +52,8 @@ class LinkSettings(Settings):
         default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
     )
     scale: float = Field(default=2.5, gt=0, description="Multiplies every score.")
-    loss: Literal["softmax", "logistic"] = Field(
-        default="softmax", description="Cross-entropy among a triple and its negatives, or a logistic loss on each."
+    loss: Literal["logistic", "softmax"] = Field(
+        default="logistic", description="A logistic loss on a triple and each negative, or cross-entropy among them."
     )
     negatives: int = Field(default=50, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
     share: int = Field(default=50, ge=1, description="How many triples share one draw of negatives.")

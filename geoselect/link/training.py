@@ -17,6 +17,9 @@ from geoselect.link.settings import LinkSettings
 from geoselect.rows import Lookup, read
 from geoselect.training import Training
 
+UNSEEN_BIAS = -1000.0
+"""An entity without training triples stays at the origin, close to every query. This tail bias ranks it last."""
+
 
 def _task_loss(scores: Tensor, wrong: Tensor, kind: str) -> Tensor:
     """`scores` [B, 1 + M] has the true tail first. `wrong` [B, 1 + M] marks the negatives that are not that tail."""
@@ -74,9 +77,12 @@ class LinkTraining(Training[LinkModel]):
     _objective, _metrics = "mrr", METRICS
 
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
-        super().__init__(LinkModel(graph.entities, graph.relations, settings), settings, device, distributed)
         self._train = both_directions(graph.train, graph.relations)
-        self._seen = np.flatnonzero(np.bincount(self._train[:, 0]))
+        seen = np.bincount(self._train[:, 0], minlength=graph.entities) > 0
+        model = LinkModel(graph.entities, graph.relations, settings)
+        model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
+        super().__init__(model, settings, device, distributed)
+        self._seen = np.flatnonzero(seen)
         self._valid = both_directions(graph.valid, graph.relations)
         self._known = known_answers(np.concatenate([graph.train, graph.valid]), graph.relations)
 
