@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def _nearest_slices(slices: scipy.sparse.csr_array, products: np.ndarray, count:
     by_index = slices.T.tocsr()
     blocks = np.cumsum(np.minimum(products, size)) // _BLOCK_PRODUCTS
     bounds = [0, *(np.flatnonzero(np.diff(blocks)) + 1), size]
-    for first, last in zip(bounds[:-1], bounds[1:], strict=True):
+    for first, last in pairwise(bounds):
         mine, *others = team.gather(by_index[first:last] @ slices)
         block = sum(others, mine)
         _keep_nearest(block.indptr, block.indices, block.data.round(_DECIMALS), first, listed, values)

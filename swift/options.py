@@ -11,6 +11,7 @@ from swift.errors import SwiftError
 
 Model = Literal["swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr"]
 MODELS: tuple[Model, ...] = get_args(Model)
+Start = Literal["clusters", "random"]
 Precision = Literal["float32", "float64"]
 
 
@@ -36,10 +37,12 @@ class Options:
     """Steps that fit a new sample's weights. Fixed, so that a sample's result does not depend on the others."""
     precision: Precision = "float32"
     """Of SWIFT's transport kernels. Factors and their statistics are always float64."""
+    start: Start = "clusters"
+    """One component for each spectral cluster of the samples, or uniform random factors."""
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, allowed in (("model", MODELS), ("precision", get_args(Precision))):
+        for name, allowed in (("model", MODELS), ("precision", get_args(Precision)), ("start", get_args(Start))):
             if getattr(self, name) not in allowed:
                 raise SwiftError(f"{name} is {getattr(self, name)!r}: choose from {', '.join(allowed)}")
         for name, least in (("rank", 1), ("steps", 1), ("sweeps", 1), ("projection_steps", 1), ("seed", 0)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from swift.costs import Cost
 from swift.options import Options
+from swift.starts import clustered_start, random_start
 from swift.team import Team
 from swift.tensors import Columns, unstack
 
@@ -52,10 +53,12 @@ class Solver(ABC):
         if problem.fixed is not None:
             self.stack = np.concatenate([np.repeat(sample_masses[:, None] / rank, rank, axis=1), *problem.fixed])
             return
-        self.stack = np.random.default_rng(problem.options.seed).random((sum(self.shape), rank))
-        for factor in self.factors:
-            factor /= factor.sum(axis=0)
-        self.factors[0] *= self.mass / rank
+        random = np.random.default_rng(problem.options.seed)
+        if problem.options.start == "random":
+            self.stack = random_start(self.shape, rank, random)
+        else:
+            self.stack = clustered_start(first, self.shape, rank, random, problem.team)
+        self.factors[0] *= self.mass
         self.normalise()
 
     @property

@@ -9,14 +9,22 @@ __all__ = ["REPRODUCTIONS", "reproduce"]
 
 REPRODUCTIONS: dict[str, str] = {
     # The name on the command line, and the module.
+    "swift-bbc": "pipelines.reproduce.swift_bbc",
+    "swift-eicu": "pipelines.reproduce.swift_eicu",
+    "swift-noise": "pipelines.reproduce.swift_noise",
 }
 
 
 def reproduce(name: str, *, out: str | os.PathLike[str], gpu: bool = False) -> None:
     """Run the trainings of one published table in `out`, and print it. The same call again resumes."""
-    if name.lower() not in REPRODUCTIONS:
-        raise UserError(f"There is no reproduction {name!r}; choose from {', '.join(REPRODUCTIONS)}.")
     from pipelines.cluster.start import ray_session
 
+    module = import_module(reproduction_module(name))
     with ray_session():
-        import_module(REPRODUCTIONS[name.lower()]).run(os.fspath(out), gpu=gpu)
+        module.run(os.fspath(out), gpu=gpu)
+
+
+def reproduction_module(name: str) -> str:
+    if name.lower() not in REPRODUCTIONS:
+        raise UserError(f"There is no reproduction {name!r}; choose from {', '.join(REPRODUCTIONS)}.")
+    return REPRODUCTIONS[name.lower()]

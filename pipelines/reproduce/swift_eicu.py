@@ -1,0 +1,59 @@
+"""The SWIFT paper's health-record experiment, on the public eICU demo: finding the patients with heart failure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pipelines import progress
+from pipelines.datasets import find_data
+from pipelines.reproduce.swift_study import FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.table import publish
+from pipelines.tasks.tensor.classes import code_classes, stratify
+from pipelines.tasks.tensor.corpus import Baskets
+from pipelines.tasks.tensor.settings import TensorData
+from pipelines.tasks.tensor.sources import read_corpus
+
+RANKS = (5, 10, 20)
+CODES, FOLDS, INNER_FOLDS = 100, 5, 3
+
+
+def _folds(stays: Baskets, classes: np.ndarray, patients: np.ndarray, count: int) -> list[tuple[Fold, np.ndarray]]:
+    """Each fold of these patients, and those that it trains on."""
+    parts, folds = stratify(classes[patients], None, count, seed=0), []
+    for part in range(count):
+        training = patients[parts != part]
+        order = np.concatenate([training, patients[parts == part]])
+        kept = stays.vocabulary(training, CODES)
+        counts = np.hstack([stays.counts(mode)[order][:, codes].toarray() for mode, codes in enumerate(kept)])
+        folds.append((Fold(stays.tensor([order, *kept]), len(training), classes[order], counts), training))
+    return folds
+
+
+def run(out: str, *, gpu: bool) -> None:
+    progress.say("Reading the patient, diagnosis and medication tables")
+    corpus = read_corpus(find_data("eicu-demo"), TensorData(source="events"))
+    assert corpus.classes is not None
+    assert isinstance(corpus.content, Baskets)
+    classes, _ = code_classes(corpus.classes, "outcome")
+    outer = _folds(corpus.content, classes, np.arange(len(classes)), FOLDS)
+    # There are no other patients to tune on, so each outer fold tunes within its own training patients.
+    studies = []
+    for number, (fold, training) in enumerate(outer):
+        inner = [inner for inner, _ in _folds(corpus.content, classes, training, INNER_FOLDS)]
+        studies += [Study(f"outer fold {number}", inner, [fold], rank) for rank in RANKS]
+    scores = run_studies(out, studies, [*NAMES, FLAT], "pr_auc", gpu=gpu)
+    rates = [{"pr_auc": float(fold.classes[fold.trained :].mean())} for fold, _ in outer]
+    table: list[dict[str, Any]] = []
+    for model, name in {**NAMES, FLAT: "Logistic regression on counts", None: "Base rate"}.items():
+        table.append({"model": name})
+        for rank in RANKS:
+            where = {"model": model, "rank": rank} if model else {}
+            table[-1] |= spread(f"R={rank}", scores if model else rates, "pr_auc", **where)
+    caption = (
+        f"eICU demo, {len(classes):,} patients ({classes.sum()} with heart failure) x {CODES} diagnoses x {CODES} "
+        f"medications: PR-AUC, mean and deviation over {FOLDS} folds. Each model's settings were chosen from 12 "
+        f"candidates by {INNER_FOLDS} folds within each training set."
+    )
+    publish(out, table, caption=caption)

@@ -1,0 +1,95 @@
+"""The samples' classes: reading them, splitting by them, and the one classifier that every model shares."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.errors import UserError
+from pipelines.reading import Column
+from pipelines.tasks.tensor.corpus import encode, positions
+
+CLASS = Column("label", aliases=("class", "category", "target"), required=False, blank=True)
+GROUP = Column("group", required=False)
+MOST_CLASSES = 1000
+
+
+def code_classes(classes: pa.Array, positive: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each sample's class from 0, or -1, and the classes' names. Of two, the positive one is the second."""
+    codes, distinct = encode(classes.drop_null())
+    names, sizes = distinct.to_pylist(), np.bincount(codes)
+    if not 2 <= len(names) <= MOST_CLASSES:
+        raise UserError(
+            f"The samples have {len(names):,} distinct labels, and a classifier needs 2 to {MOST_CLASSES:,}; "
+            "set label_column to the classes, or labels=none."
+        )
+    if positive is not None:
+        meant = [name for name in names if name == positive] or [n for n in names if n.lower() == positive.lower()]
+        if len(names) != 2 or not meant:
+            raise UserError(f"positive={positive} must be one of exactly two classes; they are {names[:10]}.")
+        names.sort(key=meant[0].__eq__)
+    elif len(names) == 2 and sizes[0] < sizes[1]:
+        names.reverse()
+    return positions(classes, pa.array(names)), names
+
+
+def stratify(classes: np.ndarray, groups: pa.Array | None, parts: int, seed: int) -> np.ndarray:
+    """A part for each sample, so that the parts have like shares of each class and no group is divided."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    codes = None if groups is None else pc.dictionary_encode(groups, null_encoding="encode").indices.to_numpy()
+    part = np.empty(len(classes), dtype=np.int64)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Rare classes are refused, with a cure, by the caller.
+            for number, (_, held) in enumerate(
+                kind(parts, shuffle=True, random_state=seed).split(classes, classes, codes)
+            ):
+                part[held] = number
+    except ValueError:
+        raise UserError(f"Too few samples or groups for {parts} parts; lower folds, or raise holdout.") from None
+    return part
+
+
+def features(weights: np.ndarray) -> np.ndarray:
+    """Square roots, then rows of length 1: what a sample is about, rather than how long it is."""
+    roots = np.sign(weights) * np.sqrt(np.abs(weights))
+    lengths = np.linalg.norm(roots, axis=1, keepdims=True)
+    return roots / np.where(lengths > 0, lengths, 1)
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """L2 logistic regression on standardised inputs, with the standardisation folded into its coefficients."""
+
+    coefficients: np.ndarray
+    """(Inputs + 1) x classes. The last row holds the intercepts."""
+
+    @classmethod
+    def fit(cls, inputs: np.ndarray, classes: np.ndarray, c: float, *, standardise: bool = True) -> Classifier:
+        from sklearn.linear_model import LogisticRegression
+
+        mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
+        spread = np.where(standardise & (spread > 1e-8), spread, 1)
+        fitted = LogisticRegression(C=c, max_iter=2000).fit((inputs - mean) / spread, classes)
+        slopes = fitted.coef_.T / spread[:, None]
+        logits = np.vstack([slopes, fitted.intercept_ - mean @ slopes])
+        return cls(np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits)
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return softmax(inputs @ self.coefficients[:-1] + self.coefficients[-1], axis=1)
+
+
+def class_metrics(probabilities: np.ndarray, classes: np.ndarray) -> dict[str, float]:
+    """Accuracy, and average precision: of the positive class among two, and otherwise the mean over classes."""
+    from sklearn.metrics import average_precision_score
+
+    scored = [1] if probabilities.shape[1] == 2 else np.unique(classes).tolist()
+    areas = [average_precision_score(classes == k, probabilities[:, k]) if k in classes else 0.0 for k in scored]
+    return {"accuracy": float(np.mean(probabilities.argmax(axis=1) == classes)), "pr_auc": float(np.mean(areas))}

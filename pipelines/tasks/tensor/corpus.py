@@ -1,0 +1,161 @@
+"""What was read, before any vocabulary is chosen: from it, each fold makes its own tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from pipelines.errors import UserError
+from swift import SparseTensor
+
+MOST_CELLS = 200_000_000
+"""Preparation holds the nonzeros in one process, at about 100 bytes each."""
+
+
+class Content(Protocol):
+    def vocabulary(self, samples: np.ndarray, limit: int) -> list[np.ndarray]:
+        """The indices of each mode after the first that these samples, and no others, choose to keep."""
+
+    def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
+        """The tensor whose index i in mode n is `kept[n][i]`. An entry of -1 makes an empty slice."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    source: str
+    modes: Sequence[str]
+    """The modes' names, the samples first."""
+    labels: Sequence[pa.Array]
+    """The user's name for every index of each mode."""
+    content: Content
+    classes: pa.Array | None = None
+    """Each sample's class, or null."""
+    groups: pa.Array | None = None
+    notes: Sequence[str] = field(default_factory=list)
+    warnings: Sequence[str] = field(default_factory=list)
+
+
+def places(kept: np.ndarray, size: int) -> np.ndarray:
+    """Each index's place in `kept`, or -1."""
+    found = np.full(size, -1, dtype=np.int32)
+    found[kept[kept >= 0]] = np.flatnonzero(kept >= 0)
+    return found
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A tensor given cell by cell."""
+
+    whole: SparseTensor
+
+    def vocabulary(self, samples: np.ndarray, limit: int) -> list[np.ndarray]:
+        seen = self.whole.indices[np.isin(self.whole.indices[:, 0], samples)]
+        return [np.unique(column) for column in seen.T[1:]]
+
+    def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
+        modes = zip(kept, self.whole.shape, self.whole.indices.T, strict=True)
+        indices = np.stack([places(chosen, size)[column] for chosen, size, column in modes], axis=1)
+        inside = (indices >= 0).all(axis=1)
+        return SparseTensor(indices[inside], self.whole.values[inside], [len(chosen) for chosen in kept])
+
+
+@dataclass(frozen=True)
+class Baskets:
+    """Sentences or stays. A cell counts the baskets of a sample that hold its token of every mode."""
+
+    owners: np.ndarray
+    """The sample of each basket."""
+    samples: int
+    tokens: Sequence[scipy.sparse.csr_array]
+    """For each mode after the first, baskets x tokens: how often each occurs."""
+    by_tfidf: bool
+    """Whether tokens are chosen by their summed TF-IDF, or else by the number of samples that have them."""
+
+    def counts(self, mode: int) -> scipy.sparse.csr_array:
+        """Samples x tokens of `tokens[mode]`."""
+        baskets = len(self.owners)
+        owned = scipy.sparse.csr_array((np.ones(baskets), (self.owners, np.arange(baskets))), (self.samples, baskets))
+        return owned @ self.tokens[mode]
+
+    def vocabulary(self, samples: np.ndarray, limit: int) -> list[np.ndarray]:
+        from sklearn.feature_extraction.text import TfidfTransformer
+
+        chosen = []
+        for mode in range(len(self.tokens)):
+            counts = self.counts(mode)[samples]
+            scores = (TfidfTransformer().fit_transform(counts) if self.by_tfidf else counts.sign()).sum(axis=0)
+            scores = np.asarray(scores).ravel()
+            best = np.argsort(-scores, kind="stable")[:limit]
+            chosen.append(np.sort(best[scores[best] > 0]))
+        return chosen
+
+    def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
+        owners = places(kept[0], self.samples)[self.owners]
+        baskets = np.flatnonzero(owners >= 0)
+        held = [_columns(tokens[baskets], chosen) for tokens, chosen in zip(self.tokens, kept[1:], strict=True)]
+        cells = np.prod([np.diff(tokens.indptr) for tokens in held], axis=0, dtype=np.float64).sum()
+        if cells > MOST_CELLS:
+            raise UserError(
+                f"The data makes {cells:,.0f} combinations, over the limit of {MOST_CELLS:,}; lower vocabulary."
+            )
+        source, indices = np.arange(len(baskets)), [owners[baskets]]
+        for tokens in held:
+            combined = tokens[source]
+            repeats = np.diff(combined.indptr)
+            source, indices = np.repeat(source, repeats), [*(np.repeat(i, repeats) for i in indices), combined.indices]
+        return SparseTensor(np.stack(indices, axis=1), np.ones(len(source)), [len(chosen) for chosen in kept])
+
+
+def _columns(matrix: scipy.sparse.csr_array, chosen: np.ndarray) -> scipy.sparse.csr_array:
+    cells = matrix.tocoo()
+    columns = places(chosen, matrix.shape[1])[cells.col]
+    inside = columns >= 0
+    return scipy.sparse.csr_array(
+        (cells.data[inside], (cells.row[inside], columns[inside])), (matrix.shape[0], len(chosen))
+    )
+
+
+def encode(ids: pa.ChunkedArray | pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Each id's index, and the distinct ids, shortest first: so 9 is before 10, and the rows' order has no say."""
+    distinct = pc.unique(ids)
+    keys = pa.table({"length": pc.utf8_length(distinct), "id": distinct})
+    labels = distinct.take(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
+    return positions(ids, labels), labels
+
+
+def positions(ids: pa.ChunkedArray | pa.Array, labels: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Each id's index among `labels`, or -1."""
+    return pc.index_in(ids, value_set=labels).fill_null(-1).to_numpy()
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """The modes' names, numbered where they would clash."""
+    folded = [name.casefold() for name in names]
+    clashes = len(set(folded)) < len(names)
+    return [
+        f"{name}{mode + 1}" if clashes and folded.count(folded[mode]) > 1 else name for mode, name in enumerate(names)
+    ]
+
+
+def per_sample(
+    samples: np.ndarray, values: pa.ChunkedArray, names: pa.Array, what: str, *, kind: str = "Sample"
+) -> pa.Array:
+    """The one value that the rows give each sample, or null. Rows whose sample is -1 are passed over."""
+    rows = np.flatnonzero((samples >= 0) & values.is_valid().to_numpy())
+    firsts = np.full(len(names), -1)
+    firsts[samples[rows[::-1]]] = rows[::-1]
+    chosen = values.take(pa.array(firsts, mask=firsts < 0)).combine_chunks()
+    differs = pc.index(pc.not_equal(values.take(rows), chosen.take(samples[rows])), True).as_py()
+    if differs >= 0:
+        sample = samples[rows[differs]]
+        raise UserError(
+            f"{kind} {names[sample].as_py()!r} has the {what} {chosen[sample].as_py()!r} and also "
+            f"{values[rows[differs]].as_py()!r}; give each {kind.lower()} one."
+        )
+    return chosen

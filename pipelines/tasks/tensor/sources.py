@@ -1,0 +1,148 @@
+"""Which kind of data DATA is, and every file that goes with it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+
+from pyarrow.fs import FileType
+
+from pipelines import storage
+from pipelines.errors import UserError
+from pipelines.reading import Column, ReadSettings, list_files, open_table
+from pipelines.task import Location
+from pipelines.tasks.tensor import coordinates, documents, events
+from pipelines.tasks.tensor.classes import CLASS, GROUP
+from pipelines.tasks.tensor.corpus import Corpus, per_sample, positions
+from pipelines.tasks.tensor.settings import TensorData, listed
+
+_ENDINGS = {"documents": r"\.zip", "tns": r"\.tns(\.\w+)?", "mtx": r"\.mtx(\.\w+)?"}
+_SAMPLE = Column("sample", aliases=("id", "document", "patient", "name"))
+
+
+def _by_ending(name: str) -> str | None:
+    return next((source for source, ending in _ENDINGS.items() if re.search(f"{ending}$", name.lower())), None)
+
+
+def find_source(data: Location, settings: TensorData) -> tuple[str, Location]:
+    """The kind of data, and the file or folder that holds it."""
+    source = settings.source or ("events" if settings.events else "documents" if settings.text_column else None)
+    if storage.kind(data) != FileType.Directory:
+        return source or _by_ending(data.path) or _table_kind(data, settings), data
+    if source == "events" or (source is None and events.is_eicu(data)):
+        return "events", data
+    names = storage.names(data)
+    for kind in [source] if source else _ENDINGS:
+        found = [name for name in names if _by_ending(name) == kind]
+        if len(found) > 1:
+            raise UserError(f"{data.path} holds {', '.join(found[:5])}; give the path of one.")
+        if found:
+            return kind, storage.child(data, found[0])
+    if source:
+        return source, data
+    if len(documents.document_files(data)) > 1:
+        return "documents", data
+    files = [file.path.rpartition("/")[2].lower() for file in list_files(data)]
+    if len(files) > 1 and not all(name.endswith((".parquet", ".pq")) or name.startswith("part") for name in files):
+        raise UserError(
+            f"{data.path} holds {', '.join(names[:6])}; give the path of one table, "
+            "or set events=TABLE.COLUMN,TABLE.COLUMN and key_column to join several."
+        )
+    return _table_kind(data, settings), data
+
+
+def _table_kind(table: Location, settings: TensorData) -> str:
+    if settings.modes or settings.value_column:
+        return "table"
+    hints = [replace(column, required=False, position=10**6) for column in (documents.TEXT, coordinates.VALUE, CLASS)]
+    found = open_table(table, hints, settings).columns
+    return "documents" if "text" in found and "value" not in found else "table"
+
+
+def _is_folder_of_documents(location: Location, settings: TensorData) -> bool:
+    if storage.kind(location) != FileType.Directory:
+        return _by_ending(location.path) == "documents"
+    return not settings.text_column and bool(documents.document_files(location))
+
+
+def side_file(data: Location, name: str, setting: str) -> Location:
+    """A file named by a setting: beside the data, or else where the path or URI points."""
+    if "://" not in name and not os.path.isabs(name):
+        folder = data.path if storage.kind(data) == FileType.Directory else data.path.rpartition("/")[0]
+        if storage.exists(beside := storage.child(Location(data.filesystem, folder), name)):
+            return beside
+    if not storage.exists(file := storage.locate(name)):
+        raise UserError(f"{name} does not exist; set {setting} to a file beside the data, or to a whole path.")
+    return file
+
+
+def side_reading(settings: TensorData) -> ReadSettings:
+    """A side file shares the data's encoding and decimal mark. The rest is worked out from the file."""
+    return ReadSettings(encoding=settings.encoding, decimal=settings.decimal)
+
+
+def files_by_mode(data: Location, settings: TensorData, setting: str) -> list[tuple[str, Location]]:
+    """The `MODE=FILE` pairs of a setting."""
+    pairs = [item.partition("=") for item in listed(getattr(settings, setting))]
+    if not all(mode and name for mode, _, name in pairs):
+        raise UserError(f"{setting}={getattr(settings, setting)} must be MODE=FILE pairs, such as 2=words.csv.")
+    return [(mode.strip(), side_file(data, name.strip(), setting)) for mode, _, name in pairs]
+
+
+def _ignores_classes(settings: TensorData) -> bool:
+    return (settings.labels or "").lower() == "none"
+
+
+def input_files(data: Location, settings: TensorData) -> list[Location]:
+    source, location = find_source(data, settings)
+    if source == "events":
+        roots = events.event_tables(location, settings)
+    elif source == "documents" and location.path == data.path and _is_folder_of_documents(location, settings):
+        roots = documents.document_files(location) or [location]
+    else:
+        roots = [location]
+    if settings.labels and not _ignores_classes(settings):
+        roots.append(side_file(data, settings.labels, "labels"))
+    roots += [file for setting in ("cost_matrices", "embeddings") for _, file in files_by_mode(data, settings, setting)]
+    return [file for root in roots for file in list_files(root)]
+
+
+def read_corpus(data: Location, settings: TensorData, *, keep_repeats: bool = False) -> Corpus:
+    source, location = find_source(data, settings)
+    own = settings
+    if settings.labels:  # The columns of classes and groups are then in that file.
+        own = settings.model_copy(update={"label_column": None, "group_column": None})
+    if source == "documents":
+        read = documents.read_folder if _is_folder_of_documents(location, own) else documents.read_table
+        corpus = read(location, own, keep_repeats=keep_repeats)
+    else:
+        readers = {"tns": coordinates.read_tns, "mtx": coordinates.read_mtx, "table": coordinates.read_coordinates}
+        corpus = readers.get(source, events.read_events)(location, own)
+    if _ignores_classes(settings):
+        return replace(corpus, classes=None, groups=None)
+    return _with_labels(corpus, side_file(data, settings.labels, "labels"), settings) if settings.labels else corpus
+
+
+def _with_labels(corpus: Corpus, file: Location, settings: TensorData) -> Corpus:
+    sample = replace(_SAMPLE, aliases=(corpus.modes[0], *_SAMPLE.aliases))
+    if corpus.source != "events":
+        sample = sample.chosen(settings)
+    columns = [sample, replace(CLASS, required=True).chosen(settings), GROUP.chosen(settings)]
+    source = open_table(file, columns, side_reading(settings))
+    table = source.read()
+    rows = positions(table["sample"], corpus.labels[0])
+    if (rows < 0).all():
+        raise UserError(
+            f"{file.path} names none of the samples: it has {table['sample'][0].as_py()!r} where the data has "
+            f"{corpus.labels[0][0].as_py()!r}; set sample_column, or put the samples first in modes."
+        )
+    warnings = [f"{(rows < 0).sum():,} rows of {file.path} name no sample of the data."] * bool((rows < 0).any())
+    groups = per_sample(rows, table["group"], corpus.labels[0], "group") if "group" in source.columns else None
+    return replace(
+        corpus,
+        classes=per_sample(rows, table["label"], corpus.labels[0], "label"),
+        groups=groups,
+        notes=[*corpus.notes, source.note],
+        warnings=[*corpus.warnings, *source.warnings, *warnings],
+    )
