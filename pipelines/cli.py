@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from pipelines.answers import commands as answers
+from pipelines.cluster import commands as job_commands
 from pipelines.errors import GeoswiftError, UserError
 
 app = typer.Typer(
@@ -155,6 +157,10 @@ def results(
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
 
 
+for _command in (answers.evaluate, answers.predict, answers.export):
+    app.command()(_command)
+
+
 @app.command()
 def reproduce(
     name: Annotated[str, Argument(metavar="NAME", help="Such as swift-bbc or rank-movielens.")],
@@ -165,6 +171,10 @@ def reproduce(
     from pipelines.reproduce import reproduce
 
     reproduce(name, out=out, gpu=gpu)
+
+
+app.command()(job_commands.submit)
+app.add_typer(job_commands.jobs, name="jobs")
 
 
 def run(arguments: list[str]) -> int:

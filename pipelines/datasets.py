@@ -67,17 +67,19 @@ SOURCES = {
 def find_data(data: storage.PathOrUri) -> Location:
     """A path or URI as it stands; else a name in `$GEOSWIFT_DATA`; else a public set, downloaded once."""
     text = os.fspath(data)
-    location = storage.locate(text)
-    if storage.exists(location):
-        return location
-    if "://" not in text and not os.path.isabs(text):
-        if root := os.environ.get("GEOSWIFT_DATA"):
-            for name in (text, text.lower()):
-                if storage.exists(named := storage.child(storage.locate(root), name)):
-                    return named
-        if text.lower() in SOURCES:
-            return storage.locate(_download(text.lower()))
+    if found := find_local(text):
+        return found
+    if text.lower() in SOURCES:
+        return storage.locate(_download(text.lower()))
     raise UserError(f"Found no data at {text}; give a file, a folder, a URI or one of {', '.join(SOURCES)}.")
+
+
+def find_local(text: str) -> Location | None:
+    """As `find_data`, but with no download."""
+    places = [storage.locate(text)]
+    if (root := os.environ.get("GEOSWIFT_DATA")) and "://" not in text and not os.path.isabs(text):
+        places += [storage.child(storage.locate(root), os.path.normpath(name)) for name in (text, text.lower())]
+    return next(filter(storage.exists, places), None)
 
 
 def _download(name: str) -> Path:

@@ -58,10 +58,10 @@ def search(
 ) -> Run:
     """Search on the validation split, then train the winner with `seeds` seeds and test those models.
 
-    `settings` are pinned. `space` gives a setting a list of choices or a range (`{"low": 0.01, "high": 1, "log": True}`)
-    in place of its default range. The search ends after `trials` (30, or no limit with `time`) or after `time`, such as
-    `"2h"`. The same call again resumes it, and larger limits extend it. `cost` makes seconds a second objective, and
-    `start_from` names an earlier search whose best trials are tried first.
+    `settings` are pinned. `space` replaces a setting's default range with a list of choices or with a range such as
+    `{"low": 0.01, "high": 1, "log": True}`. The search ends after `trials` (30, or no limit with `time`) or after
+    `time`, such as `"2h"`. The same call again resumes it, and larger limits extend it. `cost` makes seconds a second
+    objective, and `start_from` names an earlier search whose best trials are tried first.
     """
     found = get_task(task)
     pinned = given_values(found, settings)
@@ -163,7 +163,8 @@ class _Search:
         self._spent_before = (storage.read_json(driver.layout.standing) or {}).get("seconds", 0.0)
         self._deadline = self._began + budget - self._spent_before
         self._best = max((writer.score(plan.trial) for plan in plans), default=-math.inf)
-        self._ticked = self._stored = 0.0
+        self._ticked = 0.0
+        self._store_standing()
         if plans:
             progress.say(f"Resuming after {self._ended} trials")
 

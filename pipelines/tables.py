@@ -49,7 +49,7 @@ def results(
 ) -> pd.DataFrame:
     """One line for each search trial, and one for each set of final trials that differ only in their seed.
 
-    Such a line holds means, and each metric's sample deviation under `<metric>_std`. Finals come first, then the best on
+    Such a line holds means, and each metric's sample deviation as `<metric>_std`. Finals come first, then the best on
     validation. `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
     each value of the named columns; `pareto` keeps the search trials that no other beats in both quality and seconds.
     """

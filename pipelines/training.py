@@ -111,9 +111,8 @@ def _showing_epochs(driver: Driver, spec: Spec) -> Iterator[None]:
                         continue
                     values = [row[objective] for row in history if row[objective] is not None]
                     best = f", best {objective} {max(values):.4f}" if values else ""
-                    show(
-                        f"Epoch {len(history)} of at most {spec.settings['epochs']}, loss {history[-1]['loss']:.4g}{best}"
-                    )
+                    loss = history[-1]["loss"]
+                    show(f"Epoch {len(history)} of at most {spec.settings['epochs']}, loss {loss:.4g}{best}")
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from pipelines.cluster.start import environment, ray_session
+from pipelines.registry import TASKS
 
 ROOT = Path(__file__).parent.parent
 
@@ -38,3 +39,13 @@ def data_dir():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set GEOSWIFT_DATA to a folder of the public data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    """Registers the toy task, and gives a data file for it."""
+    file = tmp_path_factory.mktemp("toy") / "numbers.txt"
+    file.write_text("1 2 3")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(TASKS, "toy", "tests.pipelines.toy:TASK")
+        yield file

@@ -14,7 +14,7 @@ from typing import Any
 
 from pipelines.errors import UserError
 
-_OFFLINE = {
+OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     # Listen on loopback, instead of finding this machine's address by a route look-up to a public resolver.
@@ -96,7 +96,7 @@ def private_home() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
-    with environment({**_OFFLINE, **_EMBEDDED}), private_home() as private:
+    with environment({**OFFLINE, **_EMBEDDED}), private_home() as private:
         import ray
         from ray._private import ray_constants
         from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from ray import tune
@@ -143,24 +143,22 @@ def run_trials(schedule: Schedule, demand: Demand, concurrency: int) -> None:
         environment(switches),
         _on_interrupt(interrupt),
         warnings.catch_warnings(action="ignore"),
+        suppress(_Stop),
     ):
-        try:
-            tune.run(
-                _Trial,
-                name="trials",
-                search_alg=feeder,
-                num_samples=-1,
-                resources_per_trial=tune.PlacementGroupFactory([bundle]),
-                reuse_actors=True,
-                callbacks=[listener],
-                storage_path=scratch,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                raise_on_failed_trial=False,
-                verbose=0,
-            )
-        except _Stop:
-            pass
+        tune.run(
+            _Trial,
+            name="trials",
+            search_alg=feeder,
+            num_samples=-1,
+            resources_per_trial=tune.PlacementGroupFactory([bundle]),
+            reuse_actors=True,
+            callbacks=[listener],
+            storage_path=scratch,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
     if listener.reason:
         raise listener.reason
 

@@ -1,0 +1,163 @@
+"""Commands sent to a cluster through the Ray Jobs API. Ray's client sends the token; it never passes through here."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import requires
+from pathlib import Path
+from typing import Any
+
+from pipelines import progress, storage
+from pipelines.cluster.start import environment
+from pipelines.errors import GeoswiftError, UserError
+from pipelines.runs.writer import own_version
+
+_LACKS_PACKAGES = 3
+_CHECK_PACKAGES = f"""
+import sys
+from importlib.metadata import distributions
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name as canonical
+have = {{canonical(found.name): found.version for found in reversed(list(distributions())) if found.name}}
+for wanted in map(Requirement, sys.argv[1:]):
+    version = have.get(canonical(wanted.name))
+    if version is None or not wanted.specifier.contains(version, prereleases=True):
+        sys.exit({_LACKS_PACKAGES})
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    status: str
+    """`pending`, `running`, `succeeded`, `failed` or `stopped`."""
+    exit_status: int | None
+    """None until the job has ended."""
+    started: datetime | None
+    command: str
+    message: str
+
+
+class Jobs:
+    """The jobs of the cluster whose dashboard is at `address`, such as `http://127.0.0.1:8265`."""
+
+    def __init__(self, address: str) -> None:
+        from ray.job_submission import JobSubmissionClient
+
+        if not address.startswith(("http://", "https://")):
+            raise UserError(f"--address {address} is not a URL; give the dashboard's, such as http://127.0.0.1:8265.")
+        storage.refuse_credentials(address)
+        for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        self._address = address
+        # Ray would let its variables override the address that was asked for.
+        with self._asking(), environment({"RAY_API_SERVER_ADDRESS": address}):
+            self._client = JobSubmissionClient(address)
+
+    @contextmanager
+    def _asking(self, job: str | None = None) -> Iterator[None]:
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError:
+            raise UserError(
+                f"{self._address} needs the cluster's token; put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
+            ) from None
+        except OSError as error:
+            raise UserError(
+                f"No Ray dashboard answers at {self._address}; check the address, and that its port is forwarded."
+            ) from error
+        except RuntimeError as error:
+            if job is not None and "status code 404" in str(error):
+                raise UserError(f"{self._address} has no job {job}; see geoswift jobs list.") from None
+            raise GeoswiftError(f"{self._address} refused the request: {error}") from error
+
+    def submit(self, command: Sequence[str]) -> Job:
+        """Send a `train`, `search` or `reproduce` command line, with our code and any small local data."""
+        from pipelines.cluster.parcel import pack
+
+        with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
+            words = pack(command, Path(folder))
+            runtime: dict[str, Any] = {"working_dir": folder, "env_vars": {"GEOSWIFT_VERSION": own_version()}}
+            if self._lacks(wanted := _requirements()):
+                progress.say("The cluster lacks some packages; each node will install them, which takes minutes")
+                runtime["pip"] = wanted
+                runtime["config"] = {"setup_timeout_seconds": 3600}
+            with self._asking():
+                job = self._client.submit_job(
+                    entrypoint=shlex.join(["python", "-m", "pipelines", *words]),
+                    runtime_env=runtime,
+                    metadata={"geoswift": shlex.join(command)},
+                )
+        return self.status(job)
+
+    def _lacks(self, requirements: Sequence[str]) -> bool:
+        """Ray copies the whole environment before it installs anything, so ask first whether that is needed."""
+        with self._asking():
+            probe = self._client.submit_job(entrypoint=shlex.join(["python", "-c", _CHECK_PACKAGES, *requirements]))
+        lacks = self.wait(probe).exit_status != 0
+        with self._asking():
+            self._client.delete_job(probe)
+        return lacks
+
+    def all(self) -> list[Job]:
+        """The jobs that geoswift submitted, oldest first."""
+        with self._asking():
+            found = [details for details in self._client.list_jobs() if "geoswift" in (details.metadata or {})]
+        return [_job(details) for details in sorted(found, key=lambda details: details.start_time or 0)]
+
+    def status(self, job: str) -> Job:
+        with self._asking(job):
+            return _job(self._client.get_job_info(job))
+
+    def logs(self, job: str) -> str:
+        with self._asking(job):
+            return self._client.get_job_logs(job)
+
+    def stop(self, job: str) -> Job:
+        """Submitting the same command again resumes its run."""
+        with self._asking(job):
+            self._client.stop_job(job)
+        return self.wait(job)
+
+    def wait(self, job: str, *, show_logs: bool = False) -> Job:
+        """Until the job has ended."""
+        if show_logs:
+            self.status(job)
+            # The job outlives a broken stream, and so does the wait for it.
+            with suppress(OSError, RuntimeError):
+                asyncio.run(self._show_logs(job))
+        while (found := self.status(job)).exit_status is None:
+            time.sleep(0.5)
+        return found
+
+    async def _show_logs(self, job: str) -> None:
+        async for text in self._client.tail_job_logs(job):
+            print(text, end="", file=sys.stderr, flush=True)
+
+
+def _job(details: Any) -> Job:
+    status, exit_status = details.status.value.lower(), None
+    if status == "succeeded":
+        exit_status = 0
+    elif details.status.is_terminal():
+        code = details.driver_exit_code or 1
+        exit_status = code if code > 0 else 128 - code
+    started = datetime.fromtimestamp(details.start_time // 1000, UTC) if details.start_time else None
+    command = (details.metadata or {}).get("geoswift", details.entrypoint)
+    return Job(details.submission_id, status, exit_status, started, command, details.message or "")
+
+
+def _requirements() -> list[str]:
+    """Without Ray, whose version is the cluster's own."""
+    return [line for line in requires("geoswift") or [] if "extra ==" not in line and not line.startswith("ray[")]

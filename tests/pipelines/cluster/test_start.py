@@ -1,0 +1,42 @@
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from ipaddress import ip_address
+
+import pytest
+
+from pipelines.registry import get_task
+
+
+def test_an_embedded_ray_opens_no_connection_off_the_machine(tmp_path):
+    """Ray Data, Tune, Train, gloo and the dashboard, with every address that any of their processes names."""
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    if "up" in {_state(name) for _, name in socket.if_nameindex() if name != "lo"}:
+        pytest.skip("runs only where loopback is the only network, as under .ci/isolate")
+    data, _ = get_task("link").demo(tmp_path)
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto,sendmsg,sendmmsg,bind", "-s0"]
+    options = ["--trials=1", "--seeds=0", "--workers=2", "--set=epochs=1", "--set=pool=E8", "--set=k=1"]
+    command = [sys.executable, "-m", "pipelines", "search", "link", data, "--out", tmp_path / "run", *options]
+    # Nothing may depend on a switch that only the tests have set.
+    ours = ("RAY_", "GLOO_", "NCCL_", "RES_", "AWS_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    environment["GEOSWIFT_CACHE"] = str(tmp_path / "cache")
+    ran = subprocess.run([*trace, "-o", tmp_path / "calls", *command], env=environment, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+
+    calls = re.findall(r'(\w+)\(.*?port=htons\((\d+)\).*?"([\da-f.:]+)"', (tmp_path / "calls").read_text())
+    outgoing = {(address.removeprefix("::ffff:"), port) for call, port, address in calls if call != "bind"}
+    assert len(outgoing) > 5
+    # A name server on loopback would pass a question on.
+    assert {
+        (address, port) for address, port in outgoing if not ip_address(address).is_loopback or port == "53"
+    } == set()
+
+
+def _state(interface):
+    listing = subprocess.run(["ip", "-o", "link", "show", interface], capture_output=True, text=True).stdout
+    return "down" if "state DOWN" in listing else "up"
