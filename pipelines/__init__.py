@@ -1,0 +1,52 @@
+"""geoswift from Python: every command is a call. The names below are the public ones, and load on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pipelines.errors import GeoswiftError, UserError
+
+__all__ = [
+    "Evaluation",
+    "GeoswiftError",
+    "Run",
+    "Summary",
+    "UserError",
+    "evaluate",
+    "export",
+    "inspect",
+    "open_run",
+    "predict",
+    "ray_session",
+    "results",
+    "search",
+    "train",
+    "write_predictions",
+]
+
+if TYPE_CHECKING:
+    from pipelines.answers.calls import evaluate, export, predict, write_predictions
+    from pipelines.answers.interface import Evaluation
+    from pipelines.api import inspect, search, train
+    from pipelines.cluster.start import ray_session
+    from pipelines.runs import Run, open_run
+    from pipelines.tables import results
+    from pipelines.task import Summary
+else:
+    _HOMES = {
+        "answers.calls": ("evaluate", "export", "predict", "write_predictions"),
+        "answers.interface": ("Evaluation",),
+        "api": ("inspect", "search", "train"),
+        "cluster.start": ("ray_session",),
+        "runs": ("Run", "open_run"),
+        "tables": ("results",),
+        "task": ("Summary",),
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"pipelines.{home}"), name)
+        raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -60,7 +60,9 @@ class Part(ABC):
             try:
                 block = {c.name: convert(cells[c.name], c, settings[c.name]) for c in columns}
             except BadCell as error:
-                raise UserError(f"{self.file.path}, {self.unit} {numbers[error.row]}: {error}.") from None
+                number = numbers[error.row]
+                title = ", or set skip_lines if it is a title" if (self.unit, number) == ("line", 1) else ""
+                raise UserError(f"{self.file.path}, {self.unit} {number}: {error}{title}.") from None
             yield pa.table(block)
 
 

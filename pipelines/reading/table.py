@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from pyarrow.fs import LocalFileSystem
 
 from pipelines.errors import UserError
 from pipelines.reading.folders import list_files
@@ -101,7 +99,7 @@ class Source:
         count = len(self.parts)
         rows = (
             ray.data.from_items(list(range(count)), override_num_blocks=count)
-            .map_batches(read, batch_size=None, batch_format="pyarrow", **self._placement())
+            .map_batches(read, batch_size=None, batch_format="pyarrow")
             .materialize()
         )
         if not rows.count():
@@ -110,18 +108,6 @@ class Source:
         if mistakes:
             raise UserError(min(row[_MISTAKE] for row in mistakes))
         return rows.drop_columns([_MISTAKE])
-
-    def _placement(self) -> dict[str, Any]:
-        """Files on a disk are read on this node, which alone is sure to see them and may be a head without CPUs."""
-        import ray.data
-
-        if not isinstance(self.location.filesystem, LocalFileSystem) or len(ray.nodes()) == 1:
-            return {}
-        return {
-            "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()},
-            "num_cpus": 0,
-            "compute": ray.data.TaskPoolStrategy(size=os.cpu_count()),
-        }
 
     def _empty(self) -> UserError:
         return UserError(f"{self.location.path} has a header and no rows; expected {expected(self.parts[0].columns)}.")

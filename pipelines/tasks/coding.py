@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.errors import UserError
-from pipelines.reading import SMALL_BYTES, Source
+from pipelines.reading import Source
 
 BYTES_PER_ROW = 120
 """Preparation's peak memory for each row, in the process that merges the blocks."""
-
-
-def is_small(sources: Mapping[str, Source]) -> bool:
-    return sum(source.size for source in sources.values()) <= SMALL_BYTES
 
 
 def read_blocks(sources: Mapping[str, Source], *, on_ray: bool) -> dict[str, pa.Table]:
@@ -100,7 +96,7 @@ def look_up(ids: pa.Array | pa.ChunkedArray, vocabulary: pa.Array | pa.ChunkedAr
 
 
 def machine_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return psutil.virtual_memory().total
 
 
 def _code_block(block: pa.Table) -> pa.Table:

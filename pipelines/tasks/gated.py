@@ -15,7 +15,7 @@ from pipelines.errors import UserError
 from pipelines.reading import Source, list_files
 from pipelines.task import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
 from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.coding import is_small, machine_memory
+from pipelines.tasks.coding import machine_memory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,13 +46,7 @@ class GatedTask(ABC):
         return [file for source in self._open(data, settings).values() for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
-        sources = self._open(data, settings)
-        if is_small(sources):
-            return self._code(sources, settings, on_ray=False)[1]
-        from pipelines.cluster.start import ray_session
-
-        with ray_session():
-            return self._code(sources, settings, on_ray=True)[1]
+        return self._code(self._open(data, settings), settings, on_ray=False)[1]
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
         coded, summary = self._code(self._open(data, settings), settings, on_ray=True)
@@ -91,7 +85,7 @@ class GatedTraining:
 
 def refuse_too_large(needed: float, what: str, cure: str) -> None:
     """Refuse what cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
-    if needed > machine_memory() and not os.environ.get("RAY_ADDRESS"):
+    if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
             f"{what} need {needed / 1e9:,.1f} GB, and this machine has {machine_memory() / 1e9:,.1f} GB; {cure}."
         )

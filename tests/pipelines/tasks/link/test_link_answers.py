@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+import geoselect
+from geoselect.geometry import distance, expmap0, mobius_add
+from pipelines import storage
+from pipelines.task import SavedModel
+from pipelines.tasks.link import TASK
+from pipelines.tasks.link.data import code_graph, open_splits
+
+
+def score_by_the_note(tables, settings, given, relation, direction, answer):
+    def row(table, **keys):
+        return next(r for r in tables[table].to_pylist() if all(r.get(key, v) == v for key, v in keys.items()))
+
+    g, a = row("entities", entity=given), row("entities", entity=answer)
+    r, choice = (row(name, entity=given, relation=relation, direction=direction) for name in ("relations", "choices"))
+    scores = []
+    for i in choice["spaces"]:
+        space, c = row("spaces", space=i), torch.tensor(r["curvature"][i])
+        head, alpha, beta, tail = (
+            expmap0(torch.tensor(vector[space["start"] : space["stop"]]), c)
+            for vector in (g["embedding"], r["alpha"], r["beta"], a["embedding"])
+        )
+        x, angles = mobius_add(head, alpha, c), torch.tensor(r["angles"][space["angles_start"] : space["angles_stop"]])
+        u, v, rest = x[: len(angles)], x[len(angles) : 2 * len(angles)], x[2 * len(angles) :]
+        x = torch.cat([u * angles.cos() - v * angles.sin(), u * angles.sin() + v * angles.cos(), rest])
+        scores.append(-(float(distance(mobius_add(x, beta, c), tail, c)) ** 2))
+    combined = sum(scores) if settings.combine == "sum" else np.log(np.dot(choice["weights"], np.exp(scores)))
+    return settings.scale * (combined + g["given_bias"] + a["answer_bias"])
+
+
+@pytest.mark.parametrize("values", [{"k": 3}, {"k": 2}, {"model": "paper"}])
+def test_scores_can_be_computed_from_the_export_by_its_note(tmp_path, values):
+    (tmp_path / "g.tsv").write_text("NA\tnear\tnull\nnan\tnear\tNone\nNA\tfar\tNone")
+    settings = TASK.settings(pool="P4+D5+E4", init_scale=0.1, **values)
+    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings, on_ray=False)
+    model = geoselect.LinkModel(4, 2, settings).eval()
+    model.biases.data.normal_(generator=torch.Generator().manual_seed(0))
+    tables = TASK.answers(SavedModel(model.arrays(), data.tables()), settings).export().tables
+
+    entities = tables["entities"]["entity"].to_pylist()
+    assert entities == ["NA", "None", "nan", "null"]
+    for given, relation, direction, code in [("NA", "far", "tail", 0), ("null", "near", "head", 3)]:
+        by_note = [score_by_the_note(tables, settings, given, relation, direction, answer) for answer in entities]
+        np.testing.assert_allclose(by_note, model.scores([entities.index(given)], [code])[0], rtol=1e-4, atol=1e-5)
