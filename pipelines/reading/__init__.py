@@ -2,10 +2,9 @@
 
 from pipelines.reading.folders import find_splits, list_files
 from pipelines.reading.settings import Column, ReadSettings, column_setting
-from pipelines.reading.table import SMALL_BYTES, Source, column_names, open_table
+from pipelines.reading.table import Source, column_names, open_table
 
 __all__ = [
-    "SMALL_BYTES",
     "Column",
     "ReadSettings",
     "Source",

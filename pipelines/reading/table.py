@@ -18,8 +18,6 @@ from pipelines.task import Location
 if TYPE_CHECKING:
     import ray.data
 
-SMALL_BYTES = 1 << 28
-"""Up to this size on disk, reading in one process is quicker than starting Ray."""
 _MISTAKE = "__mistake__"
 
 

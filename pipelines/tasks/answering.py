@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from geoselect import Pool
 from pipelines.answers.interface import Request
@@ -20,6 +21,11 @@ _FREQUENCY_NAMES = ("0", "1-4", "5-19", "20-99", "100+")
 _SCORES_AT_ONCE = 1 << 23
 _ROWS_AT_ONCE = 1 << 19
 
+COMBINED = {
+    "sum": "sum_i s_i",
+    "logsumexp": "log sum_i exp(s_i)",
+    "weighted_logsumexp": "log sum_i weights_i exp(s_i)",
+}
 GEOMETRY_NOTE = """\
 `spaces.parquet` gives each space's `kind` (`P` ball, `E` flat, `D` sphere) and the coordinates `start:stop` that it
 takes up in a vector. Vectors are tangent at the origin. With a signed curvature c:
@@ -50,6 +56,11 @@ def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
     if out.all():
         raise UserError("The allow and deny lists leave nothing to predict; check their ids against the training data.")
     return np.flatnonzero(out), notes
+
+
+def hide_barred(scores: Tensor, request: Request, ids: pa.Array) -> None:
+    if request.allow is not None or request.deny:
+        scores.numpy()[:, barred(request, ids)[0]] = -np.inf
 
 
 def held_out(data: Coded, split: str) -> np.ndarray:

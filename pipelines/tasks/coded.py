@@ -43,9 +43,7 @@ class Coded:
     def seen(self, vocabulary: str) -> np.ndarray:
         """How often each id occurs in the training split."""
         columns = [place for place, name in enumerate(self.schema.values()) if name == vocabulary]
-        return sum(
-            np.bincount(self.splits["train"][:, place], minlength=len(self.ids[vocabulary])) for place in columns
-        )
+        return np.bincount(self.splits["train"][:, columns].ravel(), minlength=len(self.ids[vocabulary]))
 
     def tables(self) -> dict[str, pa.Table]:
         """What a saved model keeps of the data."""

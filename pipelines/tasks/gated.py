@@ -15,7 +15,7 @@ from pipelines.errors import UserError
 from pipelines.reading import Source, list_files
 from pipelines.task import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
 from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.coding import machine_memory
+from pipelines.tasks.coding import BYTES_PER_ROW, machine_memory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -83,21 +83,26 @@ class GatedTraining:
         return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
 
 
-def refuse_too_large(needed: float, what: str, cure: str) -> None:
-    """Refuse what cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
+def check_memory(rows: int, what: str, pool: str, summary: Summary) -> None:
+    """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
+    width = Pool.parse(pool).dimensions
+    needed = BYTES_PER_WEIGHT * rows * width + BYTES_PER_ROW * summary.counts["train"]
     if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
-            f"{what} need {needed / 1e9:,.1f} GB, and this machine has {machine_memory() / 1e9:,.1f} GB; {cure}."
+            f"{rows:,} {what} of {width:,} dimensions need {needed / 1e9:,.1f} GB to train, and this machine has "
+            f"{machine_memory() / 1e9:,.1f} GB; set a smaller pool."
         )
 
 
-def suggest_spaces(trial: optuna.Trial, fixed: Mapping[str, Value], sizes: Sequence[int]) -> dict[str, Value]:
+def suggest_spaces(
+    trial: optuna.Trial, fixed: Mapping[str, Value], sizes: Sequence[int], *, curved: bool = True
+) -> dict[str, Value]:
     """The pool, K and the curvature, as far as `fixed` leaves them open."""
     drawn: dict[str, Value] = {}
     if "pool" not in fixed:
         fewest = max(1, int(fixed.get("k") or 0))
         spaces = trial.suggest_int("spaces", fewest, max(fewest, MOST_SPACES))
-        flat = trial.suggest_int("flat_spaces", 0, spaces)
+        flat = trial.suggest_int("flat_spaces", 0 if curved else spaces, spaces)
         spheres = trial.suggest_int("spheres", 0, spaces - flat)
         size = sizes[trial.suggest_int("size_step", 0, len(sizes) - 1)]
         kinds = "P" * (spaces - flat - spheres) + "D" * spheres + "E" * flat

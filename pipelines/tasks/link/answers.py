@@ -70,8 +70,7 @@ class LinkAnswers:
         own = matrix[whole, tail[whole]]
         if not request.keep_known:
             self._known.hide(scores, query_keys(queries, self._model.relations))
-        if request.allow is not None or request.deny:
-            matrix[:, answering.barred(request, self._data.ids["entities"])[0]] = -np.inf
+        answering.hide_barred(scores, request, self._data.ids["entities"])
 
         found, values = best(scores, request.top)
         ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(rows), 1))

@@ -8,25 +8,21 @@ import pyarrow as pa
 from geoselect import LinkModel
 from geoselect.link.graph import both_directions
 from pipelines.answers.interface import Export
-from pipelines.tasks.answering import GEOMETRY_NOTE, spaces_table, vectors
+from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
 from pipelines.tasks.coding import distinct_rows
 
 _CHOICES_AT_ONCE = 8192
-_COMBINED = {
-    "sum": "sum_i s_i",
-    "logsumexp": "log sum_i exp(s_i)",
-    "weighted_logsumexp": "log sum_i weights_i exp(s_i)",
-}
 _NOTE = """\
 | File | One row for each | Columns |
 |---|---|---|
 | `entities.parquet` | entity | `entity`, `embedding`, `given_bias`, `answer_bias` |
-| `relations.parquet` | relation and direction | `relation`, `direction`, `alpha`, `beta`, `angles`, `curvature` (one for each space) |
+| `relations.parquet` | relation and direction | `relation`, `direction`, `alpha`, `beta`, `angles`, `curvature` |
 | `choices.parquet` | {chooser} | {keys}, `spaces` (those chosen), `weights` |
 | `spaces.parquet` | space | `space`, `kind`, `start`, `stop`, `angles_start`, `angles_stop` |
 
 `direction` is the end that a query asks for: `tail` for (g, r, ?) and `head` for (?, r, g).
+`curvature` holds one signed value for each space.
 
 {geometry}
 To score the answer a to a query with the given entity g, take the relation's row for that direction, and in each
@@ -73,7 +69,7 @@ def export_links(model: LinkModel, data: Coded) -> Export:
         keys="`entity`, " * by_query + "`relation`, `direction`",
         geometry=GEOMETRY_NOTE,
         scale=model.settings.scale,
-        combined=_COMBINED[model.settings.combine],
+        combined=COMBINED[model.settings.combine],
     )
     tables = {"entities": entities, "relations": relations, "choices": choices}
     return Export({name: pa.table(columns) for name, columns in tables.items()} | {"spaces": spaces}, note)

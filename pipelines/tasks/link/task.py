@@ -35,9 +35,7 @@ class LinkTask(gated.GatedTask):
         return code_graph(sources, settings, on_ray=on_ray)
 
     def check(self, settings: Settings, summary: Summary) -> None:
-        entities, width = summary.counts["entities"], geoselect.Pool.parse(settings.pool).dimensions
-        needed = gated.BYTES_PER_WEIGHT * entities * (width + 2) + 100 * summary.counts["train"]
-        gated.refuse_too_large(needed, f"{entities:,} entities of {width:,} dimensions", "set a smaller pool")
+        gated.check_memory(summary.counts["entities"], "entities", settings.pool, summary)
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
         entities, relations, _ = data.sizes

@@ -1,0 +1,30 @@
+"""The rank task's settings: the model's, and those for reading and splitting interactions."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+import geoselect
+from pipelines.reading import ReadSettings, column_setting
+from pipelines.tasks.splitting import SplitSettings
+
+
+class UserSettings(ReadSettings):
+    user_column: str | None = column_setting("the users")
+
+
+class InteractionSettings(SplitSettings, UserSettings):
+    item_column: str | None = column_setting("the items")
+    rating_column: str | None = column_setting("the ratings, read only with min_rating")
+    time_column: str | None = column_setting("the times, read only with split=time")
+    min_rating: float | None = Field(default=None, description="Leave out rows rated below this. Unset: keep all.")
+    split: Literal["random", "time"] = Field(
+        default="random", description="Hold out each user's pairs at random, or the latest."
+    )
+    test_share: float = Field(default=0.2, ge=0, lt=1, description="The share for test, without a test file.")
+
+
+class Settings(InteractionSettings, geoselect.RankSettings):
+    """Item ranking."""

@@ -1,0 +1,78 @@
+"""Item ranking behind the pipeline's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import geoselect
+from geoselect.rank.settings import EASE_MAX_ITEMS
+from pipelines.errors import UserError
+from pipelines.reading import Source
+from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.tasks import gated
+from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
+from pipelines.tasks.rank.demo import write_demo_interactions
+from pipelines.tasks.rank.settings import InteractionSettings, Settings
+
+if TYPE_CHECKING:
+    import optuna
+
+    from pipelines.answers.interface import Answers
+
+
+class RankTask(gated.GatedTask):
+    name = "rank"
+    settings = Settings
+    data_settings = frozenset(InteractionSettings.model_fields)
+    metrics: Sequence[str] = ("map", "precision_10", "recall_10", "ndcg_10")
+    schema = SCHEMA
+
+    def _open(self, data: Location, settings: Settings) -> dict[str, Source]:
+        return open_splits(data, settings)
+
+    def _code(self, sources: dict[str, Source], settings: Settings, *, on_ray: bool) -> tuple[Coded, Summary]:
+        return code_interactions(sources, settings, on_ray=on_ray)
+
+    def check(self, settings: Settings, summary: Summary) -> None:
+        users, items = summary.counts["users"], summary.counts["items"]
+        if settings.model == "ease" and items > EASE_MAX_ITEMS:
+            raise UserError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}; use model=geoselect.")
+        if settings.model not in ("ease", "popularity"):
+            gated.check_memory(users + items, "users and items", settings.pool, summary)
+
+    def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
+        users, items = data.sizes
+        pairs = geoselect.Interactions(users, items, data.splits["train"], data.splits["valid"])
+        training = geoselect.RankTraining(pairs, settings, device=worker.device, distributed=worker.count > 1)
+
+        def test(model: geoselect.RankModel) -> Metrics:
+            return geoselect.evaluate_ranking(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
+
+        return gated.GatedTraining(training, data, test)
+
+    def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
+        model = fixed.get("model", "geoselect")
+        if model == "popularity":
+            return {}
+        if model == "ease":
+            return gated.suggest_log(trial, fixed, {"reg": (10.0, 5000.0)})
+        drawn = gated.suggest_spaces(trial, fixed, sizes=(20, 32, 64, 100), curved=fixed.get("similarity") != "dot")
+        if "loss" not in fixed and model != "paper":
+            drawn["loss"] = trial.suggest_categorical("loss", ["softmax", "hinge"])
+        # Each loss and recipe wants its own step and length, so the ranges lie around its defaults.
+        usual = Settings.model_validate({k: v for k, v in {**fixed, **drawn}.items() if k in ("model", "loss")})
+        ranges = {"lr": (usual.lr / 3, usual.lr * 3), "reg": (1e-3, 1e-1) if model == "paper" else (1e-6, 1e-2)}
+        if usual.radius:
+            ranges["radius"] = (usual.radius / 1.5, usual.radius * 1.5)
+        return drawn | gated.suggest_log(trial, fixed, ranges)
+
+    def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
+        return write_demo_interactions(folder), {"epochs": 12, "valid_every": 3}
+
+    def answers(self, model: SavedModel, settings: Settings) -> Answers:
+        from pipelines.tasks.rank.answers import RankAnswers
+
+        return RankAnswers(model, settings)

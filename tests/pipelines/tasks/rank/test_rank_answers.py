@@ -1,0 +1,107 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+import scipy.special
+import torch
+
+from geoselect.geometry import distance, expmap0
+from pipelines import storage
+from pipelines.answers.interface import Request
+from pipelines.task import Worker
+from pipelines.tasks.rank import TASK
+from pipelines.tasks.rank.data import code_interactions, open_splits
+
+
+def fitted(file, **values):
+    settings = TASK.settings(**{"epochs": 2, **values})
+    data, summary = code_interactions(open_splits(storage.locate(file), settings), settings, on_ray=False)
+    training = TASK.start(data, settings, Worker())
+    list(training.epochs())
+    return TASK.answers(training.model(), settings), training, summary
+
+
+def ask(answers, **options):
+    request = Request(**options)
+    questions = answers.questions(request)
+    return answers.predict(questions.rows, request).to_pandas(), " ".join(questions.notes)
+
+
+@pytest.fixture(scope="module")
+def tastes(tmp_path_factory):
+    return TASK.demo(tmp_path_factory.mktemp("tastes"))[0]
+
+
+@pytest.mark.parametrize("values", [{}, {"model": "paper"}, {"model": "ease"}, {"model": "popularity"}])
+def test_u2_a_user_who_has_seen_everything_gets_no_rows_and_is_counted(tmp_path, values):
+    (tmp_path / "seen.csv").write_text("user,item\nu1,A\nu1,B\nbot,A\nbot,B\nbot,C")
+    answers, _, summary = fitted(tmp_path / "seen.csv", **values)
+    found, notes = ask(answers, top=10)
+    assert found[["user", "rank", "item"]].values.tolist() == [["u1", 1, "C"]]
+    assert list(found) == ["user", "rank", "item", "score"]
+    assert notes.startswith("1 user has seen every item")
+    assert summary.counts["users_with_every_item"] == 1
+    assert len(ask(answers, keep_known=True)[0]) == 6
+
+
+def test_an_unknown_user_gets_the_most_popular_allowed_items_and_a_mark(tmp_path):
+    (tmp_path / "train.csv").write_text("buyer,item\na,hit\nb,hit\nc,hit\na,fair\nb,fair\nc,rare")
+    (tmp_path / "users.txt").write_text("buyer\nstranger\nc\nc")
+    answers, _, _ = fitted(tmp_path / "train.csv", user_column="buyer")
+    users = storage.locate(tmp_path / "users.txt")
+    found, notes = ask(answers, queries=users, top=2)
+    assert found[["user", "item", "fallback"]].values.tolist() == [
+        ["stranger", "hit", True],
+        ["stranger", "fair", True],
+        ["c", "fair", False],
+    ]
+    assert "1 user is unknown to training, such as 'stranger'" in notes
+    found, notes = ask(answers, queries=users, allow=["rare", "hit"], deny=["hit"])
+    assert found[["user", "item"]].values.tolist() == [["stranger", "rare"]]
+    assert "1 user has seen every item on offer" in notes
+
+
+def test_the_planted_tastes_are_found_and_evaluate_repeats_the_training(tastes):
+    answers, training, summary = fitted(tastes, epochs=12)
+    assert training.test()["map"] > 3 * fitted(tastes, model="popularity")[1].test()["map"]
+    assert answers.evaluate("valid").metrics == training.best().valid
+    evaluation = answers.evaluate("test")
+    assert evaluation.metrics == training.test()
+    for rows in evaluation.breakdowns.values():
+        assert sum(row["count"] for row in rows) == summary.counts["test"]
+
+
+def score_by_the_note(settings, user, item, spaces):
+    chosen, weights = user.get("spaces"), user.get("weights")
+    if "logits" in user:
+        logits = np.add(user["logits"], item["logits"])
+        chosen = np.argsort(-logits)[: settings.k]
+        weights = scipy.special.softmax(logits[chosen])
+    scores = []
+    for space in (spaces[i] for i in chosen):
+        u, v = (torch.tensor(row["embedding"][space["start"] : space["stop"]]) for row in (user, item))
+        c = space["curvature"]
+        scores.append(
+            float(u @ v if settings.similarity == "dot" else -(distance(expmap0(u, c), expmap0(v, c), c) ** 2))
+        )
+    combined = sum(scores) if settings.combine == "sum" else np.log(np.dot(weights, np.exp(scores)))
+    return settings.scale * (combined + item["bias"])
+
+
+@pytest.mark.parametrize(
+    "values", [{"pool": "P4+D4+E4", "k": 2, "scale": 2}, {"pool": "E8", "similarity": "dot"}, {"model": "paper"}]
+)
+def test_scores_can_be_computed_from_the_export_by_its_note(tastes, values):
+    answers, _, _ = fitted(tastes, **values)
+    tables = {name: table.to_pylist() for name, table in answers.export().tables.items()}
+    users, items = ({row[name]: row for row in tables[f"{name}s"]} for name in ("user", "item"))
+    for row in ask(answers)[0][::150].itertuples():
+        by_note = score_by_the_note(TASK.settings(**values), users[row.user], items[row.item], tables["spaces"])
+        assert by_note == pytest.approx(row.score, abs=1e-4)
+
+
+def test_ease_scores_can_be_computed_from_its_export(tastes):
+    answers, _, _ = fitted(tastes, model="ease")
+    items, pairs = map(pa.Table.to_pandas, answers.export().tables.values())
+    first = ask(answers)[0].iloc[0]
+    scores = items["weights"][items["item"].isin(pairs["item"][pairs["user"] == first["user"]])].sum()
+    assert scores[list(items["item"]).index(first["item"])] == pytest.approx(first["score"], abs=1e-5)
