@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from geoselect.errors import Diverged, GeoselectError, InputError
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
+from geoselect.rank.settings import RankSettings
 
 __all__ = [
     "Choice",
@@ -19,12 +20,18 @@ __all__ = [
     "GeoselectError",
     "Graph",
     "InputError",
+    "Interactions",
     "LinkEvaluation",
     "LinkModel",
     "LinkSettings",
     "LinkTraining",
     "Pool",
+    "RankEvaluation",
+    "RankModel",
+    "RankSettings",
+    "RankTraining",
     "evaluate_links",
+    "evaluate_ranking",
 ]
 
 if TYPE_CHECKING:
@@ -33,6 +40,10 @@ if TYPE_CHECKING:
     from geoselect.link.graph import Graph
     from geoselect.link.model import LinkModel
     from geoselect.link.training import LinkTraining
+    from geoselect.rank.evaluation import RankEvaluation, evaluate_ranking
+    from geoselect.rank.interactions import Interactions
+    from geoselect.rank.model import RankModel
+    from geoselect.rank.training import RankTraining
     from geoselect.training import Epoch
 else:
     _HOMES = {
@@ -40,10 +51,15 @@ else:
         "Epoch": "training",
         "Gate": "gate",
         "Graph": "link.graph",
+        "Interactions": "rank.interactions",
         "LinkEvaluation": "link.evaluation",
         "LinkModel": "link.model",
         "LinkTraining": "link.training",
+        "RankEvaluation": "rank.evaluation",
+        "RankModel": "rank.model",
+        "RankTraining": "rank.training",
         "evaluate_links": "link.evaluation",
+        "evaluate_ranking": "rank.evaluation",
     }
 
     def __getattr__(name: str) -> object:

@@ -97,11 +97,13 @@ class Gate(nn.Module):
 
     def forward(self, x: Tensor, *, generator: torch.Generator | None = None) -> Choice:
         """Choose for inputs x [B, features]."""
-        clean = self.clean(x)
-        if not self.training:
+        return self._choose(self.clean(x), self.noise(x) if self.training else None, generator)
+
+    def _choose(self, clean: Tensor, noise: Tensor | None, generator: torch.Generator | None) -> Choice:
+        if noise is None:
             return Choice.top(clean, self.k)
-        deviation = nn.functional.softplus(self.noise(x)) + NOISE_FLOOR
-        noisy = clean + deviation * torch.randn(clean.shape, generator=generator, dtype=x.dtype, device=x.device)
+        deviation = nn.functional.softplus(noise) + NOISE_FLOOR
+        noisy = clean + deviation * torch.empty_like(clean).normal_(generator=generator)
         load = _load(clean, noisy, deviation, self.k) if self.k < clean.shape[-1] else None
         return Choice(Choice.top(noisy, self.k).spaces, noisy, load)
 

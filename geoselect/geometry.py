@@ -1,4 +1,4 @@
-"""Stereographic geometry with one signed curvature: the Poincare ball (c < 0), flat space, the projected sphere (c > 0).
+"""Stereographic geometry with one signed curvature: Poincare ball (c < 0), flat space, projected sphere (c > 0).
 
 Points and tangent vectors have shape [..., d]. The curvature is a number, or a tensor that broadcasts against [...].
 Values and gradients, the curvature's included, are smooth through c = 0.

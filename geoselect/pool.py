@@ -38,7 +38,7 @@ class Pool:
             terms.append((int(match[1] or 1), match[2], int(match[3])))
         if sum(n for n, _, _ in terms) > MAX_SPACES or sum(n * size for n, _, size in terms) > MAX_DIMENSIONS:
             raise InputError(
-                f"pool {signature!r} is too large: use at most {MAX_SPACES} spaces and {MAX_DIMENSIONS} dimensions in all"
+                f"pool {signature!r} is too large: use at most {MAX_SPACES} spaces and {MAX_DIMENSIONS} dimensions"
             )
         return cls(
             tuple(kind for n, kind, _ in terms for _ in range(n)),

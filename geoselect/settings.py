@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -15,7 +15,6 @@ class Settings(BaseModel):
     """Flat and frozen. A model's recipe replaces the defaults, never a value that was given."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     model: str
     pool: str
@@ -37,16 +36,31 @@ class Settings(BaseModel):
     lr: float
     lr_decay: float
     batch_size: int
-    share: int
     valid_every: int
     patience: int
+    combine: Literal["sum", "logsumexp", "weighted_logsumexp"]
+    balance: float
+    pool_loss: float
+
+    @property
+    def _gated(self) -> bool:
+        return self.k < len(Pool.parse(self.pool)) or (self.combine == "weighted_logsumexp" and self.k > 1)
+
+    @property
+    def _trains_all_spaces(self) -> bool:
+        return self.combine == "sum" or self.pool_loss > 0
+
+    @classmethod
+    def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The defaults that follow from the given values."""
+        return {}
 
     @model_validator(mode="before")
     @classmethod
     def _resolve(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        values = {**cls.recipes.get(str(given.get("model")), {}), **given}
+        values = {**cls._recipe(given), **given}
         pool = Pool.parse(str(values.get("pool", cls.model_fields["pool"].default)))
         values["pool"] = str(pool)
         if values.get("k", 0) in (0, "0"):

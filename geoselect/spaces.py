@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ class Stored(nn.Module):
         self.eval()
 
     def _codes(self, name: str, values: ArrayLike, count: int) -> Tensor:
-        return torch.tensor(codes(name, values, count), device=next(self.parameters()).device)
+        return torch.tensor(codes(name, values, count), device=next(chain(self.parameters(), self.buffers())).device)
 
 
 class Spaces(Stored):
@@ -71,6 +72,15 @@ class Spaces(Stored):
 
     def _curvature(self, raw: Tensor) -> Tensor:
         return self.signs * nn.functional.softplus(raw)
+
+    @contextmanager
+    def _without_noise(self) -> Iterator[None]:
+        training = self.training
+        try:
+            self.eval()
+            yield
+        finally:
+            self.train(training)
 
     def _all_spaces(self, inputs: int) -> Tensor:
         return torch.arange(len(self.pool), device=self.signs.device).repeat(inputs, 1)

@@ -6,7 +6,7 @@ import copy
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
@@ -16,10 +16,14 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from geoselect.errors import Diverged
+from geoselect.gate import Choice, combine, combine_from_all
 from geoselect.rows import RowAdam
 from geoselect.settings import Settings
 
 Model = TypeVar("Model", bound=nn.Module)
+
+UNSEEN_BIAS = -1000.0
+"""A candidate that training never meets stays at the origin, close to every query. This bias ranks it last."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,21 @@ class Epoch:
     loss: float
     train_seconds: float
     valid: Mapping[str, float] = field(default_factory=dict)
+
+
+def gated_loss(
+    task_loss: Callable[[Tensor], Tensor], distances: Tensor, choice: Choice | None, settings: Settings
+) -> Tensor:
+    """The loss of the gated scores, plus the whole pool's and the balance losses, from distances [B, K or N, M]."""
+    if choice is not None and distances.shape[1] > settings.k:
+        loss = task_loss(combine_from_all(distances, settings.combine, choice))
+        if settings.pool_loss > 0:
+            loss = loss + settings.pool_loss * task_loss(combine(distances, settings.combine, None))
+    else:
+        loss = task_loss(combine(distances, settings.combine, choice))
+    if choice is not None and settings.balance > 0:
+        loss = loss + settings.balance * choice.balance()
+    return loss
 
 
 def _section(state: Mapping[str, np.ndarray], prefix: str) -> dict[str, Tensor]:
@@ -46,6 +65,9 @@ class Training(ABC, Generic[Model]):
 
     _objective: ClassVar[str]
     _metrics: ClassVar[tuple[str, ...]]
+    _examples: np.ndarray
+    _share = 1
+    """How many examples form a group, which no worker splits."""
 
     def __init__(self, model: Model, settings: Settings, device: str, distributed: bool) -> None:
         self._model, self._settings, self._device = model.to(device), settings, torch.device(device)
@@ -58,23 +80,12 @@ class Training(ABC, Generic[Model]):
         """The epoch that validated best so far; without validation data, the latest."""
 
     @abstractmethod
-    def _examples(self) -> np.ndarray:
-        """The training examples, one a row."""
-
-    @abstractmethod
-    def _negatives(self, rng: np.random.Generator, batch: np.ndarray) -> np.ndarray:
-        """The negatives [G, ...] for G groups of examples [G, Q, ...]."""
-
-    @abstractmethod
-    def _loss(self, batch: np.ndarray, negatives: np.ndarray) -> Tensor:
-        """The mean loss of some groups."""
+    def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
+        """The mean loss of this worker's groups in a batch [G, Q, ...]. Random draws are made for all of the batch."""
 
     @abstractmethod
     def _validate(self) -> Mapping[str, float]:
         """The current model's validation metrics; none without validation data."""
-
-    def _after_step(self) -> None:  # noqa: B027
-        """Enforce constraints on the weights."""
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array, np.int64)).to(self._device)
@@ -87,11 +98,11 @@ class Training(ABC, Generic[Model]):
         return total.cpu().numpy()
 
     def _train_epoch(self) -> float:
-        settings, examples = self._settings, self._examples()
+        settings, examples = self._settings, self._examples
         rng = np.random.default_rng([settings.seed, self._epoch])
         self._noise.manual_seed(int(rng.integers(2**62)) + self._worker)
         batch_size = min(settings.batch_size, len(examples))
-        groups = math.ceil(batch_size / settings.share)
+        groups = math.ceil(batch_size / self._share)
         size = math.ceil(batch_size / groups)
         # The last batch is filled up from the first, so that all have one shape.
         order = np.resize(rng.permutation(len(examples)), (math.ceil(len(examples) / (groups * size)), groups, size))
@@ -100,14 +111,11 @@ class Training(ABC, Generic[Model]):
         total = torch.zeros((), dtype=torch.float64, device=self._device)
         self._model.train()
         for rows in order:
-            batch = examples[rows]
-            negatives = self._negatives(rng, batch)
             if last > first:
-                loss = self._loss(batch[first:last], negatives[first:last]) * ((last - first) / groups)
+                loss = self._loss(rng, examples[rows], slice(first, last)) * ((last - first) / groups)
                 loss.backward()
                 total += loss.detach()
             self._optimiser.step(lr)
-            self._after_step()
         return float(self._sum_over_workers(total.cpu().numpy())) / len(order)
 
     def epochs(self) -> Iterator[Epoch]:

@@ -58,4 +58,4 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """out = a @ b[: a.shape[1]] in float32. `out` has whole tiles, and the rows of `b` and `out` are contiguous."""
     for column in range(0, out.shape[1], LANES):
         for row in range(0, out.shape[0], ROWS):
-            _tile(a, b, out, row, column)
+            _tile(a, b, out, row, column)  # type: ignore[call-arg]

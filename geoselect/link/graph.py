@@ -25,7 +25,7 @@ def checked(name: str, triples: ArrayLike, entities: int, relations: int) -> np.
 
 
 def both_directions(triples: np.ndarray, relations: int) -> np.ndarray:
-    """The triples, then their reciprocals (t, r + relations, h): asking for a head is asking for a reciprocal's tail."""
+    """The triples, then their reciprocals (t, r + relations, h): a relation's heads are its reciprocal's tails."""
     return np.concatenate([triples, triples[:, ::-1] + np.array([0, relations, 0])])
 
 

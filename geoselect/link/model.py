@@ -47,12 +47,11 @@ class LinkModel(Spaces):
         self.alpha = table(2 * relations, width, settings.init_scale, [seed, 0, 2])
         self.beta = table(2 * relations, width, settings.init_scale, [seed, 0, 3])
         self.angles = table(2 * relations, self.pool.planes[-1].stop, math.pi, [seed, 0, 4])
-        gated = settings.k < len(self.pool) or (settings.combine == "weighted_logsumexp" and settings.k > 1)
         self.routes: nn.Parameter | None = None
         self.gate: Gate | None = None
-        if gated and settings.gate == "relation":
+        if settings._gated and settings.gate == "relation":
             self.routes = table(relations, len(self.pool), 0.01, [seed, 0, 5])
-        elif gated and settings.gate != "relation":
+        elif settings._gated and settings.gate != "relation":
             with seeded(seed):
                 self.gate = Gate(2 * width, len(self.pool), settings.k, network=settings.gate)
 
@@ -72,7 +71,7 @@ class LinkModel(Spaces):
         everywhere: bool = False,
         noise: torch.Generator | None = None,
     ) -> Queries:
-        """`heads` are embeddings [B, D]. With `everywhere`, the spaces that the gate did not choose are computed too."""
+        """`heads` are embeddings [B, D]. With `everywhere`, all spaces are computed, chosen or not."""
         used, place = relations.unique(return_inverse=True)
         alpha, beta, angles = (lookup(each, used) for each in (self.alpha, self.beta, self.angles))
         raw = lookup(self.raw_curvature, used if len(self.raw_curvature) > 1 else torch.zeros_like(used))
@@ -91,12 +90,8 @@ class LinkModel(Spaces):
         asked = self._codes("relations", relations, 2 * self.relations)
         if heads.ndim != 1 or heads.shape != asked.shape:
             raise InputError("entities and relations must be vectors of one length")
-        training = self.training
-        try:
-            self.eval()
+        with self._without_noise():
             return heads, self._queries(read(self.embeddings, heads), asked)
-        finally:
-            self.train(training)
 
     @torch.no_grad()
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
@@ -115,6 +110,12 @@ class LinkModel(Spaces):
     def chosen(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         """The spaces [B, K] that score each query (entity, relation or reciprocal)."""
         return self._ask(entities, relations)[1].spaces.cpu().numpy()
+
+    @torch.no_grad()
+    def weights(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
+        """The gate's weights g [B, K] of the `chosen` spaces, or ones without a gate. Only one `combine` uses them."""
+        asked = self._ask(entities, relations)[1]
+        return (torch.ones(asked.spaces.shape) if asked.choice is None else asked.choice.weights).cpu().numpy()
 
     @torch.no_grad()
     def curvatures(self) -> np.ndarray:

@@ -1,32 +1,30 @@
 """The settings of link prediction."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from geoselect.settings import Settings
 
+PAPER = {
+    "pool": "4D100+E100",
+    "k": 2,
+    "gate": "conv",
+    "combine": "weighted_logsumexp",
+    "balance": 0.01,
+    "pool_loss": 0.0,
+    "loss": "logistic",
+    "negatives": 50,
+    "scale": 1.0,
+    "lr": 0.005,
+    "lr_decay": 1.0,
+    "patience": 10,
+}
+
 
 class LinkSettings(Settings):
     """How a link model is built and trained."""
-
-    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "paper": {
-            "pool": "4D100+E100",
-            "k": 2,
-            "gate": "conv",
-            "combine": "weighted_logsumexp",
-            "balance": 0.01,
-            "pool_loss": 0.0,
-            "loss": "logistic",
-            "negatives": 50,
-            "scale": 1.0,
-            "lr": 0.005,
-            "lr_decay": 1.0,
-            "patience": 10,
-        }
-    }
 
     model: Literal["geoselect", "paper"] = Field(
         default="geoselect", description="The recipe. `paper` changes the other defaults to those of Zhang and Jiang."
@@ -66,3 +64,7 @@ class LinkSettings(Settings):
     epochs: int = Field(default=50, ge=1, description="The most passes over the triples and their reciprocals.")
     valid_every: int = Field(default=2, ge=1, description="Epochs between validations. The last epoch always has one.")
     patience: int = Field(default=5, ge=1, description="Stop after this many validations without a better MRR.")
+
+    @classmethod
+    def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return PAPER if given.get("model") == "paper" else {}

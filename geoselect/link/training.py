@@ -9,16 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from geoselect import fast
-from geoselect.gate import combine, combine_from_all
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
 from geoselect.link.model import LinkModel
 from geoselect.link.settings import LinkSettings
 from geoselect.rows import Lookup, read
-from geoselect.training import Training
-
-UNSEEN_BIAS = -1000.0
-"""An entity without training triples stays at the origin, close to every query. This tail bias ranks it last."""
+from geoselect.training import UNSEEN_BIAS, Training, gated_loss
 
 
 def _task_loss(scores: Tensor, wrong: Tensor, kind: str) -> Tensor:
@@ -40,8 +36,7 @@ def batch_loss(
     head_rows, tail_rows, negative_rows = lookup(model.embeddings, index).split(sizes)
     head_bias, tail_bias, negative_bias = lookup(model.biases, index).split(sizes)
 
-    everywhere = settings.k < len(pool) and (settings.combine == "sum" or settings.pool_loss > 0)
-    asked = model._queries(head_rows, relations, lookup, everywhere=everywhere, noise=noise)
+    asked = model._queries(head_rows, relations, lookup, everywhere=settings._trains_all_spaces, noise=noise)
     where, size = (pool, asked.spaces, asked.curvature, asked.points), len(triples) // len(negatives)
     to_negatives = fast.shared_distances if size > 1 else fast.own_distances
     distances = torch.cat(
@@ -58,14 +53,7 @@ def batch_loss(
     def task_loss(scores: Tensor) -> Tensor:
         return _task_loss(settings.scale * (scores + bias), wrong, settings.loss)
 
-    if everywhere and asked.choice is not None:
-        loss = task_loss(combine_from_all(distances, settings.combine, asked.choice))
-        loss = loss + settings.pool_loss * task_loss(combine(distances, settings.combine, None))
-    else:
-        loss = task_loss(combine(distances, settings.combine, asked.choice))
-    if asked.choice is not None and settings.balance > 0:
-        loss = loss + settings.balance * asked.choice.balance()
-    return loss
+    return gated_loss(task_loss, distances, asked.choice, settings)
 
 
 class LinkTraining(Training[LinkModel]):
@@ -77,24 +65,19 @@ class LinkTraining(Training[LinkModel]):
     _objective, _metrics = "mrr", METRICS
 
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
-        self._train = both_directions(graph.train, graph.relations)
-        seen = np.bincount(self._train[:, 0], minlength=graph.entities) > 0
+        self._examples = both_directions(graph.train, graph.relations)
+        seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
         model = LinkModel(graph.entities, graph.relations, settings)
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
         super().__init__(model, settings, device, distributed)
-        self._seen = np.flatnonzero(seen)
+        self._seen, self._share = np.flatnonzero(seen), settings.share
         self._valid = both_directions(graph.valid, graph.relations)
         self._known = known_answers(np.concatenate([graph.train, graph.valid]), graph.relations)
 
-    def _examples(self) -> np.ndarray:
-        return self._train
-
-    def _negatives(self, rng: np.random.Generator, batch: np.ndarray) -> np.ndarray:
-        return self._seen[rng.integers(len(self._seen), size=(len(batch), self._model.settings.negatives))]
-
-    def _loss(self, batch: np.ndarray, negatives: np.ndarray) -> Tensor:
-        triples = self._tensor(batch).flatten(0, 1)
-        return batch_loss(self._model, triples, self._tensor(negatives), self._optimiser.lookup, self._noise)
+    def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
+        negatives = self._seen[rng.integers(len(self._seen), size=(len(batch), self._model.settings.negatives))]
+        triples = self._tensor(batch[mine]).flatten(0, 1)
+        return batch_loss(self._model, triples, self._tensor(negatives[mine]), self._optimiser.lookup, self._noise)
 
     def _validate(self) -> Mapping[str, float]:
         if len(self._valid) == 0:

@@ -1,0 +1,91 @@
+"""Popularity and EASE, which are solved in closed form."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from geoselect.errors import InputError
+from geoselect.rank.model import RankModel
+from geoselect.rank.settings import EASE_MAX_ITEMS, RankSettings
+
+
+class Baseline(RankModel):
+    """A model of the binary users x items matrix X."""
+
+    starts: Tensor
+    seen: Tensor
+    """User u's training items are seen[starts[u] : starts[u + 1]]."""
+    counts: Tensor
+
+    def __init__(self, users: int, items: int, settings: RankSettings) -> None:
+        super().__init__()
+        self.users, self.items, self.settings = users, items, settings
+        self.register_buffer("starts", torch.zeros(users + 1, dtype=torch.int64))
+        self.register_buffer("seen", torch.zeros(0, dtype=torch.int32))
+        self.register_buffer("counts", torch.zeros(items))
+
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.seen = self.seen.new_empty(len(arrays["seen"]))
+        super()._load(arrays)
+
+    def remember(self, pairs: np.ndarray) -> None:
+        """Take X from distinct pairs sorted by user."""
+        self.starts[1:] = torch.from_numpy(np.bincount(pairs[:, 0], minlength=self.users).cumsum())
+        self.seen = self.seen.new_tensor(pairs[:, 1])
+        self.counts[:] = torch.from_numpy(np.bincount(pairs[:, 1], minlength=self.items))
+
+    @abstractmethod
+    def solve(self) -> float:
+        """Fit X, and return the loss for each of its pairs."""
+
+
+class Popularity(Baseline):
+    """Scores an item by its number of training users."""
+
+    def solve(self) -> float:
+        return float(torch.special.entr(self.counts / self.counts.sum()).sum())
+
+    def scores(self, users: ArrayLike) -> Tensor:
+        return self.counts.repeat(len(self._codes("users", users, self.users)), 1)
+
+
+class Ease(Baseline):
+    """Steck's EASE (2019): scores X B, where B minimises |X - X B|^2 + reg |B|^2 with a diagonal of zeros."""
+
+    item_weights: Tensor
+
+    def __init__(self, users: int, items: int, settings: RankSettings) -> None:
+        if items > EASE_MAX_ITEMS:
+            raise InputError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}: use model=geoselect")
+        super().__init__(users, items, settings)
+        self.register_buffer("item_weights", torch.zeros(items, items))
+
+    def _matrix(self) -> scipy.sparse.csr_array:
+        parts = np.ones(len(self.seen), np.float32), self.seen.cpu().numpy(), self.starts.cpu().numpy()
+        return scipy.sparse.csr_array(parts, shape=(self.users, self.items))
+
+    def solve(self) -> float:
+        x = self._matrix()
+        gram = torch.from_numpy((x.T @ x).toarray()).to(self.counts.device, torch.float64)
+        gram.diagonal().add_(self.settings.reg)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        self.item_weights.copy_(inverse).div_(-inverse.diagonal()).fill_diagonal_(0)
+        return float((1 / inverse.diagonal() - self.settings.reg).sum()) / len(self.seen)
+
+    def scores(self, users: ArrayLike) -> Tensor:
+        asked = self._codes("users", users, self.users)
+        lengths = self.starts[asked + 1] - self.starts[asked]
+        offsets = lengths.cumsum(0) - lengths
+        shift = (self.starts[asked] - offsets).repeat_interleave(lengths)
+        seen = self.seen[shift + torch.arange(len(shift), device=shift.device)].long()
+        return torch.nn.functional.embedding_bag(seen, self.item_weights, offsets, mode="sum")
+
+
+BASELINES: Mapping[str, type[Baseline]] = {"popularity": Popularity, "ease": Ease}

@@ -1,0 +1,123 @@
+"""Users and items in a gated pool of spaces."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from geoselect import fast
+from geoselect.errors import InputError
+from geoselect.gate import Choice, Gate, combine, combine_from_all
+from geoselect.geometry import expmap0
+from geoselect.rank.model import RankModel
+from geoselect.rank.settings import RankSettings
+from geoselect.rows import Lookup, read
+from geoselect.spaces import Spaces, seeded, table
+
+
+class GatedRanker(Spaces, RankModel):
+    """Scores (u, v) as scale * (combine(-d_i(exp0(u_i), exp0(v_i))^2 or <u_i, v_i> over the chosen spaces) + b_v).
+
+    With a `radius`, u and v are the tables' rows rescaled to that length. The paper has neither that nor the bias.
+    """
+
+    def __init__(self, users: int, items: int, settings: RankSettings) -> None:
+        super().__init__(settings, 1, settings.learn_curvature == "space")
+        self.users, self.items, self.settings = users, items, settings
+        width, seed = self.pool.dimensions, settings.seed
+        self.user_embeddings = table(users, width, settings.init_scale, [seed, 0, 1])
+        self.item_embeddings = table(items, width, settings.init_scale, [seed, 0, 2])
+        self.item_biases = nn.Parameter(torch.zeros(items, 1), requires_grad=settings.item_bias)
+        self.routes: nn.Parameter | None = None
+        self.gate: Gate | None = None
+        if settings._gated and settings.gate == "user":
+            self.routes = table(users, len(self.pool), 0.01, [seed, 0, 3])
+        elif settings._gated:
+            with seeded(seed):
+                self.gate = Gate(2 * width, len(self.pool), settings.k)
+
+    def _tangent(self, rows: Tensor) -> Tensor:
+        if self.settings.radius == 0:
+            return rows
+        return rows * (self.settings.radius * rows.square().sum(-1, keepdim=True).clamp_min(1e-20).rsqrt())
+
+    def _pair_choice(self, gate: Gate, u: Tensor, v: Tensor, noise: torch.Generator | None) -> Choice:
+        """The gate is linear, so a pair's logits are a user's term plus an item's, and no pair is ever formed."""
+
+        def logits(layer: nn.Module) -> Tensor:
+            by_user = layer(torch.cat([u, torch.zeros_like(u)], -1))
+            by_item = layer(torch.cat([torch.zeros_like(v), v], -1)) - layer(u.new_zeros(2 * u.shape[1]))
+            return (by_user[:, None] + by_item).flatten(0, 1)
+
+        return gate._choose(logits(gate.clean), logits(gate.noise) if self.training else None, noise)
+
+    def _distances(
+        self,
+        users: Tensor,
+        u: Tensor,
+        v: Tensor,
+        lookup: Lookup = read,
+        *,
+        everywhere: bool = False,
+        noise: torch.Generator | None = None,
+    ) -> tuple[Tensor, Choice | None]:
+        """From users' tangents u [B, D] to their own items' [B, M, D], or to shared ones' [1, M, D].
+
+        The result is [B, K or N, M]; under a gate on the pair, which needs all N spaces, it is [B * M, N, 1].
+        """
+        choice = None if self.routes is None else Choice.top(lookup(self.routes, users), self.settings.k)
+        spaces = self._all_spaces(len(u)) if choice is None or everywhere else choice.spaces
+        c = self._curvature(self.raw_curvature)
+        parts = zip(u.split(list(self.pool.sizes), 1), c[0], self.pool.signs, strict=True)
+        points = torch.cat([expmap0(part, k) if sign else part for part, k, sign in parts], 1)
+        measure = fast.shared_distances if len(v) == 1 else fast.own_distances
+        distances = measure(self.pool, spaces, c.expand(len(u), -1), points, v)
+        if self.settings.similarity == "dot":
+            # In flat space d^2 = 4 (|u|^2 + |v|^2 - 2 <u,v>), so the same kernels give -<u,v>.
+            uu, vv = (
+                torch.stack([x[..., at].square().sum(-1) for at in self.pool.columns], 1) for x in (u[:, None], v)
+            )
+            distances = distances / 8 - (uu + vv).take_along_dim(spaces[..., None], 1) / 2
+        if self.gate is not None:
+            return distances.mT.flatten(0, 1)[..., None], self._pair_choice(self.gate, u, v, noise)
+        return distances, choice
+
+    @torch.no_grad()
+    def scores(self, users: ArrayLike) -> Tensor:
+        asked = self._codes("users", users, self.users)
+        u, out = self._tangent(self.user_embeddings[asked]), self.item_biases.new_empty(len(asked), self.items)
+        with self._without_noise():
+            for piece in self._pieces(self.items, len(asked) * len(self.pool)):
+                distances, choice = self._distances(asked, u, self._tangent(self.item_embeddings[None, piece]))
+                if choice is not None and distances.shape[1] > self.settings.k:
+                    found = combine_from_all(distances, self.settings.combine, choice)
+                else:
+                    found = combine(distances, self.settings.combine, choice)
+                out[:, piece] = found.view_as(out[:, piece]).add_(self.item_biases[piece, 0]).mul_(self.settings.scale)
+        return out
+
+    @torch.no_grad()
+    def tangents(self) -> tuple[np.ndarray, np.ndarray]:
+        """The users' and the items' vectors u and v that are scored: [users, D] and [items, D]."""
+        u, v = (
+            self._tangent(rows).cpu().numpy().copy() for rows in (self.user_embeddings.data, self.item_embeddings.data)
+        )
+        return u, v
+
+    @torch.no_grad()
+    def choice(self, users: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's spaces [B, K] and the gate's weights g [B, K], which are ones without a gate."""
+        asked = self._codes("users", users, self.users)
+        if self.gate is not None:
+            raise InputError("gate=pair chooses for a user and an item together, so a user has no spaces of their own")
+        if self.routes is None:
+            return self._all_spaces(len(asked)).cpu().numpy(), np.ones((len(asked), len(self.pool)), np.float32)
+        choice = Choice.top(self.routes[asked], self.settings.k)
+        return choice.spaces.cpu().numpy(), choice.weights.cpu().numpy()
+
+    @torch.no_grad()
+    def curvatures(self) -> np.ndarray:
+        """The signed curvature [N] of each space."""
+        return self._curvature(self.raw_curvature)[0].cpu().numpy()

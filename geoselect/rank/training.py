@@ -1,0 +1,123 @@
+"""Training a ranking model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoselect.rank.baselines import BASELINES, Baseline
+from geoselect.rank.evaluation import METRICS, RankEvaluation, item_ranks
+from geoselect.rank.gated import GatedRanker
+from geoselect.rank.interactions import Interactions
+from geoselect.rank.model import RankModel
+from geoselect.rank.settings import RankSettings
+from geoselect.ranking import Known
+from geoselect.training import UNSEEN_BIAS, Training, gated_loss
+
+
+def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
+    if settings.model in BASELINES:
+        baseline = BASELINES[settings.model](data.users, data.items, settings)
+        baseline.remember(data.train)
+        return baseline
+    model = GatedRanker(data.users, data.items, settings)
+    # A user whom training never meets sits at the origin, where the items' biases decide.
+    model.user_embeddings.data[np.setdiff1d(np.arange(data.users), data.train[:, 0])] = 0
+    model.item_biases.data[np.setdiff1d(np.arange(data.items), data.train[:, 1])] = UNSEEN_BIAS
+    return model
+
+
+class RankTraining(Training[RankModel]):
+    """Trains a `RankModel` and keeps the epoch with the best MAP. Negatives come from the training pairs' items."""
+
+    _objective, _metrics = "map", METRICS
+
+    def __init__(
+        self, data: Interactions, settings: RankSettings, *, device: str = "cpu", distributed: bool = False
+    ) -> None:
+        if settings.model in BASELINES:
+            settings = settings.model_copy(update={"epochs": 1})
+        super().__init__(_untrained(data, settings), settings, device, distributed)
+        self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
+        self._keys = data.train[:, 0] * data.items + data.train[:, 1]
+        self._seen = np.flatnonzero(np.bincount(data.train[:, 1]))
+        self._lengths = np.bincount(data.train[:, 0])
+        self._examples = data.train if settings.loss == "hinge" else np.flatnonzero(self._lengths)
+        self._typical = np.sqrt(self._lengths[self._lengths > 0]).mean()
+
+    def _train_epoch(self) -> float:
+        return self._model.solve() if isinstance(self._model, Baseline) else super()._train_epoch()
+
+    def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
+        return (self._hinge if self._model.settings.loss == "hinge" else self._softmax)(rng, batch[:, 0], mine)
+
+    def _softmax(self, rng: np.random.Generator, users: np.ndarray, mine: slice) -> Tensor:
+        """The cross-entropy of each user's items. A user with n of them weighs sqrt(n), as MAP weighs users alike."""
+        items, stands_for = self._candidates(rng, users)
+        rows, liked = self._known.pairs(users[mine])
+        columns = np.searchsorted(items, liked)
+        weights = 1 / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
+        weight, offset = (
+            torch.tensor(x, dtype=torch.float32, device=self._device) for x in (weights, np.log(stands_for))
+        )
+        places = self._tensor(rows * len(items) + columns)
+
+        def task_loss(scores: Tensor) -> Tensor:
+            return -((scores + offset).log_softmax(1).flatten().index_select(0, places) * weight).sum()
+
+        return self._gated_loss(task_loss, users[mine], items[None])
+
+    def _candidates(self, rng: np.random.Generator, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted items that include all of the users', and how many items each stands for in the softmax's sum."""
+        count = self._model.settings.candidates
+        if len(self._seen) <= count:
+            return self._seen, np.ones(len(self._seen))
+        liked = self._known.pairs(users)[1]
+        items = np.union1d(liked, rng.choice(self._seen, count, replace=False, shuffle=False))
+        return items, np.where(np.isin(items, liked), 1, len(self._seen) / count)
+
+    def _hinge(self, rng: np.random.Generator, pairs: np.ndarray, mine: slice) -> Tensor:
+        """max(0, margin + s(u, negative) - s(u, v)). The paper's eq. 17 prints the two scores the other way round."""
+        settings = self._model.settings
+        negatives = self._seen[rng.integers(len(self._seen), size=(len(pairs), settings.negatives))][mine]
+        keys = pairs[mine, :1] * self._data.items + negatives
+        liked = self._tensor(self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys).bool()
+
+        def task_loss(scores: Tensor) -> Tensor:
+            hardest = scores[:, 1:].masked_fill(liked, -torch.inf).amax(1)
+            return (settings.margin + hardest - scores[:, 0]).relu().mean()
+
+        return self._gated_loss(task_loss, pairs[mine, 0], np.hstack([pairs[mine, 1:], negatives]))
+
+    def _gated_loss(self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray) -> Tensor:
+        """`task_loss` takes the scores [B, M] of the users' own items [B, M], or of shared ones [1, M]."""
+        model, lookup = self._model, self._optimiser.lookup
+        assert isinstance(model, GatedRanker)
+        settings, asked, offered = model.settings, self._tensor(users), self._tensor(items.ravel())
+        u, v = lookup(model.user_embeddings, asked), lookup(model.item_embeddings, offered).view(*items.shape, -1)
+        bias = lookup(model.item_biases, offered).view(items.shape)
+        distances, choice = model._distances(
+            asked,
+            model._tangent(u),
+            model._tangent(v),
+            lookup,
+            everywhere=settings._trains_all_spaces,
+            noise=self._noise,
+        )
+        loss = gated_loss(
+            lambda scores: task_loss(settings.scale * (scores.view(len(users), -1) + bias)), distances, choice, settings
+        )
+        if settings.reg > 0:
+            loss = loss + settings.reg * (u.square().sum(-1).mean() + v.square().sum(-1).mean())
+        return loss
+
+    def _validate(self) -> Mapping[str, float]:
+        valid = self._data.valid
+        if len(valid) == 0:
+            return {}
+        ranks, mine = np.zeros(len(valid)), valid[:, 0] % self._workers == self._worker
+        ranks[mine] = item_ranks(self._model, valid[mine], self._known)
+        return RankEvaluation(valid, self._sum_over_workers(ranks)).metrics
