@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 Data: TypeAlias = (
-    "str | os.PathLike[str] | pd.DataFrame | pa.Table | scipy.sparse.sparray | scipy.sparse.spmatrix | Sequence[Any]"
+    "str | os.PathLike[str] | pd.DataFrame | pa.Table | scipy.sparse.sparray | scipy.sparse.spmatrix | Collection[Any]"
 )
 """A path, a URI or a public set's name; a table; a sparse array; or a list of rows or of ids."""
 
@@ -51,6 +51,8 @@ def _table(data: Any, name: str) -> pa.Table:
         cells.eliminate_zeros()
         modes = ["row", "column"] if cells.ndim == 2 else [f"mode{mode + 1}" for mode in range(cells.ndim)]
         return pa.table([*cells.coords, cells.data.astype(float)], [*modes, "value"])
+    if isinstance(data, set):
+        data = sorted(data, key=str)
     try:
         # Objects, so that a column of whole numbers with one ? or None is not made floats.
         frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, dtype=object)
@@ -58,7 +60,7 @@ def _table(data: Any, name: str) -> pa.Table:
         raise UserError(
             f"{name} is a {type(data).__name__}; give a path, a DataFrame, an Arrow table, a sparse array or a list."
         ) from None
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+    if frame is data and any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     return pa.table([_column(column) for _, column in frame.items()], [str(label) for label in frame.columns])
 

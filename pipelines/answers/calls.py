@@ -25,7 +25,7 @@ from pipelines.task import Location
 if TYPE_CHECKING:
     import pandas as pd
 
-_LISTED = Column("id", aliases=("item", "entity", "movie", "product", "sku", "code", "head", "tail"), setting="header")
+_LISTED = Column("id", aliases=("item", "entity", "movie", "product", "sku", "code", "head", "tail"), setting="")
 _BATCHES_WORTH_SPREADING = 8
 _EXPORT_TITLE = "# Exported by geoswift\n\n"
 
@@ -144,7 +144,7 @@ def _predictions(
 
 
 def _listed(ids: Data, name: str, settings: Mapping[str, Any]) -> Sequence[str]:
-    if isinstance(ids, list | tuple) and not ids:
+    if isinstance(ids, list | tuple | set) and not ids:
         return ()
     reading = Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
     with as_file(ids, name) as path:

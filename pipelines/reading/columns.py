@@ -29,8 +29,13 @@ def named_columns(columns: Sequence[Column]) -> list[Column]:
     return [column for column in columns if not (column.pick or "").isdecimal()]
 
 
-def place_columns(where: str, names: Sequence[str], columns: Sequence[Column], *, header: bool) -> dict[str, int]:
-    """Each wanted column's place among `names`, which are mere positions where there is no header."""
+def place_columns(
+    where: str, names: Sequence[str], columns: Sequence[Column], *, header: bool, guessed: bool = False
+) -> dict[str, int]:
+    """Each wanted column's place among `names`, which are mere positions where there is no header.
+
+    `guessed` says that the header was detected, and so might be data.
+    """
     named = named_columns(columns)
     found = by_name(names, named) if header else {}
     # A header in words that we do not know is safe to read in order only if there is nothing else to choose.
@@ -53,9 +58,9 @@ def place_columns(where: str, names: Sequence[str], columns: Sequence[Column], *
         elif column.required or column.pick:
             own = ", ".join(repr(name[:40]) for name in names[:20])
             among = f"among {own}" if header else f"among {len(names)} columns without a header"
-            raise UserError(
-                f"{where}: no {column.pick or column.name!r} column {among}; set {column.option} to a name or position."
-            )
+            cure = f"set {column.option} to a name or position" if column.option else f"name it {column.name}"
+            cure += ", or header=false if that line is data" * (header and guessed)
+            raise UserError(f"{where}: no {column.pick or column.name!r} column {among}; {cure}.")
     for column in columns:
         if list(places.values()).count(places.get(column.name, -1)) > 1 and not column.pick:
             raise UserError(f"{where}: column {places[column.name] + 1} is wanted twice; set {column.option} too.")

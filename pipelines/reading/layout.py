@@ -19,6 +19,8 @@ _SAMPLE_CHARACTERS = 1 << 16
 _TITLE_ROWS = 20
 _REGULAR_SHARE = 0.9
 """Rows of a table are equally long but for mistakes; with fewer alike than this, they are lists."""
+_WIDEST_PLAIN_TABLE = 4
+"""User, item, rating and time."""
 
 Row = tuple[int, list[str]]
 """A line's number and its fields."""
@@ -72,9 +74,11 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
         rows = rows[1:]
 
     named = None if settings.header is False else _named_header(rows, columns)
-    ragged = lists and separator == " " and named is None and share < _REGULAR_SHARE
-    if settings.layout == "lists" or (settings.layout is None and ragged):
+    may_be_lists = lists and settings.layout is None and separator == " " and named is None
+    if settings.layout == "lists" or (may_be_lists and share < _REGULAR_SHARE):
         return Layout("lists", dialect, rows[0][0] + bool(settings.header), ("1", "2"))
+    if may_be_lists and width > _WIDEST_PLAIN_TABLE:
+        raise UserError(f"{file.path}: rows of {width} fields could be lists; set layout=lists or layout=table.")
 
     top = named if named is not None else _first_full_row(rows, width)
     if named is not None or settings.header or (settings.header is None and _heads(rows[top:], columns)):
@@ -182,8 +186,9 @@ def _named_header(rows: Sequence[Row], columns: Sequence[Column]) -> int | None:
             # Ids can happen to be such words. Then it, or what would be its title, shares cells with other rows.
             below = [row for _, row in rows[index + 1 :]]
             above = [row for _, row in rows[:index] if _extent(row) == _extent(fields)]
-            letters = [fields] if all(len(cell) < 2 for cell in fields) else []
-            is_data = (above and not below) or any(_recurs(row, below) for row in above + letters)
+            is_data = bool(above and not below) or any(_recurs(row, [fields, *below]) for row in above)
+            if all(len(cell) < 2 or _is_value(cell) for cell in fields):
+                is_data = bool(above) or any(map(_is_value, fields)) or _recurs(fields, below)
             return None if is_data else index
     return None
 
@@ -199,7 +204,7 @@ def _heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
     first, rest = rows[0][1], [fields for _, fields in rows[1:]]
     if any(column.pick and not column.pick.isdecimal() for column in columns):
         return True
-    if any(_is_numeric(cell) for cell in first) or _recurs(first, rest):
+    if any(_is_value(cell) for cell in first) or _recurs(first, rest):
         return False
     if any(len(first[places[0]]) > 1 for places in by_name(first, columns).values()):
         return True
@@ -209,7 +214,7 @@ def _heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
 def _stands_out(rows: Sequence[Row]) -> bool:
     """Whether a column is alike in all but its first cell, as the relations under an unknown header are."""
     first, rest = rows[0][1], [fields for _, fields in rows[1:] if len(fields) == len(rows[0][1])]
-    if len(rest) < _TITLE_ROWS or any(map(_is_numeric, first)) or _recurs(first, rest):
+    if len(rest) < _TITLE_ROWS or any(map(_is_value, first)) or _recurs(first, rest):
         return False
     return _lacks_digits(first, rest) or any(min(Counter(column).values()) > 1 for column in zip(*rest, strict=True))
 
@@ -228,8 +233,9 @@ def _recurs(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
     return any(cells.intersection(fields) for fields in rest if fields != first)
 
 
-def _is_numeric(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?\d[\d.,:/ eET+-]*", cell))
+def _is_value(cell: str) -> bool:
+    """A number, a date or a query's blank, none of which names a column."""
+    return bool(re.fullmatch(r"[-+]?\d[\d.,:/ eET+-]*|\?", cell))
 
 
 def _extent(fields: Sequence[str]) -> int:

@@ -87,7 +87,7 @@ class TextPart(Part):
         self.layout = layout = detect_layout(file, columns, settings, lists=lists)
         self.names, self.kind, self.doubt = layout.names, layout.kind, layout.doubt
         where = f"{file.path}, line {layout.first_line - layout.header}"
-        self.places = place_columns(where, self.names, columns, header=layout.header)
+        self.places = place_columns(where, self.names, columns, header=layout.header, guessed=settings.header is None)
 
     def describe(self) -> str:
         return self.layout.describe()

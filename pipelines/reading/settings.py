@@ -74,7 +74,7 @@ class Column:
     pick: str | None = None
     """The user's choice, which overrides all else: a name, or a position from 1."""
     setting: str | None = None
-    """The setting that messages name for picking it; `<name>_column` if None."""
+    """The setting that messages name for picking it; `<name>_column` if None, and empty where there is none."""
     position: int | None = None
     """Its place from 0 in a file without a header; its place among the wanted columns if None."""
     required: bool = True
@@ -85,7 +85,7 @@ class Column:
 
     @property
     def option(self) -> str:
-        return self.setting or f"{self.name}_column"
+        return f"{self.name}_column" if self.setting is None else self.setting
 
     def chosen(self, settings: BaseModel, trained: BaseModel | None = None) -> Column:
         """This column as its setting picks it. The name picked when a model was `trained` is recognised too."""

@@ -121,6 +121,9 @@ def test_settings_settle_what_detection_cannot(read):
 def test_ids_that_are_also_column_names_are_data(read):
     assert len(read("head\tpart_of\tbody\narm\tpart_of\tbody", TRIPLE)) == 2
     assert len(read("a\tr\tb\nhead\trelation\ttail", TRIPLE)) == 2
+    assert len(read("a\tq\tb\nx\tr\ty\nc\tv\td", TRIPLE)) == 3
+    assert read("?\ttype\tperson", TRIPLE) == [("?", "type", "person")]
+    assert read("u,i,15") == [("u", "i")]
 
 
 def test_a_first_row_that_may_be_a_header_is_warned_of(tmp_path):
@@ -147,6 +150,8 @@ def test_adjacency_lists_become_pairs_but_a_regular_table_does_not(read):
     assert read("1 a b c \n2\n3 a\n", lists=True) == [("1", "a"), ("1", "b"), ("1", "c"), ("3", "a")]
     assert read("1 a 5\n2 b 4\n", lists=True) == [("1", "a"), ("2", "b")]
     assert len(read("1 a b\n2 b c\n", lists=True, layout="lists")) == 4
+    with pytest.raises(UserError, match="layout=lists or layout=table"):
+        read("1 a b c d\n2 b c d e\n", lists=True)
 
 
 def test_a_partitioned_parquet_folder_is_one_table(tmp_path):
