@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from sklearn.metrics import average_precision_score, ndcg_score, precision_score, recall_score
+
+from geoselect import Diverged, InputError, Interactions, RankModel, RankSettings, RankTraining, evaluate_ranking
+from geoselect.geometry import expmap0, squared_distance
+
+RECIPES = [
+    {"pool": "P8"},
+    {"pool": "P4+D3+E4", "learn_curvature": "space"},
+    {"pool": "P4+D3+E4", "k": 2},
+    {"pool": "3E4", "k": 2, "similarity": "dot", "radius": 0, "reg": 0.01},
+    {"pool": "P8", "candidates": 10},
+    {"pool": "P8", "loss": "hinge"},
+    {"pool": "P4+D3+E4", "model": "paper"},
+    {"pool": "P4+D3+E4", "k": 2, "gate": "pair"},
+    {"model": "ease", "reg": 5},
+]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+class Given(RankModel):
+    def __init__(self, scores):
+        super().__init__()
+        self.given = torch.tensor(scores, dtype=torch.float32)
+        self.users, self.items = self.given.shape
+
+    def scores(self, users):
+        return self.given[users]
+
+
+def tastes():
+    """Each of 60 users likes the 10 items of one of 6 genres: 7 for training, 1 for validation and 2 for the test."""
+    rng = np.random.default_rng(0)
+    pairs = np.array([[(user, user % 6 * 10 + item) for item in rng.permutation(10)] for user in range(60)])
+    return Interactions(60, 60, pairs[:, :7].reshape(-1, 2), pairs[:, 7]), pairs[:, 8:].reshape(-1, 2)
+
+
+def quick(recipe, epochs):
+    pairwise = RankSettings(**recipe).loss == "hinge"
+    return RankSettings(**recipe, epochs=epochs, batch_size=140 if pairwise else 20, lr=0.05)
+
+
+def test_u1_one_held_out_item_ranked_second():
+    found = evaluate_ranking(Given([list(range(20, 0, -1))]), [[0, 1]], []).metrics
+    assert found == pytest.approx({"precision_10": 0.1, "recall_10": 1, "ndcg_10": 0.631, "map": 0.5}, abs=1e-3)
+
+
+@pytest.mark.parametrize("chunk", [None, 7])
+def test_metrics_agree_with_scikit_learn_on_the_same_scores(chunk):
+    rng = np.random.default_rng(0)
+    scores, role = rng.random((30, 80)), rng.choice(3, (30, 80), p=[0.65, 0.2, 0.15])
+    found = evaluate_ranking(Given(scores), np.argwhere(role == 2), np.argwhere(role == 1), chunk=chunk).by_user
+    for user in range(30):
+        truth, score = role[user][role[user] != 1] == 2, scores[user][role[user] != 1]
+        top = score >= np.sort(score)[-10]
+        assert {name: values[user] for name, values in found.items()} == pytest.approx(
+            {
+                "map": average_precision_score(truth, score),
+                "precision_10": precision_score(truth, top),
+                "recall_10": recall_score(truth, top),
+                "ndcg_10": ndcg_score([truth], [score], k=10),
+            }
+        )
+
+
+def test_ties_and_leaks_earn_nothing():
+    found = evaluate_ranking(Given([[1.0] * 30]), [[0, 0], [0, 29]], [[0, 0]])
+    assert found.ranks.tolist() == [np.inf, 29]
+    assert found.metrics == {"map": 1 / 58, "precision_10": 0, "recall_10": 0, "ndcg_10": 0}
+
+
+def test_scores_that_are_not_numbers_give_no_metric():
+    with pytest.raises(Diverged):
+        evaluate_ranking(Given([[np.nan, 0.2, 0.9]]), [[0, 0]], [])
+
+
+@pytest.mark.parametrize("recipe", RECIPES[:-1])
+def test_scores_follow_the_equations(recipe):
+    model = RankTraining(tastes()[0], quick(recipe, 2)).fit()
+    settings, (u, v) = model.settings, (torch.tensor(x).double() for x in model.tangents())
+    s = torch.stack(
+        [
+            u[:, at] @ v[:, at].T
+            if settings.similarity == "dot"
+            else -squared_distance(expmap0(u[:, None, at], c), expmap0(v[:, at], c), c)
+            for at, c in zip(model.pool.columns, model.curvatures().tolist(), strict=True)
+        ],
+        -1,
+    )
+    if model.gate:
+        choice = model.gate(torch.cat(torch.broadcast_tensors(u[:, None], v[None]), -1).flatten(0, 1).float())
+        spaces, g = choice.spaces.view(60, 60, -1), choice.weights.view(60, 60, -1)
+    else:
+        spaces, g = (torch.tensor(x)[:, None] for x in model.choice(range(60)))
+    s = s.take_along_dim(spaces, -1)
+    wanted = (s.sum(-1) if settings.combine == "sum" else (g * s.exp()).sum(-1).log()) + model.item_biases[:, 0]
+    torch.testing.assert_close(model.scores(range(60)), wanted.float(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_planted_tastes_are_learned_and_come_back_from_arrays(recipe, device):
+    data, test = tastes()
+    model = RankTraining(data, quick(recipe, 30), device=device).fit()
+    assert evaluate_ranking(model, test, np.concatenate([data.train, data.valid])).metrics["map"] > 0.6
+    again = RankModel.from_arrays(model.arrays(), model.settings)
+    torch.testing.assert_close(again.scores([3, 1]), model.scores([3, 1]).cpu(), rtol=1e-4, atol=1e-4)
+
+
+def test_ease_is_ridge_regression_of_each_item_on_the_others():
+    data = tastes()[0]
+    x = scipy.sparse.coo_array((np.ones(len(data.train)), data.train.T)).toarray()
+    others = np.delete(x, 4, 1)
+    wanted = others @ np.linalg.solve(others.T @ others + 5 * np.eye(59), others.T @ x[:, 4])
+    found = RankTraining(data, RankSettings(model="ease", reg=5)).fit().scores(range(60))[:, 4]
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_popularity_counts_each_training_user_once():
+    data = Interactions(2, 3, [[0, 2], [0, 2], [1, 2], [1, 0]], [[0, 1]])
+    assert RankTraining(data, RankSettings(model="popularity")).fit().scores([1]).tolist() == [[1, 0, 2]]
+
+
+@pytest.mark.parametrize("loss", ["softmax", "hinge"])
+def test_u2_training_ends_although_a_user_has_seen_everything(loss):
+    data = Interactions(3, 4, [[0, 0], [0, 1], [1, 0], [1, 1], [1, 2]], [])
+    scores = RankTraining(data, RankSettings(pool="P4", loss=loss, epochs=3)).fit().scores([0, 1, 2])
+    assert scores.isfinite().all()
+    assert scores.argmin(1).tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("recipe", [RECIPES[2], RECIPES[4], RECIPES[6], RECIPES[8]])
+def test_a_resumed_training_ends_like_an_unbroken_one(recipe):
+    whole, first, second = (RankTraining(tastes()[0], quick(recipe, 4)) for _ in range(3))
+    next(first.epochs())
+    second.restore(first.state())
+    torch.testing.assert_close(whole.fit().state_dict(), second.fit().state_dict(), rtol=0, atol=0)
+
+
+def test_what_cannot_work_is_refused():
+    with pytest.raises(ValueError, match="flat spaces"):
+        RankSettings(pool="P4", similarity="dot")
+    with pytest.raises(InputError, match="at most 20,000 items"):
+        RankTraining(Interactions(1, 10**6, [[0, 0]], []), RankSettings(model="ease"))
