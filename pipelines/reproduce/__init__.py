@@ -9,6 +9,7 @@ __all__ = ["REPRODUCTIONS", "reproduce"]
 
 REPRODUCTIONS: dict[str, str] = {
     # The name on the command line, and the module.
+    "rank-movielens": "pipelines.reproduce.rank_movielens",
     "swift-bbc": "pipelines.reproduce.swift_bbc",
     "swift-eicu": "pipelines.reproduce.swift_eicu",
     "swift-noise": "pipelines.reproduce.swift_noise",
