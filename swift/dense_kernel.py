@@ -6,12 +6,17 @@ column is solved with both scaled to about 1, whatever the data's units, and its
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numba import njit
 
 from swift.lanes import BYTES, load, multiply, multiply_add, power, quotient, splat, store, total, where_positive
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"})
+compiled: Callable[[Any], Any] = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp", "nsz"}
+)
 
 
 @compiled
@@ -85,7 +90,9 @@ def _row_scalings(
 
 
 @njit(inline="always")
-def _spread(begin: int, end: int, rows: np.ndarray, v: np.ndarray, kernel: np.ndarray, out: np.ndarray) -> None:
+def _spread(
+    begin: np.uint64, end: np.uint64, rows: np.ndarray, v: np.ndarray, kernel: np.ndarray, out: np.ndarray
+) -> None:
     """`out = K v` for one column, whose `v` is as sparse as its data."""
     width, lanes = kernel.shape[1], BYTES // kernel.itemsize
     zero = splat(kernel, 0)

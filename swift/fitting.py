@@ -34,7 +34,7 @@ _SOLVERS: Mapping[str, type[Solver]] = {
     "cp-binary": Binary,
     "cp-apr": Apr,
 }
-_PROJECTORS = {**_SOLVERS, "supervised-cp": Als}
+_PROJECTORS: Mapping[str, type[Solver]] = {**_SOLVERS, "supervised-cp": Als}
 """A new sample has no label."""
 
 _CALM_STEPS = 3

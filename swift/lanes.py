@@ -18,6 +18,9 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 BYTES = 64
 
+_operation: Callable[[Any], Any] = intrinsic
+"""Compiled code calls an intrinsic without its first argument, which numba's annotations do not know."""
+
 
 def padded(length: int, dtype: Any) -> int:
     """`length`, rounded up to whole vectors."""
@@ -63,7 +66,7 @@ def _indices(values: Any) -> Any:
     return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), list(values))
 
 
-@intrinsic
+@_operation
 def load(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=1)
@@ -71,7 +74,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return Lanes(array.dtype)(array, types.intp), emit
 
 
-@intrinsic
+@_operation
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
@@ -79,7 +82,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
-@intrinsic
+@_operation
 def splat(typing: Any, like: Any, number: Any) -> Any:
     """`number` in every lane, in the precision of the array `like`."""
 
@@ -91,22 +94,22 @@ def splat(typing: Any, like: Any, number: Any) -> Any:
     return Lanes(like.dtype)(like, like.dtype), emit
 
 
-@intrinsic
+@_operation
 def multiply(typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, args: builder.fmul(*args)
 
 
-@intrinsic
+@_operation
 def quotient(typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, args: builder.fdiv(*args)
 
 
-@intrinsic
+@_operation
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
 
 
-@intrinsic
+@_operation
 def where_positive(typing: Any, test: Any, value: Any) -> Any:
     """`value` in the lanes where `test` is above 0, and 0 in the others."""
 
@@ -117,7 +120,7 @@ def where_positive(typing: Any, test: Any, value: Any) -> Any:
     return test(test, test), emit
 
 
-@intrinsic
+@_operation
 def total(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = args[0]
@@ -130,7 +133,8 @@ def total(typing: Any, value: Any) -> Any:
 
 
 def _interpolant(function: Callable[[np.ndarray], np.ndarray], degree: int, low: float, high: float) -> list[float]:
-    return Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial).coef.tolist()
+    series = Chebyshev.interpolate(function, degree, domain=[low, high])
+    return np.asarray(series.convert(kind=Polynomial).coef).tolist()
 
 
 def _power32(builder: Any, base: Any, exponent: Any) -> Any:
@@ -160,7 +164,7 @@ def _power32(builder: Any, base: Any, exponent: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(fraction, integers), shift), floats)
 
 
-@intrinsic
+@_operation
 def power(typing: Any, base: Any, exponent: Any) -> Any:
     """`base ** exponent` for a normal positive base and an exponent in (0, 1). In float32, good to 1 part in 10^5."""
 

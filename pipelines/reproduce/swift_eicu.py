@@ -46,7 +46,7 @@ def run(out: str, *, gpu: bool) -> None:
     scores = run_studies(out, studies, [*NAMES, FLAT], "pr_auc", gpu=gpu)
     rates = [{"pr_auc": float(fold.classes[fold.trained :].mean())} for fold, _ in outer]
     table: list[dict[str, Any]] = []
-    for model, name in {**NAMES, FLAT: "Logistic regression on counts", None: "Base rate"}.items():
+    for model, name in {**NAMES, FLAT: "Logistic regression on counts", "": "Base rate"}.items():
         table.append({"model": name})
         for rank in RANKS:
             where = {"model": model, "rank": rank} if model else {}

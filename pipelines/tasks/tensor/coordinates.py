@@ -76,7 +76,8 @@ def read_tns(location: Location, settings: TensorData) -> Corpus:
         index, base = indices[row, mode] + settings.index_base, settings.index_base
         cure = "set index_base=0 if the file counts from 0" if index == 0 else "mend the line"
         raise UserError(
-            f"{location.path}, line {_line(source, row)}: the index {index:g} is not a whole number from {base}; {cure}."
+            f"{location.path}, line {_line(source, row)}: "
+            f"the index {index:g} is not a whole number from {base}; {cure}."
         )
     shape = [int(top) + 1 for top in indices.max(axis=0)]
     return _numbered(

@@ -25,18 +25,23 @@ def listed(text: str | None) -> list[str]:
     return [item.strip() for item in (text or "").split(",") if item.strip()]
 
 
-class TensorData(ReadSettings):
-    """The settings that change the prepared data."""
+class QuerySettings(ReadSettings):
+    """How a file's columns make a tensor. `predict` takes these too."""
 
-    source: Literal["tns", "mtx", "table", "documents", "events"] | None = Field(
-        default=None, description="tns, mtx, table (of coordinates), documents or events. Unset: detected."
-    )
     index_base: int = Field(default=1, ge=0, le=1, description="Whether a .tns file counts from 0 or from 1.")
     modes: str | None = _text("The columns that index the tensor, by name or position, samples first. Unset: all.")
     value_column: str | None = column_setting("each cell's value")
     text_column: str | None = column_setting("each document's text")
     sample_column: str | None = column_setting(
         "the samples' ids in a table of documents, labels or events (there also as TABLE.COLUMN)"
+    )
+
+
+class TensorData(QuerySettings):
+    """The settings that change the prepared data."""
+
+    source: Literal["tns", "mtx", "table", "documents", "events"] | None = Field(
+        default=None, description="tns, mtx, table (of coordinates), documents or events. Unset: detected."
     )
     label_column: str | None = column_setting("each sample's class")
     group_column: str | None = column_setting("groups, such as patients, that no fold may split")

@@ -60,9 +60,11 @@ def _table_kind(table: Location, settings: TensorData) -> str:
     return "documents" if "text" in found and "value" not in found else "table"
 
 
-def _is_folder_of_documents(location: Location, settings: TensorData) -> bool:
+def is_text_files(location: Location, settings: TensorData) -> bool:
+    """Whether documents are whole files, rather than the rows of a table."""
     if storage.kind(location) != FileType.Directory:
-        return _by_ending(location.path) == "documents"
+        lone = settings.source == "documents" and not settings.text_column and location.path.lower().endswith(".txt")
+        return lone or _by_ending(location.path) == "documents"
     return not settings.text_column and bool(documents.document_files(location))
 
 
@@ -98,7 +100,7 @@ def input_files(data: Location, settings: TensorData) -> list[Location]:
     source, location = find_source(data, settings)
     if source == "events":
         roots = events.event_tables(location, settings)
-    elif source == "documents" and location.path == data.path and _is_folder_of_documents(location, settings):
+    elif source == "documents" and location.path == data.path and is_text_files(location, settings):
         roots = documents.document_files(location) or [location]
     else:
         roots = [location]
@@ -114,7 +116,7 @@ def read_corpus(data: Location, settings: TensorData, *, keep_repeats: bool = Fa
     if settings.labels:  # The columns of classes and groups are then in that file.
         own = settings.model_copy(update={"label_column": None, "group_column": None})
     if source == "documents":
-        read = documents.read_folder if _is_folder_of_documents(location, own) else documents.read_table
+        read = documents.read_folder if is_text_files(location, own) else documents.read_table
         corpus = read(location, own, keep_repeats=keep_repeats)
     else:
         readers = {"tns": coordinates.read_tns, "mtx": coordinates.read_mtx, "table": coordinates.read_coordinates}

@@ -1,0 +1,161 @@
+"""A saved factorisation that projects new samples, repeats its figures and exports its factors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.answers.interface import Evaluation, Export, Questions, Request
+from pipelines.errors import UserError
+from pipelines.task import SavedModel
+from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
+from pipelines.tasks.tensor.planning import user_errors
+from pipelines.tasks.tensor.queries import read_queries
+from pipelines.tasks.tensor.saving import saved_factorisation
+from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, wins
+from pipelines.tasks.tensor.settings import TensorSettings
+from pipelines.tasks.tensor.shards import held_cells
+from swift import SparseTensor
+
+Breakdown = list[dict[str, Any]]
+
+_CELLS_AT_ONCE = 1 << 20
+_TOP_ENTRIES = 10
+
+_NOTE = """\
+A `{model}` factorisation of rank {rank}, which {converged}.
+
+| Table | Holds |
+|---|---|
+| `modes` | Each mode's number, name and size. Mode 1 holds the samples |
+| `mode1`, `mode2`, ... | Each index's `label` and its row of the factor, `factor_1` to `factor_{rank}` |
+| `components` | For each component and mode, the {top} entries of the largest size, and the component's `weight` |
+
+The model's value in a cell is the sum over r of the product of the cell's `factor_r` in every mode. Mode 1 carries the
+scale; the other factors' columns sum to 1, or have length 1 in the squared-error models. A component's `weight` is the
+sum of the sizes of its entries in mode 1. SWIFT's values order the cells, but are not on the data's scale.
+"""
+_CLASSIFIER_NOTE = """
+`samples` has every sample's `split`, its `class` and its projected weights, which are what `predict` gives and what
+the classifier reads. To classify, take signed square roots of the weights, scale the row to length 1, multiply by each
+class's coefficients in `classifier`, add its `intercept`, and take the softmax over classes.
+"""
+
+
+def _factor_columns(rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"factor_{r + 1}": column for r, column in enumerate(rows.T)}
+
+
+class TensorAnswers:
+    def __init__(self, saved: SavedModel, settings: TensorSettings) -> None:
+        self._arrays, self._settings = saved.arrays, settings
+        self._modes, self._source = (
+            saved.tables["modes"]["name"].to_pylist(),
+            saved.tables["modes"]["source"][0].as_py(),
+        )
+        self._labels = [saved.tables[f"labels{mode}"]["label"].combine_chunks() for mode in range(len(self._modes))]
+        self._model = saved_factorisation(saved.arrays, len(self._modes), settings.options())
+        self._class_names = saved.tables["classes"]["name"].combine_chunks()
+        self._classifier = Classifier(saved.arrays["classifier"]) if "classifier" in saved.arrays else None
+
+    def questions(self, request: Request) -> Questions:
+        with user_errors():
+            samples, tensor, notes = read_queries(request, self._settings, self._source, self._modes, self._labels)
+        bounds = np.searchsorted(tensor.indices[:, 0], np.arange(len(samples) + 1))
+        parts = {f"index{mode}": tensor.indices[:, mode] for mode in range(1, tensor.order)} | {"value": tensor.values}
+        lists = {name: pa.LargeListArray.from_arrays(bounds, pa.array(part)) for name, part in parts.items()}
+        batch = max(1, min(1 << 16, _CELLS_AT_ONCE * len(samples) // tensor.nnz))
+        return Questions(pa.table({"sample": samples, **lists}), batch, notes)
+
+    def predict(self, rows: pa.Table, request: Request) -> pa.Table:
+        owners = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["value"]).to_numpy())
+        others = [pc.list_flatten(rows[f"index{mode}"]).to_numpy() for mode in range(1, len(self._modes))]
+        values, shape = pc.list_flatten(rows["value"]).to_numpy(), (len(rows), *self._model.shape[1:])
+        weights = self._model.project(SparseTensor(np.stack([owners, *others], axis=1), values, shape))
+        answers = {"sample": rows["sample"], **_factor_columns(weights)}
+        if self._classifier is not None:
+            probabilities = self._classifier.probabilities(features(weights))
+            answers["class"] = self._class_names.take(probabilities.argmax(axis=1))
+            answers["probability"] = probabilities.max(axis=1)
+        return pa.table(answers)
+
+    def evaluate(self, split: str) -> Evaluation:
+        arrays, trained = self._arrays, self._model.shape[0]
+        if (held := held_cells(arrays, self._model.shape).get(split)) is not None:
+            won, sizes = wins(self._model, held), np.floor(np.log10(held.values)).astype(int)
+            by_value: Breakdown = [
+                {"group": f"{10.0**size:g} to {10.0 ** (size + 1):g}", "count": int(np.sum(sizes == size))}
+                | cell_metrics(won[sizes == size], held.values[sizes == size])
+                for size in np.unique(sizes)
+            ]
+            return Evaluation(split, cell_metrics(won, held.values), {"value": by_value})
+        if self._classifier is None or (split == "test" and len(arrays["weights"]) == trained):
+            raise UserError(f"This run held nothing out as {split} data; train on more data, or with holdout above 0.")
+        if split == "test":
+            probabilities = self._classifier.probabilities(features(arrays["weights"][trained:]))
+            classes = arrays["classes"][trained:]
+            return Evaluation(
+                split, class_metrics(probabilities, classes), {"class": self._by_class(probabilities, classes)}
+            )
+        probabilities, classes, folds = (arrays[f"valid.{name}"] for name in ("probabilities", "classes", "folds"))
+        by_fold: Breakdown = [
+            {"group": str(fold + 1), "count": int(np.sum(folds == fold))}
+            | class_metrics(probabilities[folds == fold], classes[folds == fold])
+            for fold in np.unique(folds)
+        ]
+        breakdowns = {"class": self._by_class(probabilities, classes), "fold": by_fold}
+        return Evaluation(split, fold_metrics(probabilities, classes, folds), breakdowns)
+
+    def _by_class(self, probabilities: np.ndarray, classes: np.ndarray) -> Breakdown:
+        """Each class's recall, as `accuracy`, and its average precision against all the others."""
+        from sklearn.metrics import average_precision_score
+
+        return [
+            {
+                "group": self._class_names[k].as_py(),
+                "count": int(np.sum(classes == k)),
+                "accuracy": float(np.mean(probabilities[classes == k].argmax(axis=1) == k)),
+                "pr_auc": float(average_precision_score(classes == k, probabilities[:, k])),
+            }
+            for k in np.unique(classes).tolist()
+        ]
+
+    def export(self) -> Export:
+        model = self._model
+        numbers = np.arange(1, len(self._modes) + 1)
+        tables = {"modes": pa.table({"mode": numbers, "name": self._modes, "size": model.shape})}
+        for number, labels, factor in zip(numbers, self._labels, model.factors, strict=True):
+            tables[f"mode{number}"] = pa.table({"label": labels[: len(factor)], **_factor_columns(factor)})
+        tables["components"] = self._components()
+        converged = "had converged" if model.converged else "was kept before it converged"
+        note = _NOTE.format(model=model.options.model, rank=model.options.rank, converged=converged, top=_TOP_ENTRIES)
+        if self._classifier is None:
+            return Export(tables, note)
+        classes, coefficients = self._arrays["classes"], self._classifier.coefficients
+        tables["samples"] = pa.table(
+            {
+                "label": self._labels[0],
+                "split": np.where(np.arange(len(classes)) < model.shape[0], "train", "test"),
+                "class": self._class_names.take(pa.array(classes, mask=classes < 0)),
+                **_factor_columns(self._arrays["weights"]),
+            }
+        )
+        tables["classifier"] = pa.table(
+            {"class": self._class_names, "intercept": coefficients[-1], **_factor_columns(coefficients[:-1].T)}
+        )
+        return Export(tables, note + _CLASSIFIER_NOTE)
+
+    def _components(self) -> pa.Table:
+        rows, weights = [], np.abs(self._model.factors[0]).sum(axis=0)
+        for r, weight in enumerate(weights):
+            for name, labels, factor in zip(self._modes, self._labels, self._model.factors, strict=True):
+                top = np.argsort(-np.abs(factor[:, r]), kind="stable")[:_TOP_ENTRIES].tolist()
+                about = {"component": r + 1, "weight": weight, "mode": name}
+                rows += [
+                    about | {"rank": n + 1, "label": labels[i].as_py(), "value": factor[i, r]}
+                    for n, i in enumerate(top)
+                ]
+        return pa.Table.from_pylist(rows)

@@ -1,0 +1,100 @@
+"""From DATA to a plan and its tensors, and what can be refused from its summary alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pipelines.errors import UserError
+from pipelines.task import Location, Summary
+from pipelines.tasks.tensor.corpus import Cells, Corpus
+from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
+from pipelines.tasks.tensor.costs import label_positions, read_cost_files
+from pipelines.tasks.tensor.settings import TensorData, TensorSettings
+from pipelines.tasks.tensor.shards import Plan
+from pipelines.tasks.tensor.sources import read_corpus
+from pipelines.tasks.tensor.splits import Splits, split
+from swift import SparseTensor, SwiftError
+from swift.costs import is_dense, require_range
+from swift.fitting import require_room
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    try:
+        yield
+    except SwiftError as error:
+        raise UserError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
+
+
+def make_plan(data: Location, settings: TensorData) -> tuple[Plan, list[SparseTensor], Summary]:
+    with user_errors():
+        corpus = read_corpus(data, settings)
+        splits, tensors = split(corpus, settings)
+    used = [
+        labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
+        for mode, labels in enumerate(corpus.labels)
+    ]
+    files = read_cost_files(data, settings, corpus.modes, used)
+    whole = corpus.content.whole if isinstance(corpus.content, Cells) else corpus.content.tensor(splits.views[-1].kept)
+    counts: dict[str, Any] = {
+        "shape": list(whole.shape),
+        "nnz": whole.nnz,
+        "total": float(whole.values.sum()),
+        "modes": list(corpus.modes),
+        "classes": len(splits.class_names),
+        "held_out": sum(cells.nnz for cells in splits.held.values()),
+        "ordered": [label_positions(labels) is not None for labels in used],
+        "largest_costs": {name: float(f.numbers.max()) if "matrix" in name else 2.0 for name, f in files.items()},
+    }
+    warnings = [*corpus.warnings, *_empty_slices(corpus, whole)]
+    summary = Summary(counts, [*corpus.notes, _split_note(splits)], warnings)
+    return Plan(corpus.source, corpus.modes, corpus.labels, splits, files), tensors, summary
+
+
+def _empty_slices(corpus: Corpus, whole: SparseTensor) -> Iterator[str]:
+    for name, size, indices in zip(corpus.modes, whole.shape, whole.indices.T, strict=True):
+        if empty := size - np.count_nonzero(np.bincount(indices)):
+            yield f"{empty:,} of the {size:,} indices of {name} have no nonzeros."
+
+
+def _split_note(splits: Splits) -> str:
+    if splits.classes is not None:
+        final, sizes = splits.views[-1], np.bincount(splits.classes[splits.classes >= 0])
+        shown = [f"{name!r} {size:,}" for name, size in zip(splits.class_names, sizes, strict=True)]
+        positive = f" (PR-AUC is about {splits.class_names[1]!r})" if len(sizes) == 2 else ""
+        return (
+            f"classes {', '.join(shown[:10])}{', ...' * (len(shown) > 10)}{positive}; "
+            f"{final.shape[0] - final.trained:,} samples are held out to test, "
+            f"and the others make {len(splits.views) - 1} folds"
+        )
+    if not splits.held:
+        return "no classes, and no cells are held out, so there are no metrics"
+    return f"no classes; {splits.held['valid'].nnz:,} nonzeros validate and {splits.held['test'].nnz:,} test"
+
+
+def check(settings: TensorSettings, summary: Summary) -> None:
+    counts = summary.counts
+    if settings.model == "supervised-cp" and not counts["classes"]:
+        raise UserError(
+            "supervised-cp needs the samples' classes; set labels or label_column, or choose another model."
+        )
+    names = cost_names(settings.cost, len(counts["shape"]))
+    with user_errors():
+        require_room(counts["shape"], settings.rank)
+        for mode, name in enumerate(names if settings.options().uses_costs else []):
+            where, key = counts["modes"][mode], f"{name.kind}{mode}"
+            if name.kind in FILE_SETTINGS and key not in counts["largest_costs"]:
+                raise UserError(f"The cost of {where} is {name.kind}; set {FILE_SETTINGS[name.kind]}={where}=FILE.")
+            if name.kind in ("line", "cycle") and not counts["ordered"][mode]:
+                raise UserError(
+                    f"The labels of {where} are not all numbers or ISO dates, so they have no place on a {name.kind}; "
+                    f"give one cost for each of {', '.join(counts['modes'])}."
+                )
+            if name.kind != "none":
+                is_dense(counts["shape"][mode], settings.dense, settings.neighbours)
+                if settings.model == "swift":
+                    require_range(settings.rho, counts["largest_costs"].get(key, 1.0), settings.precision)

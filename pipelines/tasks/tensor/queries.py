@@ -1,0 +1,71 @@
+"""New samples, read like the training data and put into the model's vocabulary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipelines.answers.interface import Request
+from pipelines.errors import UserError
+from pipelines.reading import column_names
+from pipelines.task import Location
+from pipelines.tasks.tensor.corpus import Cells, positions
+from pipelines.tasks.tensor.settings import QuerySettings, TensorData
+from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus
+from swift import SparseTensor
+
+
+def _reading(file: Location, request: Request, trained: TensorData, source: str, modes: Sequence[str]) -> TensorData:
+    """What the columns mean carries over from training. How the file is written does not."""
+    given = request.settings(QuerySettings).model_dump(exclude_unset=True)
+    carried: dict[str, object] = {"labels": "none", "index_base": trained.index_base}
+    if source == "events":
+        carried |= trained.model_dump(include={"events", "key_column", "sample_column", "outcome"})
+    if source in ("events", "documents"):
+        carried["source"] = source
+    settings = TensorData.model_validate(carried | given)
+    kind, location = find_source(file, settings)
+    if kind in ("tns", "mtx"):
+        carried["modes"] = trained.modes if source in ("tns", "mtx") else None
+    elif kind != "events" and not is_text_files(location, settings):
+        header = {name.strip().casefold() for name in column_names(location, settings)}
+        for name in ("value_column", "text_column", "sample_column"):
+            if (pick := getattr(trained, name)) and (pick.isdecimal() or pick.casefold() in header):
+                carried[name] = pick
+        if kind == "table" and {name.casefold() for name in modes} <= header:
+            carried["modes"] = ",".join(modes)
+        elif kind == "table" and all(pick.strip().isdecimal() for pick in (trained.modes or "").split(",")):
+            carried["modes"] = trained.modes
+    return TensorData.model_validate(carried | given)
+
+
+def read_queries(
+    request: Request, trained: TensorData, source: str, modes: Sequence[str], labels: Sequence[pa.Array]
+) -> tuple[pa.Array, SparseTensor, list[str]]:
+    """The new samples' names, their tensor, and notes on what the model could not use."""
+    if request.queries is None:
+        raise UserError("A tensor model projects new samples; give QUERIES, written like the training data.")
+    if request.allow is not None or request.deny:
+        raise UserError("Allow and deny lists are for link and rank runs; leave them out.")
+    corpus = read_corpus(request.queries, _reading(request.queries, request, trained, source, modes), keep_repeats=True)
+    if len(corpus.modes) != len(modes):
+        raise UserError(
+            f"The queries have the modes {', '.join(corpus.modes)} but the model has {', '.join(modes)}; set modes."
+        )
+    samples = np.arange(len(corpus.labels[0]))
+    if corpus.source == "tns" and isinstance(corpus.content, Cells):  # Its samples may be numbered from anywhere.
+        samples = np.unique(corpus.content.whole.indices[:, 0])
+    kept = [positions(known, own) for known, own in zip(labels[1:], corpus.labels[1:], strict=True)]
+    tensor, notes = corpus.content.tensor([samples, *kept]), list(corpus.warnings)
+    if not tensor.nnz:
+        raise UserError(
+            f"The queries have no cell that the model knows, whose {modes[1]} labels are like "
+            f"{labels[1][0].as_py()!r}; check their labels and the order of their columns."
+        )
+    if isinstance(corpus.content, Cells) and (unknown := corpus.content.whole.nnz - tensor.nnz):
+        notes.append(f"{unknown:,} cells have a label that the model does not know, and were left out.")
+    if empty := len(samples) - len(np.unique(tensor.indices[:, 0])):
+        notes.append(f"{empty:,} samples have no cell that the model knows, so their weights are 0.")
+    return corpus.labels[0].take(samples), tensor, notes

@@ -1,0 +1,160 @@
+"""Prepared data: each mode's unfolding in shards of whole columns, and the small plan that every worker reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from pipelines import storage
+from pipelines.runs.model import read_model, write_model
+from pipelines.task import Location, SavedModel, Worker
+from pipelines.tasks.tensor.costs import CostFile
+from pipelines.tasks.tensor.splits import Splits, View
+from swift import Cost, SparseTensor
+from swift.tensors import Columns, unfold
+
+_BLOCK_CELLS = 1 << 20
+_FEW_SHARDS, _MANY_SHARDS = 24, 240
+"""Both divide evenly among the usual numbers of workers."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All of the prepared data but the nonzeros."""
+
+    source: str
+    modes: Sequence[str]
+    labels: Sequence[pa.Array]
+    splits: Splits
+    cost_files: Mapping[str, CostFile]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One worker's columns."""
+
+    plan: Plan
+    training: Sequence[Sequence[Columns]]
+    """For each view and mode, those of the fitted samples."""
+    everything: Sequence[Sequence[Columns]]
+    """The same with the held-out samples, for projection."""
+    costs: dict[Any, Cost | None] = field(default_factory=dict)
+    """Costs that earlier trials built. They depend on nothing else that a search varies."""
+
+
+def shard_of(others: np.ndarray, shards: int) -> np.ndarray:
+    """A hash of a column's indices. It does not depend on the number of workers."""
+    mixed = np.zeros(len(others), dtype=np.uint64)
+    for indices in others.T:
+        mixed = (mixed + indices.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(32)
+    return (mixed % np.uint64(shards)).astype(np.int32)
+
+
+def unfold_block(cells: pa.Table, order: int, shards: int) -> pa.Table:
+    """Each cell once for each mode, with the shard of its column in that mode."""
+    indices = np.stack([cells[f"index{mode}"].to_numpy() for mode in range(order)], axis=1)
+    return pa.concat_tables(
+        cells.append_column("mode", pa.array(np.full(len(cells), mode, dtype=np.int8))).append_column(
+            "shard", pa.array(shard_of(np.delete(indices, mode, axis=1), shards))
+        )
+        for mode in range(order)
+    )
+
+
+def _blocks(tensors: Sequence[SparseTensor]) -> Iterator[pa.Table]:
+    cells = pa.concat_tables(
+        pa.table(
+            {f"index{mode}": indices for mode, indices in enumerate(tensor.indices.T)}
+            | {"value": tensor.values, "view": np.full(tensor.nnz, view, dtype=np.int8)}
+        )
+        for view, tensor in enumerate(tensors)
+    )
+    for first in range(0, len(cells), _BLOCK_CELLS):
+        yield cells.slice(first, _BLOCK_CELLS).combine_chunks()
+
+
+def write_shards(plan: Plan, tensors: Sequence[SparseTensor], out: Location) -> None:
+    import ray.data
+
+    write_model(storage.child(out, "plan"), _packed(plan))
+    shards = _MANY_SHARDS if tensors[-1].nnz > 10 * _BLOCK_CELLS else _FEW_SHARDS
+    order = len(plan.modes)
+    columns = ray.data.from_arrow(list(_blocks(tensors))).map_batches(
+        lambda block: unfold_block(block, order, shards), batch_size=None, batch_format="pyarrow"
+    )
+    folder = storage.child(out, "columns")
+    columns.write_parquet(folder.path, filesystem=folder.filesystem, partition_cols=["shard"])
+
+
+def read_shard(prepared: Location, worker: Worker) -> Shard:
+    plan = _unpacked(read_model(storage.child(prepared, "plan")))
+    folder, order = storage.child(prepared, "columns"), len(plan.modes)
+    files = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
+    own = files.to_table(
+        filter=ds.field("shard").isin(pa.array(range(worker.index, _MANY_SHARDS, worker.count), pa.int32()))
+    )
+    training: list[list[Columns]] = [[] for _ in plan.splits.views]
+    everything: list[list[Columns]] = [[] for _ in plan.splits.views]
+    for number, view in enumerate(plan.splits.views):
+        for mode in range(order):
+            cells = own.filter((ds.field("view") == number) & (ds.field("mode") == mode))
+            indices = np.stack([cells[f"index{other}"].to_numpy() for other in range(order)], axis=1)
+            values, fitted = cells["value"].to_numpy(), indices[:, 0] < view.trained
+            # The tensor sorts its cells, so the order in which Ray wrote them has no say.
+            everything[number].append(unfold(SparseTensor(indices, values, view.shape), mode))
+            if view.trained == view.shape[0]:
+                training[number].append(everything[number][mode])
+            else:
+                part = SparseTensor(indices[fitted], values[fitted], (view.trained, *view.shape[1:]))
+                training[number].append(unfold(part, mode))
+    return Shard(plan, training, everything)
+
+
+def held_arrays(held: Mapping[str, SparseTensor]) -> dict[str, np.ndarray]:
+    return {f"{split}.{part}": getattr(cells, part) for split, cells in held.items() for part in ("indices", "values")}
+
+
+def held_cells(arrays: Mapping[str, np.ndarray], shape: Sequence[int]) -> dict[str, SparseTensor]:
+    splits = [split for split in ("valid", "test") if f"{split}.indices" in arrays]
+    return {split: SparseTensor(arrays[f"{split}.indices"], arrays[f"{split}.values"], shape) for split in splits}
+
+
+def name_tables(plan: Plan, labels: Sequence[pa.Array]) -> dict[str, pa.Table]:
+    return {f"labels{mode}": pa.table({"label": names}) for mode, names in enumerate(labels)} | {
+        "modes": pa.table({"name": list(plan.modes), "source": [plan.source] * len(plan.modes)}),
+        "classes": pa.table({"name": pa.array(plan.splits.class_names, pa.string())}),
+    }
+
+
+def _packed(plan: Plan) -> SavedModel:
+    splits = plan.splits
+    arrays = {"trained": np.array([view.trained for view in splits.views])} | held_arrays(splits.held)
+    arrays |= {f"kept{n}.{mode}": kept for n, view in enumerate(splits.views) for mode, kept in enumerate(view.kept)}
+    arrays |= {} if splits.classes is None else {"classes": splits.classes}
+    arrays |= {name: file.numbers for name, file in plan.cost_files.items()}
+    tables = {name: pa.table({"label": file.labels}) for name, file in plan.cost_files.items()}
+    return SavedModel(arrays, tables | name_tables(plan, plan.labels))
+
+
+def _unpacked(saved: SavedModel) -> Plan:
+    arrays, tables = saved.arrays, saved.tables
+    modes = tables["modes"]["name"].to_pylist()
+    views = [
+        View([arrays[f"kept{number}.{mode}"] for mode in range(len(modes))], int(trained))
+        for number, trained in enumerate(arrays["trained"])
+    ]
+    names = tables["classes"]["name"].to_pylist()
+    splits = Splits(views, arrays.get("classes"), names, held_cells(arrays, views[-1].shape))
+    labels = [tables[f"labels{mode}"]["label"].combine_chunks() for mode in range(len(modes))]
+    files = {
+        name: CostFile(table["label"].combine_chunks(), arrays[name])
+        for name, table in tables.items()
+        if name.startswith(("matrix", "embeddings"))
+    }
+    return Plan(tables["modes"]["source"][0].as_py(), modes, labels, splits, files)

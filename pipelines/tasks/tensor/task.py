@@ -1,0 +1,98 @@
+"""Tensor factorisation behind the pipeline's interface. Imports wait until they are needed: numba takes a second."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipelines.errors import UserError
+from pipelines.task import Location, SavedModel, Summary, Training, Value, Worker
+from pipelines.tasks.tensor.settings import TensorData, TensorSettings
+
+if TYPE_CHECKING:
+    import optuna
+
+    from pipelines.answers.interface import Answers
+    from pipelines.tasks.tensor.shards import Shard
+
+
+class TensorTask:
+    name = "tensor"
+    settings = TensorSettings
+    data_settings = frozenset(TensorData.model_fields)
+    metrics: Sequence[str] = ("accuracy", "pr_auc", "auc")
+
+    def objective(self, summary: Summary) -> str:
+        from pipelines.tasks.tensor.scoring import objective_name
+
+        return objective_name(summary.counts["classes"])
+
+    def inputs(self, data: Location, settings: TensorSettings) -> Sequence[Location]:
+        from pipelines.tasks.tensor.sources import input_files
+
+        return input_files(data, settings)
+
+    def inspect(self, data: Location, settings: TensorSettings) -> Summary:
+        from pipelines.tasks.tensor.planning import make_plan
+
+        return make_plan(data, settings)[2]
+
+    def prepare(self, data: Location, settings: TensorSettings, out: Location) -> Summary:
+        from pipelines.tasks.tensor.planning import make_plan
+        from pipelines.tasks.tensor.shards import write_shards
+
+        plan, tensors, summary = make_plan(data, settings)
+        write_shards(plan, tensors, out)
+        return summary
+
+    def check(self, settings: TensorSettings, summary: Summary) -> None:
+        from pipelines.tasks.tensor.planning import check
+
+        check(settings, summary)
+
+    def load(self, prepared: Location, worker: Worker) -> Shard:
+        from pipelines.tasks.tensor.shards import read_shard
+
+        return read_shard(prepared, worker)
+
+    def start(self, data: Shard, settings: TensorSettings, worker: Worker) -> Training:
+        from pipelines.tasks.tensor.training import TensorTraining
+
+        return TensorTraining(data, settings, worker)
+
+    def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
+        counts, model = summary.counts, fixed.get("model", "swift")
+        if not counts["classes"] and not counts["held_out"]:
+            raise UserError("Nothing is held out, so a search has nothing to compare; raise holdout, or use train.")
+        draws: dict[str, Callable[[], Value]] = {"rank": lambda: trial.suggest_int("rank", 2, 64, log=True)}
+        if counts["classes"]:
+            draws["classifier_c"] = lambda: trial.suggest_float("classifier_c", 0.01, 10, log=True)
+        if model == "swift":
+            draws["rho"] = lambda: trial.suggest_float("rho", 2, 64, log=True)
+            draws["lam"] = lambda: trial.suggest_float("lam", 0.01, 10, log=True)
+        if model in ("swift", "similarity-cp"):
+            draws["cost"] = lambda: trial.suggest_categorical("cost", _cost_choices(summary))
+        if model in ("supervised-cp", "similarity-cp", "cp-continuous"):
+            draws["strength"] = lambda: trial.suggest_float("strength", 0.01, 100, log=True)
+        return {name: draw() for name, draw in draws.items() if name not in fixed}
+
+    def answers(self, model: SavedModel, settings: TensorSettings) -> Answers:
+        from pipelines.tasks.tensor.answers import TensorAnswers
+
+        return TensorAnswers(model, settings)
+
+    def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
+        from pipelines.tasks.tensor.demo import write_demo_visits
+
+        return write_demo_visits(folder), {"epochs": 20, "folds": 3}
+
+
+def _cost_choices(summary: Summary) -> list[str]:
+    """Cosines in all modes, in all but the samples', or in none; and the user's files, where there are any."""
+    order, files = len(summary.counts["shape"]), summary.counts["largest_costs"]
+    choices = ["cosine", ",".join(["none"] + ["cosine"] * (order - 1)), "none"]
+    for kind in ("matrix", "embeddings"):
+        if any(name.startswith(kind) for name in files):
+            choices.append(",".join(kind if f"{kind}{mode}" in files else "cosine" for mode in range(order)))
+    return choices

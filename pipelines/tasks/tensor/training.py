@@ -1,0 +1,143 @@
+"""One trial on one worker: the folds' fits and the fit that is kept, stepped together."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.task import Epoch, Metrics, SavedModel, Worker
+from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
+from pipelines.tasks.tensor.cost_names import cost_names
+from pipelines.tasks.tensor.costs import build_cost
+from pipelines.tasks.tensor.planning import user_errors
+from pipelines.tasks.tensor.saving import factorisation_arrays
+from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, objective_name, wins
+from pipelines.tasks.tensor.settings import TensorSettings
+from pipelines.tasks.tensor.shards import Shard, held_arrays, name_tables
+from swift import Cost, Factorisation, Team
+from swift.fitting import Fit, project_columns
+
+
+class TensorTraining:
+    def __init__(self, shard: Shard, settings: TensorSettings, worker: Worker) -> None:
+        self._shard, self._splits, self._settings = shard, shard.plan.splits, settings
+        self._team = Team(device=worker.device, distributed=worker.count > 1)
+        with user_errors():
+            self._fits = [self._fit(number) for number in range(len(self._splits.views))]
+        self._best: Epoch | None = None
+        self._kept: dict[str, np.ndarray] = {}
+        """Of the best epoch: the last fit's factors and whether they had converged, and the folds' predictions."""
+
+    def _classes(self, number: int) -> np.ndarray:
+        assert self._splits.classes is not None
+        return self._splits.classes[self._splits.views[number].kept[0]]
+
+    def _fit(self, number: int) -> Fit:
+        view, options = self._splits.views[number], self._settings.options()
+        costs = [self._cost(number, mode) if options.uses_costs else None for mode in range(len(view.kept))]
+        labels = None if self._splits.classes is None else self._classes(number)[: view.trained]
+        return Fit(self._shard.training[number], options, costs=costs, labels=labels, team=self._team)
+
+    def _cost(self, number: int, mode: int) -> Cost | None:
+        settings, plan, columns = self._settings, self._shard.plan, self._shard.training[number][mode]
+        name = cost_names(settings.cost, len(plan.modes))[mode]
+        reach, known = (settings.dense, settings.neighbours), self._shard.costs
+        for stale in [key for key in known if key[0] != reach]:
+            del known[stale]
+        if (key := (reach, number, mode, name)) not in known:
+            labels = plan.labels[mode].take(self._splits.views[number].kept[mode][: columns.size])
+            known[key] = build_cost(
+                name, mode, columns, labels, plan.cost_files, dense=reach[0], neighbours=reach[1], team=self._team
+            )
+        return known[key]
+
+    def epochs(self) -> Iterator[Epoch]:
+        while running := [fit for fit in self._fits if not fit.done]:
+            began = time.perf_counter()
+            for fit in running:
+                fit.step()
+            epoch = Epoch(len(running[0].losses), self._fits[-1].losses[-1], time.perf_counter() - began)
+            if epoch.epoch % self._settings.validate_every == 0 or all(fit.done for fit in running):
+                epoch = self._validated(epoch)
+            yield epoch
+
+    def _validated(self, epoch: Epoch) -> Epoch:
+        model, kept = self._fits[-1].result(), {}
+        if self._splits.classes is not None:
+            kept = self._out_of_fold()
+            epoch = replace(epoch, valid=fold_metrics(*kept.values()))
+        elif (held := self._splits.held.get("valid")) is not None:
+            epoch = replace(epoch, valid=cell_metrics(wins(model, held), held.values))
+        name = objective_name(len(self._splits.class_names))
+        if self._best is None or epoch.valid.get(name, 0) >= self._best.valid.get(name, 0):
+            factors = {f"factor{mode}": factor for mode, factor in enumerate(model.factors)}
+            self._best, self._kept = epoch, kept | factors | {"converged": np.array([model.converged])}
+        return epoch
+
+    def _classify(self, number: int, model: Factorisation) -> tuple[np.ndarray, Classifier]:
+        """The projected weights of all of a view's samples, and a classifier of its labelled training samples."""
+        weights = project_columns(model, self._shard.everything[number], self._team)
+        classes = self._classes(number)
+        known = np.flatnonzero(classes[: self._splits.views[number].trained] >= 0)
+        return weights, Classifier.fit(features(weights[known]), classes[known], self._settings.classifier_c)
+
+    def _out_of_fold(self) -> dict[str, np.ndarray]:
+        parts = []
+        for number, (view, fit) in enumerate(zip(self._splits.views[:-1], self._fits, strict=False)):
+            weights, classifier = self._classify(number, fit.result())
+            classes = self._classes(number)[view.trained :]
+            parts.append(
+                (classifier.probabilities(features(weights[view.trained :])), classes, np.full(len(classes), number))
+            )
+        names = ("valid.probabilities", "valid.classes", "valid.folds")
+        return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+
+    def best(self) -> Epoch | None:
+        return self._best
+
+    def _best_model(self) -> Factorisation:
+        latest = self._fits[-1].result()
+        factors = tuple(self._kept[f"factor{mode}"] for mode in range(len(latest.factors)))
+        return replace(latest, factors=factors, converged=bool(self._kept["converged"][0]))
+
+    def test(self) -> Metrics:
+        view = self._splits.views[-1]
+        if (held := self._splits.held.get("test")) is not None:
+            return cell_metrics(wins(self._best_model(), held), held.values)
+        if view.trained == view.shape[0]:
+            return {}
+        weights, classifier = self._classify(-1, self._best_model())
+        probabilities = classifier.probabilities(features(weights[view.trained :]))
+        return class_metrics(probabilities, self._classes(-1)[view.trained :])
+
+    def model(self) -> SavedModel:
+        plan, view, model = self._shard.plan, self._splits.views[-1], self._best_model()
+        arrays = self._kept | factorisation_arrays(model) | held_arrays(self._splits.held)
+        if self._splits.classes is not None:
+            weights, classifier = self._classify(-1, model)
+            arrays |= {"weights": weights, "classes": self._classes(-1), "classifier": classifier.coefficients}
+        labels = [names.take(kept) for names, kept in zip(plan.labels, view.kept, strict=True)]
+        return SavedModel(arrays, name_tables(plan, labels))
+
+    def state(self) -> Mapping[str, np.ndarray]:
+        state = {f"kept/{name}": array for name, array in self._kept.items()}
+        for number, fit in enumerate(self._fits):
+            state |= {f"fit{number}/{name}": array for name, array in fit.state().items()}
+        if self._best is not None:
+            state["best"] = np.array([self._best.epoch, self._best.loss, self._best.train_seconds])
+            state |= {f"valid/{name}": np.array([value]) for name, value in self._best.valid.items()}
+        return state
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        def part(prefix: str) -> dict[str, np.ndarray]:
+            return {name.removeprefix(prefix): array for name, array in state.items() if name.startswith(prefix)}
+
+        for number, fit in enumerate(self._fits):
+            fit.restore(part(f"fit{number}/"))
+        self._kept = part("kept/")
+        if "best" in state:
+            epoch, loss, seconds = state["best"].tolist()
+            self._best = Epoch(int(epoch), loss, seconds, {name: float(v[0]) for name, v in part("valid/").items()})

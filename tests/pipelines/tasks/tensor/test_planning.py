@@ -1,0 +1,146 @@
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import swift
+from pipelines.errors import UserError
+from pipelines.storage import locate
+from pipelines.tasks.tensor import TASK
+from pipelines.tasks.tensor.classes import class_metrics
+from pipelines.tasks.tensor.cost_names import cost_names
+from pipelines.tasks.tensor.costs import build_cost
+from pipelines.tasks.tensor.demo import write_demo_visits
+from pipelines.tasks.tensor.planning import make_plan
+from pipelines.tasks.tensor.scoring import cell_metrics, wins
+from pipelines.tasks.tensor.settings import TensorSettings
+from swift.tensors import unfold
+from tests.swift.planted import planted
+
+
+def plan_of(file, **settings):
+    return make_plan(locate(file), TensorSettings(**settings))
+
+
+@pytest.fixture
+def visits(tmp_path):
+    return write_demo_visits(tmp_path)
+
+
+@pytest.fixture
+def documents(tmp_path):
+    """Each document has a word of its own, so often that it would be chosen."""
+    words = [f"word{a}{b}" for a in "abcdef" for b in "abcdefghij"]
+    texts = [f"{word} " * 5 + "alpha beta gamma delta." for word in words]
+    pd.DataFrame({"text": texts, "label": ["x", "y"] * 30}).to_csv(tmp_path / "documents.csv", index=False)
+    return tmp_path / "documents.csv"
+
+
+def test_the_settings_offer_the_librarys_models_and_defaults():
+    assert get_args(TensorSettings.model_fields["model"].annotation) == swift.MODELS
+    assert replace(TensorSettings().options(), steps=100) == swift.Options()
+
+
+def test_folds_share_out_the_samples_and_never_see_the_test_or_split_a_group(visits):
+    table = pd.read_csv(visits)
+    table.assign(group=table.patient.str[:3]).to_csv(visits, index=False)
+    *folds, final = plan_of(visits, folds=3)[0].splits.views
+    held = [set(view.kept[0][view.trained :]) for view in (*folds, final)]
+    assert sorted(sample for part in held for sample in part) == list(range(150))
+    assert len(held[-1]) == 30
+    assert not any(held[-1] & set(view.kept[0]) for view in folds)
+    assert sum(len({sample // 10 for sample in part}) for part in held) == 15
+
+
+def test_only_a_folds_training_samples_choose_its_vocabulary(documents):
+    plan, tensors, _ = plan_of(documents)
+    for view, tensor in zip(plan.splits.views, tensors, strict=True):
+        assert view.shape[1] == view.trained + 4
+        assert np.sum(tensor.indices[:, 0] >= view.trained) == 16 * (view.shape[0] - view.trained)
+
+
+def test_held_out_cells_are_not_trained_on_nor_are_their_mirror_images(documents):
+    plan, (train,), summary = plan_of(documents, labels="none")
+    valid, test, train = ({*map(tuple, part.indices.tolist())} for part in (*plan.splits.held.values(), train))
+    assert len(valid) + len(test) + len(train) == summary.counts["nnz"]
+    assert min(len(valid), len(test)) > 20
+    assert all({(i, k, j) for i, j, k in part} == part for part in (valid, test, train))
+    assert summary.counts["shape"][1] == 48 + 4
+
+
+def test_auc_is_chance_for_a_flat_model_and_ignores_the_models_scale():
+    true, tensor = planted((20, 15, 12), 3, mass=500)
+    model = swift.Factorisation(factors=tuple(true), options=swift.Options(), costs=(), typical=1)
+
+    def auc(*factors):
+        return cell_metrics(wins(replace(model, factors=factors), tensor), tensor.values)["auc"]
+
+    assert auc(*true) == auc(true[0] * 64, *true[1:]) > 0.9
+    assert auc(*map(np.ones_like, true)) == 0.5
+
+
+def test_pr_auc_is_the_average_precision_of_the_positive_class():
+    scores = np.array([0.9, 0.8, 0.4, 0.1])
+    metrics = class_metrics(np.column_stack([1 - scores, scores]), np.array([1, 0, 1, 0]))
+    assert metrics == pytest.approx({"accuracy": 0.5, "pr_auc": (1 + 2 / 3) / 2})
+
+
+def cost_of(name, labels, files=None):
+    columns = unfold(swift.as_tensor(np.ones((1, len(labels)))), 1)
+    reach = {"dense": None, "neighbours": 4, "team": swift.Team()}
+    return build_cost(cost_names(name, 1)[0], 1, columns, pa.array(labels), files or {}, **reach).matrix()
+
+
+def test_costs_follow_the_labels_and_not_their_order():
+    assert cost_of("line", ["10", "0", "2.5"])[1].tolist() == [1, 0, 0.25]
+    assert cost_of("Line:2", ["2024-03-01", "2024-02-29", "2024-02-01"])[0].tolist() == [0, 0.5, 1]
+    assert cost_of("cycle", ["1", "2", "3", "4"])[0].tolist() == [0, 0.5, 1, 0.5]
+    assert cost_of("cycle:24", ["0", "18", "48"])[0].tolist() == [0, 0.5, 0]
+    assert cost_of("hierarchy:|", ["a|b", "a|c", "b|b"])[0].tolist() == [0, 0.5, 1]
+
+
+def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
+    (data := tmp_path / "x.csv").write_text("who,what\np,a\nq,b\n")
+    (matrix := tmp_path / "m.csv").write_text(",b,z,a\na,1,9,0\nb,0,9,3\nz,9,0,9\n")
+    (tmp_path / "e.txt").write_text("b 0 1\nz 1 1\na 0 -2\n")
+    plan, _, summary = plan_of(data, cost_matrices="What=m.csv", embeddings="2=e.txt")
+    assert cost_of("matrix", ["a", "b"], plan.cost_files).tolist() == [[0, 1], [3, 0]]
+    assert cost_of("embeddings", ["a", "b"], plan.cost_files).tolist() == [[0, 2], [2, 0]]
+    with pytest.raises(UserError, match="lower rho to 23"):
+        TASK.check(TensorSettings(cost="none,matrix", rho=30), summary)
+    for text, message in [
+        (",a,b\na,0,1\n", "1 rows and 2 columns"),
+        (",a,c\na,0,1\nc,1,0\n", "no row for 1 of the mode's 2 labels, such as 'b'"),
+        (",a,b\na,0,-1\nb,1,0\n", "line 2"),
+    ]:
+        matrix.write_text(text)
+        with pytest.raises(UserError, match=message):
+            plan_of(data, cost_matrices="what=m.csv")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"rho": 100}, "set precision to float64"),
+        ({"cost": "cosine,line"}, "2 costs for 3 modes"),
+        ({"cost": "euclid"}, "no cost 'euclid'"),
+        ({"cost": "none,none,cycle:day"}, "a number above 0"),
+        ({"cost": "none,line,line"}, "labels of code are not all numbers"),
+        ({"cost": "matrix"}, "set cost_matrices=patient=FILE"),
+        ({"model": "supervised-cp", "labels": "none"}, "needs the samples' classes"),
+        ({"positive": "cardiac"}, "exactly two classes"),
+        ({"label_column": "patient", "modes": "code,hour"}, "give each sample one"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_training(visits, settings, message):
+    with pytest.raises(UserError, match=message):
+        TASK.check(TensorSettings(**settings), plan_of(visits, **settings)[2])
+
+
+def test_a_dense_cost_that_cannot_fit_is_refused_before_training(tmp_path):
+    (file := tmp_path / "x.tns").write_text("1 1 1\n1000000 2 1\n")
+    with pytest.raises(UserError, match="set dense to false"):
+        TASK.check(TensorSettings(dense=True), plan_of(file)[2])
