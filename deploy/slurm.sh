@@ -25,7 +25,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   srun --nodes="$others" --ntasks="$others" --exclude="$head" "${start[@]}" --address="$head:$port" &
 fi
 
-# A search counts the nodes when it starts.
+# A request for more workers than there are nodes so far would be refused.
 export RAY_ADDRESS="$head:$port"
 python -c "
 import time, ray

@@ -108,6 +108,7 @@ def search(
     gpu: Gpu = False,
     cpus: Annotated[int, Option(metavar="N", help="CPUs for each worker.")] = 1,
     trials_per_gpu: Annotated[int, Option(metavar="N", help="Trials that share one GPU.")] = 1,
+    parallel: Annotated[int | None, Option(metavar="N", help="Most trials at once. [default: all that fit]")] = None,
     prune: Annotated[bool, Option(help="End trials early that fall behind.")] = True,
     cost: Annotated[bool, Option("--cost", help="Seek quality and few seconds as two objectives.")] = False,
     start_from: Annotated[str | None, Option(metavar="RUN", help="Try an earlier search's best trials first.")] = None,
@@ -131,6 +132,7 @@ def search(
         gpu=gpu,
         cpus=cpus,
         trials_per_gpu=trials_per_gpu,
+        parallel=parallel,
         prune=prune,
         cost=cost,
         start_from=start_from,
@@ -191,10 +193,10 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         sys.stdout = None  # The reader has gone, as `head` does; Python would try to flush once more.
         return 0
-    except GeoswiftError as error:
+    except (GeoswiftError, OSError) as error:
         return _refuse(str(error), 2 if isinstance(error, UserError) else 1)
     except typer.TyperException as error:
-        return _refuse(f"{error.format_message()} See geoswift --help.", 2)
+        return _refuse(f"{error.format_message().rstrip('.')}. See geoswift --help.", 2)
     return 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import posixpath
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ from pipelines.task import Location, Task, Value
 from pipelines.trials import checkpoint
 from pipelines.trials.spec import Outcome, Spec
 
+_RECOUNT_S = 5.0
 _MOST_DEATHS = 3
 """A trial whose process dies this often with no checkpoint in between is taken to be the cause."""
 
@@ -49,6 +51,7 @@ class Order:
     """Give the workers all the CPUs that fit."""
     space: Mapping[str, Any] = field(default_factory=dict)
     cost: bool = False
+    parallel: int | None = None
 
 
 @contextmanager
@@ -96,7 +99,7 @@ class Driver:
         self._prepared: dict[str, Prepared] = {}
         self._hashes: dict[tuple[str, ...], str] = {}
         self._deaths: Counter[tuple[int, int]] = Counter()
-        self.demand, self.concurrency = order.demand, 1
+        self.demand, self._fitting, self._counted_at = order.demand, 1, 0.0
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
@@ -131,13 +134,21 @@ class Driver:
             self.demand = resources.widest(
                 self.demand, live if resources.trials_that_fit(self.demand, live) else possible
             )
-        self.concurrency = resources.admit(self.demand, live, possible)
+        resources.admit(self.demand, live, possible)
         if not resources.trials_that_fit(self.demand, live):
             progress.say(f"No node can hold {self.demand} yet; trials will wait for the autoscaler to start some")
         if not is_embedded():
             from pipelines.cluster.reach import require_shared
 
             require_shared(self.layout.root)
+
+    def concurrency(self) -> int:
+        """How many trials to keep started. Nodes come and go, so they are counted again now and then."""
+        if time.time() - self._counted_at > _RECOUNT_S:
+            clusters = (resources.live_nodes(), resources.possible_nodes())
+            self._fitting = max(1, *(resources.trials_that_fit(self.demand, nodes) for nodes in clusters))
+            self._counted_at = time.time()
+        return min(self._fitting, self.order.parallel or self._fitting)
 
     def prepared(self, settings: Any) -> Prepared:
         key = data_settings(self.task, settings)
@@ -188,8 +199,9 @@ class Driver:
             prepared.location,
             self.layout,
             self.demand,
-            prune,
-            deadline,
+            one_node=is_embedded(),
+            prune=prune,
+            deadline=deadline,
         )
 
     def record(self, spec: Spec, outcome: Outcome) -> Row | None:

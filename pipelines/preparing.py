@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import inspect
 import json
@@ -49,13 +50,16 @@ def _cache_key(task: Task, data: Location, settings: Any, data_hash: str) -> str
     # Names carry meaning too: a file's ending is its format, and a document's folder is its label.
     base = data.path if storage.kind(data).name == "Directory" else posixpath.dirname(data.path)
     names = [posixpath.relpath(file.path, base) for file in task.inputs(data, settings)]
-    digest = hashlib.sha256(json.dumps([own_version(), data_hash, names, data_settings(task, settings)]).encode())
-    # In a checkout the code changes while the version does not.
-    here = Path(__file__).parent
-    for folder in (Path(inspect.getfile(type(task))).parent, here / "tasks", here / "reading"):
-        for source in sorted(folder.glob("*.py")):
-            digest.update(source.read_bytes())
-    return f"{task.name}-{digest.hexdigest()[:24]}"
+    code = _code_hash(Path(inspect.getfile(type(task))).parent)
+    parts = [own_version(), code, data_hash, names, data_settings(task, settings)]
+    return f"{task.name}-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
+
+
+@functools.cache
+def _code_hash(task_folder: Path) -> str:
+    """In a checkout the code changes while the version does not."""
+    folders = (task_folder, Path(__file__).parent / "tasks", Path(__file__).parent / "reading")
+    return content_hash([storage.locate(file) for folder in folders for file in sorted(folder.glob("*.py"))])
 
 
 def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Location, *, cluster: bool) -> Prepared:

@@ -52,6 +52,7 @@ def search(
     gpu: bool = False,
     cpus: int | None = None,
     trials_per_gpu: int = 1,
+    parallel: int | None = None,
     prune: bool = True,
     cost: bool = False,
     start_from: PathOrUri | None = None,
@@ -61,20 +62,24 @@ def search(
     `settings` are pinned. `space` replaces a setting's default range with a list of choices or with a range such as
     `{"low": 0.01, "high": 1, "log": True}`. The search ends after `trials` (30, or no limit with `time`) or after
     `time`, such as `"2h"`. The same call again resumes it, and larger limits extend it. `cost` makes seconds a second
-    objective, and `start_from` names an earlier search whose best trials are tried first.
+    objective, and `start_from` names an earlier search whose best trials are tried first. As many trials run at once
+    as fit, or at most `parallel`.
     """
     found = get_task(task)
     pinned = given_values(found, settings)
     ranges = checked_space(found, space, pinned)
-    if trials is not None and trials < 1:
-        raise UserError(f"--trials is {trials}; it must be at least 1.")
+    for name, count in {"trials": trials, "parallel": parallel}.items():
+        if count is not None and count < 1:
+            raise UserError(f"--{name} is {count}; it must be at least 1.")
     if seeds < 0:
         raise UserError(f"--seeds is {seeds}; it must be 0 or more.")
     budget = math.inf if time is None else seconds_in(time)
     limit = trials or (DEFAULT_TRIALS if time is None else math.inf)
     borrowed = _best_params(open_run(start_from), found.name) if start_from is not None else []
     demand = demand_of(workers, cpus, gpu, trials_per_gpu)
-    order = Order(found, "search", data, out, [pinned], resolve_for_data, demand, space=ranges, cost=cost)
+    order = Order(
+        found, "search", data, out, [pinned], resolve_for_data, demand, space=ranges, cost=cost, parallel=parallel
+    )
     with driving(order) as driver:
         from pipelines.trials.tuner import run_trials
 

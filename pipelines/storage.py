@@ -104,6 +104,10 @@ def _replacing(location: Location) -> Iterator[str]:
             if is_local(location):
                 os.makedirs(folder, exist_ok=True)
             yield temporary
+            if is_local(location):
+                # Or a machine that loses power could leave the name without the content.
+                with open(temporary, "rb+") as file:
+                    os.fsync(file.fileno())
             location.filesystem.move(temporary, location.path)
         except BaseException:
             with suppress(OSError):

@@ -124,7 +124,8 @@ def _table(
     if pareto:
         lines = _front(lines, quality)
     if group_by and lines:
-        columns, first = [_column(name, lines[0]) for name in group_by], {}
+        columns = [_column(name, lines[0]) for name in group_by]
+        first: dict[tuple[Any, ...], Row] = {}
         for line in lines:
             first.setdefault(tuple(line[name] for name in columns), line)
         lines = list(first.values())

@@ -39,7 +39,7 @@ def pack(arguments: Sequence[str], folder: Path) -> list[str]:
     try:
         values = command.make_context(arguments[0], list(arguments[1:])).params
     except typer.TyperException as error:
-        raise UserError(f"{error.format_message()} See geoswift {arguments[0]} --help.") from None
+        raise UserError(f"{error.format_message().rstrip('.')}. See geoswift {arguments[0]} --help.") from None
     for value in values.values():
         for text in value if isinstance(value, list | tuple) else [value]:
             if "://" in str(text):
@@ -77,7 +77,8 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
     settings = (resolve_for_data if command == "search" else resolve)(task, pinned)
     changed = {}
     if config:
-        changed["config"] = shutil.copy(config, folder / "job-config.yaml").name
+        changed["config"] = "job-config.yaml"
+        shutil.copyfile(config, folder / changed["config"])
 
     named = values["data"]
     data = None if "://" in named else find_local(named)
@@ -90,8 +91,8 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
     if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
         if not os.path.isabs(named) and named.lower() not in SOURCES:
             raise UserError(
-                f"{named} has {size / 2**20:,.0f} MiB, and at most {MOST_BYTES >> 20} MiB travel with a job; copy it to "
-                "S3 and give its s3:// URI, or to a disk that all nodes share and give its absolute path."
+                f"{named} has {size / 2**20:,.0f} MiB, and at most {MOST_BYTES >> 20} MiB travel with a job; "
+                "copy it to S3 and give its s3:// URI, or to a disk that all nodes share and give its absolute path."
             )
         progress.say(f"{named} is too large to travel with the job; the cluster must find it under the same name")
         return changed

@@ -72,10 +72,10 @@ def possible_nodes() -> Nodes:
     return [dict(group.resources) for group, count in zip(groups, counts, strict=True) for _ in range(count)]
 
 
-def admit(demand: Demand, live: Nodes, possible: Nodes) -> int:
-    """How many trials can run at once, at the cluster's largest. Refuses a demand that can never be met."""
-    if count := max(trials_that_fit(demand, live), trials_that_fit(demand, possible)):
-        return count
+def admit(demand: Demand, live: Nodes, possible: Nodes) -> None:
+    """Refuse a demand that the cluster cannot meet at its largest. Ray would wait for ever."""
+    if trials_that_fit(demand, live) or trials_that_fit(demand, possible):
+        return
     nodes = possible or live
     cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
     cure = "leave out --gpu" if demand.gpus and not gpus else "lower --workers or --cpus"

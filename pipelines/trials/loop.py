@@ -32,7 +32,7 @@ _loaded: dict[tuple[str, Worker], Any] = {}
 def run_trial(spec: Spec, worker: Worker) -> Outcome:
     """Every worker of the trial calls this. Errors are raised, so that no worker is left waiting for another."""
     task: Task = resolve_name(spec.task)
-    _use_threads(spec.demand.cpus)
+    use_threads(spec.demand.cpus)
     data = _load(task, spec.prepared, worker)
     began = time.perf_counter()
     training = task.start(data, task.settings(**spec.settings), worker)
@@ -130,13 +130,13 @@ def _write_history(spec: Spec, task: Task, history: list[Epoch]) -> None:
     storage.write_table(spec.layout.history(spec.trial), as_table(rows, history_schema(task)))
 
 
-def _use_threads(count: int) -> None:
+def use_threads(count: int) -> None:
     import numba
     import torch
 
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[name] = str(count)
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     _thread_pools().limit(limits=count)
     torch.set_num_threads(count)
 

@@ -17,7 +17,8 @@ from pipelines.runs.writer import Plan
 from pipelines.task import Value
 
 _MOST_REDRAWS = 200
-_MOST_REPEATS = 20
+_MOST_REPEATS = 50
+_GUIDED_DRAWS = 3
 
 
 @dataclass(frozen=True)
@@ -38,25 +39,33 @@ class Sampler:
         self._suggest = suggest
         with warnings.catch_warnings(action="ignore"):
             # The constant liar keeps trials that run side by side from all trying the same point.
-            sampler = optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
-        self.study = optuna.create_study(sampler=sampler, directions=["maximize", "minimize"][: 1 + cost])
+            self._guided = optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
+        self._random = optuna.samplers.RandomSampler(seed=(seed + 1) % 2**32)
+        self._queued = 0
+        self.study = optuna.create_study(
+            sampler=self._guided, directions=["maximize", "minimize"] if cost else ["maximize"]
+        )
         self._open: dict[int, optuna.Trial] = {}
         self._seen: set[tuple[Any, ...]] = set()
 
     def try_first(self, params: Mapping[str, Value]) -> None:
         self.study.enqueue_trial(dict(params))
+        self._queued += 1
 
     def draw(self) -> Draw:
         """Allowed settings, and new ones unless the space seems to hold no more."""
         repeats, refusal = 0, None
-        for _ in range(_MOST_REDRAWS):
-            trial = self.study.ask()
+        for attempt in range(_MOST_REDRAWS):
+            # Asked again and again, TPE would keep to the same corner.
+            self.study.sampler = self._guided if attempt < _GUIDED_DRAWS else self._random
+            trial, queued = self.study.ask(), self._queued > 0
+            self._queued -= queued
             try:
                 with warnings.catch_warnings(action="ignore"):
                     settings = self._suggest(trial)
                 _require_within_space(trial)
             except ValueError as error:
-                if not isinstance(error, UserError) and "fixed_params" not in trial.system_attrs:
+                if not isinstance(error, UserError) and not queued:
                     raise
                 # The sampler ranks a pruned trial without values last, and so learns to avoid it.
                 self.study.tell(trial, state=TrialState.PRUNED if isinstance(error, UserError) else TrialState.FAIL)

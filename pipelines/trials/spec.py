@@ -24,6 +24,8 @@ class Spec:
     prepared: Location
     layout: Layout
     demand: Demand
+    one_node: bool = False
+    """Whether Ray is embedded."""
     prune: bool = False
     deadline: float = math.inf
     """Seconds since 1970, after which a search trial ends at its next validation."""

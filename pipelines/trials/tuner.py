@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import tempfile
 import threading
@@ -10,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from ray import tune
@@ -21,7 +23,6 @@ from pipelines.cluster.start import environment
 from pipelines.task import Worker
 from pipelines.trials.loop import run_trial
 from pipelines.trials.spec import Outcome, Spec, outcome_of
-from pipelines.trials.workers import run_on_workers
 
 
 class Schedule(Protocol):
@@ -45,16 +46,24 @@ class _Box:
 
 
 class _Trial(tune.Trainable):
+    _spoiled = False
+
     def step(self) -> dict[str, Any]:
+        if self._spoiled:
+            # A CUDA error outlasts its trial. The driver starts this one again in a new process.
+            os._exit(1)
         spec: Spec = self.config["spec"].content
         began = time.perf_counter()
         try:
             if spec.demand.workers > 1:
+                from pipelines.trials.workers import run_on_workers
+
                 outcome = run_on_workers(spec)
             else:
                 outcome = run_trial(spec, Worker("cuda" if spec.demand.gpus else "cpu"))
         except Exception as error:  # Caught here, the process lives on for the next trial.
             outcome = outcome_of(error, time.perf_counter() - began)
+            self._spoiled = "CUDA error" in str(error)
         return {"outcome": _Box(outcome), "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -62,13 +71,13 @@ class _Trial(tune.Trainable):
 
 
 class _Feeder(Searcher):
-    def __init__(self, schedule: Schedule, concurrency: int) -> None:
+    def __init__(self, schedule: Schedule, concurrency: Callable[[], int]) -> None:
         super().__init__()
         self.schedule, self.concurrency = schedule, concurrency
         self.started: dict[str, Spec] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self.started) >= self.concurrency:
+        if len(self.started) >= self.concurrency():
             return None
         if (spec := self.schedule.next()) is None:
             return None if self.started else Searcher.FINISHED
@@ -99,7 +108,7 @@ class _Listener(tune.Callback):
         self._ended(trial, trial.last_result["outcome"].content)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._ended(trial, Outcome("lost", str(trial.get_error())))
+        self._ended(trial, Outcome("lost", Path(trial.error_file).read_text() if trial.error_file else None))
 
     def _ended(self, trial: Trial, outcome: Outcome) -> None:
         self.running.discard(trial.trial_id)
@@ -108,7 +117,6 @@ class _Listener(tune.Callback):
                 self.feeder.schedule.ended(spec, outcome)
             except Exception as error:  # Tune would blame the trial, or bury the error in one of its own.
                 self.reason = self.reason or error
-                self.feeder.concurrency = 0
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self.reason:
@@ -119,7 +127,7 @@ class _Listener(tune.Callback):
         return {}
 
 
-def run_trials(schedule: Schedule, demand: Demand, concurrency: int) -> None:
+def run_trials(schedule: Schedule, demand: Demand, concurrency: Callable[[], int]) -> None:
     """Until the schedule has nothing more to start and every trial has ended."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # With several workers the trial only drives Ray Train, whose workers Tune does not count: see `concurrency`.
@@ -127,7 +135,7 @@ def run_trials(schedule: Schedule, demand: Demand, concurrency: int) -> None:
     feeder = _Feeder(schedule, concurrency)
     listener = _Listener(feeder)
     switches = {
-        "TUNE_MAX_PENDING_TRIALS_PG": str(concurrency),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         # Tune's snapshots grow with the number of trials.

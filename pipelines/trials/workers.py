@@ -9,6 +9,15 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from ray.exceptions import RayError
+from ray.train import get_context
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
+from ray.train.v2.api.config import RunConfig, ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.exceptions import TrainingFailedError
 
 from pipelines.cluster.start import environment
 from pipelines.task import Worker
@@ -16,22 +25,48 @@ from pipelines.trials.loop import run_trial
 from pipelines.trials.spec import Outcome, Spec, outcome_of
 
 
-def _on_worker(config: dict[str, Spec]) -> Outcome:
-    import ray.train
-    import ray.train.torch
+class _NeighboursBackend(Backend):
+    share_cuda_visible_devices = True
 
-    spec, context = config["spec"], ray.train.get_context()
-    device = str(ray.train.torch.get_device()) if spec.demand.gpus else "cpu"
-    return run_trial(spec, Worker(device, context.get_world_rank(), context.get_world_size()))
+
+class _Neighbours(BackendConfig):
+    """Workers on one node, which meet through a file.
+
+    Ray Train's own rendezvous is a TCP store that listens on every interface and asks a name server about its clients.
+    """
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NeighboursBackend
+
+
+def _on_worker(config: dict[str, Any]) -> Outcome:
+    import torch.distributed
+
+    spec: Spec = config["spec"]
+    index, count, device = get_context().get_world_rank(), get_context().get_world_size(), "cpu"
+    if spec.demand.gpus:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := str(get_device()))
+    if count > 1 and not torch.distributed.is_initialized():
+        store = torch.distributed.FileStore(config["meeting_file"], count)
+        backend = "nccl" if spec.demand.gpus else "gloo"
+        torch.distributed.init_process_group(backend, store=store, rank=index, world_size=count)
+    outcome = run_trial(spec, Worker(device, index, count))
+    if count > 1:
+        torch.distributed.destroy_process_group()
+    return outcome
 
 
 def run_on_workers(spec: Spec) -> Outcome:
-    from ray.exceptions import RayError
-    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
-
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     demand, began = spec.demand, time.perf_counter()
+    backend: BackendConfig = _Neighbours()
+    if demand.workers > 1 and not spec.one_node:
+        from ray.train.torch import TorchConfig
+
+        backend = TorchConfig()
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     resources = {"CPU": demand.cpus, "GPU": demand.gpus} if demand.gpus else {"CPU": demand.cpus}
     scaling = ScalingConfig(num_workers=demand.workers, use_gpu=bool(demand.gpus), resources_per_worker=resources)
     # Checkpoints and results go straight to the run folder, so Ray Train's own storage holds nothing that lasts.
@@ -40,26 +75,25 @@ def run_on_workers(spec: Spec) -> Outcome:
         environment({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "RAY_TRAIN_METRICS_ENABLED": "0"}),
         _interruptible(),
     ):
-        trainer = TorchTrainer(
+        trainer = DataParallelTrainer(
             _on_worker,
-            train_loop_config={"spec": spec},
+            train_loop_config={"spec": spec, "meeting_file": f"{scratch}/meeting"},
+            backend_config=backend,
             scaling_config=scaling,
             run_config=RunConfig(name=f"trial-{spec.trial}", storage_path=scratch),
         )
         try:
-            outcome = trainer.fit().return_value
+            result: Any = trainer.fit()
         except (TrainingFailedError, RayError) as error:
             return _outcome_of_failure(error, time.perf_counter() - began)
-    return outcome or Outcome("lost", "its workers were stopped")
+    return result.return_value or Outcome("lost", "its workers were stopped")
 
 
 def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
-    from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
-
     for failure in getattr(error, "worker_failures", {}).values():
         trace = None
         if isinstance(failure, UserExceptionWithTraceback):
-            failure, trace = failure._base_exc, failure._traceback_str
+            trace, failure = failure._traceback_str, failure._base_exc
         # The peers of a dead worker fail too, in their next exchange with it.
         from_peer = any(word in f"{type(failure).__name__} {failure}" for word in ("gloo", "NCCL", "DistNetworkError"))
         if not from_peer and not isinstance(failure, RayTrainError):

@@ -6,7 +6,6 @@ python -m tests.benchmarks.search_cost many             500 tiny trials, and rea
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -78,9 +77,8 @@ def codex(folder, trials=20):
     print(f"{len(rows)} trials on {find_data('codex-s').path}; pandas saw {len(set(counts))} sizes of the table")
     print(f"Ray's cost a trial: {added:.3f} s (target: under 1 s)")
     print(f"Once, for starting Ray, preparing the data and the first trial: {wall - steady:.1f} s")
-    print(
-        f"Later trials: {steady:.1f} s; bare loop: {sum(bare[1:]):.1f} s; {steady / sum(bare[1:]) - 1:+.1%} (target: under 10%)"
-    )
+    print(f"Later trials: {steady:.1f} s; the same in a bare loop: {sum(bare[1:]):.1f} s")
+    print(f"Ray and the run folder add {steady / sum(bare[1:]) - 1:.1%} (target: under 10%)")
 
 
 def many(folder, trials=500):
@@ -94,7 +92,8 @@ def many(folder, trials=500):
     ends = ended_at(out)
     for first in range(0, trials, 100):
         part = ends[first : first + 100]
-        cost = statistics.fmean(later - earlier for earlier, later in zip(part[9:], part[10:], strict=False))
+        # The first few include the start of the second process.
+        cost = (part[-1] - part[9]) / 90
         memory = max(size for at, size in samples if at <= part[-1])
         print(f"Trials {first + 1}-{first + 100}: {cost:.3f} s a trial, driver {memory:.0f} MiB (target: both flat)")
 

@@ -30,7 +30,7 @@ def geoswift(capsys, monkeypatch, tmp_path):
         ("train toy {data} --out run --set k=6", "k is 6 but size is 5"),
         ("train link {data} --out run --set pool=2E8 --set k=3", "3"),
         ("train toy {data} --out run --workers 0", "--workers is 0"),
-        ("train toy {data} --out run --workers two", "'two' is not a valid"),
+        ("train toy {data} --out run --workers two", "Invalid value for '--workers'"),
         ("train toy {data} --out run --config missing.yaml", "Cannot read the config file"),
         ("train toy {data} --out {data}", "is a file"),
         ("train toy {data} --out {data}/run", "give another --out"),

@@ -29,8 +29,11 @@ def test_a_resumed_sampler_knows_what_the_earlier_trials_found():
     resumed = Sampler(line, seed=1, cost=False)
     for plan in play(Sampler(line, seed=0, cost=False), 30, score):
         resumed.ended(plan, score(plan.settings), 1.0)
-    misses = sorted(abs(plan.settings["x"] - 0.8) for plan in play(resumed, 9, score))
-    assert misses[4] < 0.1
+
+    def miss(sampler):
+        return sum(abs(plan.settings["x"] - 0.8) for plan in play(sampler, 10, score))
+
+    assert miss(resumed) < miss(Sampler(line, seed=1, cost=False)) / 2
 
 
 def test_illegal_draws_and_repeats_are_drawn_again():

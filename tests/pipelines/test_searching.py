@@ -180,7 +180,13 @@ def test_a_search_in_which_every_trial_fails_stops_early_and_says_why(numbers, t
 def test_s1_a_killed_search_goes_on_inside_its_trial(numbers, tmp_path):
     out, trace = tmp_path / "run", tmp_path / "trace"
     settings = {"pause": 0.55, "trace": str(trace)}
-    options = ["--trials=6", "--seeds=0", "--cpus=2", "--no-prune", *(f"--set={k}={v}" for k, v in settings.items())]
+    options = [
+        "--trials=6",
+        "--seeds=0",
+        "--parallel=1",
+        "--no-prune",
+        *(f"--set={k}={v}" for k, v in settings.items()),
+    ]
     driver = start_command("search", "toy", numbers, "--out", out, *options)
     wait_until((out / "run.json").exists)
     with pytest.raises(UserError, match="Another geoswift is running"):
@@ -192,7 +198,7 @@ def test_s1_a_killed_search_goes_on_inside_its_trial(numbers, tmp_path):
     wait_until(all_cpus_are_free)
     saved, before = epochs_saved(checkpoint), len(events(trace))
 
-    run = search("toy", numbers, out=out, settings=settings, trials=6, seeds=0, cpus=2, prune=False)
+    run = search("toy", numbers, out=out, settings=settings, trials=6, seeds=0, parallel=1, prune=False)
     rows = run.rows()
     assert [(row["trial"], row["status"], row["epochs_run"]) for row in rows] == [
         (n, "complete", 4) for n in range(1, 7)

@@ -135,7 +135,7 @@ def test_a_resumed_training_ends_with_the_same_weights(name, tmp_path, monkeypat
         if len(history) == 3:
             raise Killed
 
-    monkeypatch.setattr(loop, "_use_threads", lambda count: None)
+    monkeypatch.setattr(loop, "use_threads", lambda count: None)
     straight = loop.run_trial(spec("straight"), Worker())
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_LEAST_GAP_S", 0)

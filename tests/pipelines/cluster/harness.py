@@ -59,12 +59,16 @@ def cluster():
     """A head with no CPUs, the Jobs server, and a token of its own."""
     # Short, because the paths of Ray's sockets are limited to about 100 characters.
     scratch = tempfile.mkdtemp(prefix="ray", dir="/tmp")
+    # A job runs `python -m pipelines`; this `python` makes that the same command with the toy task registered.
+    python = Path(scratch, "python")
+    python.write_text(f'#!/usr/bin/env bash\nexec "{sys.executable}" "${{@/#pipelines/tests.pipelines.toy}}"\n')
+    python.chmod(0o755)
     with private_home() as home:
         environment = {
             **os.environ,
             **OFFLINE,
             **home,
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{scratch}{os.pathsep}{os.environ['PATH']}",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_TMPDIR": scratch,
             "RAY_prestart_worker_first_driver": "0",

@@ -1,6 +1,6 @@
 import pytest
 
-from pipelines.cluster.resources import Demand, admit, demand_of, widest
+from pipelines.cluster.resources import Demand, admit, demand_of, trials_that_fit, widest
 from pipelines.errors import UserError
 
 HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 1}
@@ -19,12 +19,12 @@ HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 1}
     ],
 )
 def test_trials_are_counted_node_by_node(demand, trials):
-    assert admit(demand, [HEAD, GPU_NODE, GPU_NODE], []) == trials
+    assert trials_that_fit(demand, [HEAD, GPU_NODE, GPU_NODE]) == trials
 
 
 def test_what_the_autoscaler_can_start_is_admitted_and_no_more():
     possible = [HEAD, *[GPU_NODE] * 4]
-    assert admit(demand_of(2, None, True), [HEAD], possible) == 2
+    admit(demand_of(4, None, True), [HEAD], possible)
     with pytest.raises(UserError, match=r"5 worker.* at most 18 CPU\(s\) and 4 GPU\(s\) on 5 node"):
         admit(demand_of(5, None, True), [HEAD], possible)
 

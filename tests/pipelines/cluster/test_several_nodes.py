@@ -45,26 +45,46 @@ def test_a_request_without_the_token_is_refused(cluster):
     assert "RAY_AUTH_TOKEN" in refused.stderr
 
 
-def test_waiting_gives_the_jobs_exit_status(cluster, s3, tmp_path):
-    data, _ = get_task("link").demo(tmp_path)
-    job = ["train", "link", data, "--out", s3("never"), "--workers", "64"]
-    refused = on(cluster, "submit", "--wait", "--", *job)
+def test_a_job_that_can_never_fit_fails_at_once_and_waiting_gives_its_status(cluster, s3, numbers):
+    refused = on(cluster, "submit", "--wait", "--", "train", "toy", numbers, "--out", s3("never"), "--workers", "64")
     assert refused.returncode == 2
     assert "A trial needs 64 worker(s)" in refused.stderr
 
 
-def test_a_submitted_search_outlives_a_node_and_leaves_its_table_on_s3(cluster, s3, tmp_path):
-    first = cluster.add_node(num_cpus=1)
-    data, _ = get_task("link").demo(tmp_path)
-    (tmp_path / "search.yaml").write_text("epochs: 150\npatience: 150\npool: E8\nk: 1\nbatch_size: 50\n")
-    job = ["search", "link", data, "--out", s3("run"), "--config", tmp_path / "search.yaml", "--trials=2", "--seeds=1"]
+def test_a_real_task_trains_on_two_nodes_from_data_that_travelled_with_the_job(cluster, s3, tmp_path):
+    nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
+    data, _ = get_task("rank").demo(tmp_path)
+    job = ["train", "rank", data, "--out", s3("rank"), "--set=model=popularity", "--workers=2"]
+    ended = on(cluster, "submit", "--wait", "--", *job)
+    for node in nodes:
+        cluster.remove_node(node)
+    assert ended.returncode == 0, ended.stderr
+    best = open_run(s3("rank")).best()
+    assert (best["workers"], best["dataset"]) == (2, data.name)
+    assert best["test_map"] > 0
+
+
+def test_a_submitted_search_outlives_a_node_and_leaves_its_table_on_s3(cluster, s3, numbers, tmp_path):
+    first, trace = cluster.add_node(num_cpus=1), tmp_path / "trace"
+    (tmp_path / "search.yaml").write_text(f"epochs: 8\npause: 0.4\ntrace: {trace}\n")
+    job = [
+        "search",
+        "toy",
+        numbers,
+        "--out",
+        s3("run"),
+        "--config",
+        tmp_path / "search.yaml",
+        "--trials=2",
+        "--seeds=1",
+    ]
     submitted = on(cluster, "submit", "--", *job)
     assert submitted.returncode == 0, submitted.stderr
     name, run = submitted.stdout.strip(), storage.locate(s3("run"))
 
     wait_until(lambda: epochs_saved(storage.child(run, "checkpoints", "000001")))
     cluster.remove_node(first)
-    saved = storage.read_json(storage.child(run, "checkpoints", "000001", "checkpoint.json"))["history"]
+    saved = epochs_saved(storage.child(run, "checkpoints", "000001"))
     second = cluster.add_node(num_cpus=1)
     followed = on(cluster, "jobs", "logs", name, "--follow")
     cluster.remove_node(second)
@@ -72,9 +92,8 @@ def test_a_submitted_search_outlives_a_node_and_leaves_its_table_on_s3(cluster, 
     assert followed.returncode == 0, followed.stderr
     assert "Trial 1 lost a worker" in followed.stderr
     table = pd.read_parquet(f"{run.path}/results", filesystem=run.filesystem)
-    assert table[["trial", "status", "epochs_run"]].to_numpy().tolist() == [[n, "complete", 150] for n in (1, 2, 3)]
-    kept = open_run(s3("run")).history()["train_seconds"][: len(saved)]
-    assert kept.tolist() == [epoch["train_seconds"] for epoch in saved]
+    assert table[["trial", "status", "epochs_run"]].to_numpy().tolist() == [[n, "complete", 8] for n in (1, 2, 3)]
+    assert next(event["epoch"] for event in events(trace) if event["node"] == second) == saved + 1
     assert open_run(s3("run")).model().arrays
     assert storage.names(storage.child(run, "checkpoints")) == []
     assert "succeeded" in next(line for line in on(cluster, "jobs", "list").stdout.splitlines() if name in line)

@@ -11,7 +11,7 @@ import pytest
 from pipelines.registry import get_task
 
 
-def test_an_embedded_ray_opens_no_connection_off_the_machine(tmp_path):
+def test_an_embedded_ray_neither_calls_nor_listens_beyond_loopback(tmp_path):
     """Ray Data, Tune, Train, gloo and the dashboard, with every address that any of their processes names."""
     if not shutil.which("strace"):
         pytest.skip("needs strace")
@@ -29,12 +29,10 @@ def test_an_embedded_ray_opens_no_connection_off_the_machine(tmp_path):
     assert ran.returncode == 0, ran.stderr
 
     calls = re.findall(r'(\w+)\(.*?port=htons\((\d+)\).*?"([\da-f.:]+)"', (tmp_path / "calls").read_text())
-    outgoing = {(address.removeprefix("::ffff:"), port) for call, port, address in calls if call != "bind"}
-    assert len(outgoing) > 5
+    named = {(call, address.removeprefix("::ffff:"), port) for call, port, address in calls}
+    assert {"bind", "connect"} <= {call for call, _, _ in named}
     # A name server on loopback would pass a question on.
-    assert {
-        (address, port) for address, port in outgoing if not ip_address(address).is_loopback or port == "53"
-    } == set()
+    assert {use for use in named if not ip_address(use[1]).is_loopback or use[2] == "53"} == set()
 
 
 def _state(interface):
