@@ -105,6 +105,6 @@ def _unseen(graph: Coded, unseen: dict[str, np.ndarray]) -> list[str]:
             example = graph.ids[name][int(unseen[name].argmax())].as_py()
             warnings.append(
                 f"{counted(int(unseen[name].sum()), f'unseen {singular}', f'unseen {name}')} (not in train, such as "
-                f"{example[:60]!r}) in {valid:,} valid and {test:,} test triples; they are ranked like all others."
+                f"{example[:60]!r}) in {valid:,} valid and {test:,} test triples; these triples still count."
             )
     return warnings

@@ -49,7 +49,7 @@ class LinkTask(gated.GatedTask):
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100))
-        return drawn | gated.suggest_log(trial, fixed, {"lr": (1e-3, 3e-2), "scale": (0.5, 8.0)})
+        return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 3e-2), "scale": (0.5, 8.0)})
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         return write_demo_graph(folder), {"epochs": 20, "batch_size": 250, "valid_every": 4}

@@ -64,9 +64,12 @@ class RankTask(gated.GatedTask):
             drawn["loss"] = trial.suggest_categorical("loss", ["softmax", "hinge"])
         # Each loss and recipe wants its own step and length, so the ranges lie around its defaults.
         usual = Settings.model_validate({k: v for k, v in {**fixed, **drawn}.items() if k in ("model", "loss")})
-        ranges = {"lr": (usual.lr / 3, usual.lr * 3), "reg": (1e-3, 1e-1) if model == "paper" else (1e-6, 1e-2)}
-        if usual.radius:
-            ranges["radius"] = (usual.radius / 1.5, usual.radius * 1.5)
+        ranges = {"lr": (usual.lr / 4, usual.lr * 3)}
+        # A fixed length is the regularisation; a penalty on lengths does something only without one.
+        if usual.radius and fixed.get("radius") != 0:
+            ranges["radius"] = (usual.radius / 1.6, usual.radius * 1.6)
+        elif not fixed.get("radius"):
+            ranges["reg"] = (1e-3 if model == "paper" else 1e-4, 1e-1)
         return drawn | gated.suggest_log(trial, fixed, ranges)
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:

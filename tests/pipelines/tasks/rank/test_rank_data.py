@@ -78,9 +78,10 @@ def test_lists_without_a_valid_file_give_an_eighth_of_train_and_lose_their_leaks
 @pytest.mark.parametrize(
     ("fixed", "varied"),
     [
-        ({}, {"pool", "k", "curvature", "loss", "lr", "reg", "radius"}),
+        ({}, {"pool", "k", "curvature", "loss", "lr", "radius"}),
         ({"model": "paper", "k": 2}, {"pool", "curvature", "lr", "reg"}),
-        ({"similarity": "dot", "loss": "hinge"}, {"pool", "k", "lr", "reg", "radius"}),
+        ({"similarity": "dot", "loss": "hinge"}, {"pool", "k", "lr", "radius"}),
+        ({"pool": "E8", "k": 1, "radius": 0}, {"loss", "lr", "reg"}),
         ({"model": "ease"}, {"reg"}),
         ({"model": "popularity"}, set()),
     ],
