@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -111,13 +112,11 @@ def read_mtx(location: Location, settings: TensorData) -> Corpus:
         raise UserError(f"{location.path} is not a Matrix Market file of real numbers ({error}); mend it.") from None
 
 
-def _is_numeric(location: Location, place: int, settings: TensorData) -> bool:
-    """Whether a column starts with a number. A later mistake in it is then reported, not taken for an id."""
-    source = open_table(location, [Column("cell", pick=str(place + 1), blank=True)], settings)
-    first = next(source.blocks())["cell"].drop_null()[:20].to_pylist()
-    return any(
-        text.lstrip("+-\N{MINUS SIGN}").translate(dict.fromkeys(map(ord, ".,eE+- "))).isdecimal() for text in first
-    )
+def _ends_in_numbers(location: Location, places: Sequence[int], settings: TensorData) -> bool:
+    """Whether the last column starts with a number. A later mistake in it is then reported, not taken for an id."""
+    columns = [Column(f"column {place + 1}", pick=str(place + 1), setting="modes", blank=True) for place in places]
+    first = next(open_table(location, columns, settings).blocks())[columns[-1].name].drop_null()[:20].to_pylist()
+    return any(re.fullmatch(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?", text) for text in first)
 
 
 def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[Column], TensorData]:
@@ -134,7 +133,7 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
     taken = {name: place for name, place in taken.items() if place not in chosen}
     if not picks:
         chosen = [place for place, name in enumerate(names) if place not in taken.values() and name]
-        if "value" not in taken and len(chosen) > 2 and _is_numeric(location, chosen[-1], settings):
+        if "value" not in taken and len(chosen) > 2 and _ends_in_numbers(location, chosen, settings):
             if header:
                 last = names[chosen[-1]]
                 raise UserError(
@@ -154,11 +153,15 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
 
 def read_coordinates(location: Location, settings: TensorData) -> Corpus:
     """A column for each mode. Without a column of values, each row counts 1."""
-    modes, columns, settings = _layout(location, settings)
-    source = open_table(location, columns, settings)
+    modes, columns, reading = _layout(location, settings)
+    source = open_table(location, columns, reading)
     _require_small(location, source.estimated_rows)
     table = source.read()
     codes, labels = zip(*(encode(table[column.name]) for column in columns[: len(modes)]), strict=True)
+    firsts = [table[column.name][0].as_py() for column in columns]
+    unmatched = not any((column[1:] == column[0]).any() for column in codes)
+    if settings.header is None and not reading.header and unmatched and not re.search(r"\d", str(firsts)):
+        raise UserError(f"{location.path}: the first row, {firsts}, may be a header or data; set header=true or false.")
     values = table["value"].to_numpy() if "value" in source.columns else np.ones(len(table))
     cells, merges = _cells(np.stack(codes, axis=1), values, [len(names) for names in labels])
     classes, groups = (

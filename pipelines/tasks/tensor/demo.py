@@ -11,7 +11,7 @@ _LETTERS, _PEAK_HOURS = "IEJ", (23, 8, 15)
 
 
 def write_demo_visits(folder: Path, patients: int = 150) -> Path:
-    random, lines = np.random.default_rng(0), ["patient,code,hour,label"]
+    random, lines = np.random.default_rng(0), ["patient,hour,code,label"]
     for patient in range(patients):
         kind = patient % len(_KINDS)
         for _ in range(random.integers(4, 10)):
@@ -19,7 +19,7 @@ def write_demo_visits(folder: Path, patients: int = 150) -> Path:
             cause = kind if random.random() < 0.5 else random.integers(len(_KINDS))
             code = f"{_LETTERS[cause]}{random.integers(1, 4)}{random.integers(4)}"
             hour = round(random.normal(_PEAK_HOURS[cause], 2)) % 24
-            lines.append(f"p{patient:03},{code},{hour},{_KINDS[kind]}")
+            lines.append(f"p{patient:03},{hour},{code},{_KINDS[kind]}")
     file = folder / "visits.csv"
     file.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return file

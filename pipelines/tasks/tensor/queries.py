@@ -9,12 +9,20 @@ import pyarrow as pa
 
 from pipelines.answers.interface import Request
 from pipelines.errors import UserError
-from pipelines.reading import column_names
+from pipelines.reading import Column, open_table
 from pipelines.task import Location
 from pipelines.tasks.tensor.corpus import Cells, positions
-from pipelines.tasks.tensor.settings import QuerySettings, TensorData
+from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus
 from swift import SparseTensor
+
+
+def _has_columns(table: Location, settings: TensorData, picks: Sequence[str]) -> bool:
+    try:
+        open_table(table, [Column(pick, pick=pick) for pick in picks], settings)
+    except UserError:  # Any other fault of the file is reported when it is read.
+        return False
+    return True
 
 
 def _reading(file: Location, request: Request, trained: TensorData, source: str, modes: Sequence[str]) -> TensorData:
@@ -30,14 +38,12 @@ def _reading(file: Location, request: Request, trained: TensorData, source: str,
     if kind in ("tns", "mtx"):
         carried["modes"] = trained.modes if source in ("tns", "mtx") else None
     elif kind != "events" and not is_text_files(location, settings):
-        header = {name.strip().casefold() for name in column_names(location, settings)}
         for name in ("value_column", "text_column", "sample_column"):
-            if (pick := getattr(trained, name)) and (pick.isdecimal() or pick.casefold() in header):
+            if (pick := getattr(trained, name)) and _has_columns(location, settings, [pick]):
                 carried[name] = pick
-        if kind == "table" and {name.casefold() for name in modes} <= header:
-            carried["modes"] = ",".join(modes)
-        elif kind == "table" and all(pick.strip().isdecimal() for pick in (trained.modes or "").split(",")):
-            carried["modes"] = trained.modes
+        for picks in (modes, listed(trained.modes)) if kind == "table" else ():
+            if picks and _has_columns(location, settings, picks):
+                carried.setdefault("modes", ",".join(picks))
     return TensorData.model_validate(carried | given)
 
 

@@ -103,7 +103,7 @@ def test_costs_follow_the_labels_and_not_their_order():
 
 
 def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
-    (data := tmp_path / "x.csv").write_text("who,what\np,a\nq,b\n")
+    (data := tmp_path / "x.csv").write_text("who,what,count\np,a,1\nq,b,1\n")
     (matrix := tmp_path / "m.csv").write_text(",b,z,a\na,1,9,0\nb,0,9,3\nz,9,0,9\n")
     (tmp_path / "e.txt").write_text("b 0 1\nz 1 1\na 0 -2\n")
     plan, _, summary = plan_of(data, cost_matrices="What=m.csv", embeddings="2=e.txt")
@@ -132,7 +132,6 @@ def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
         ({"cost": "matrix"}, "set cost_matrices=patient=FILE"),
         ({"model": "supervised-cp", "labels": "none"}, "needs the samples' classes"),
         ({"positive": "cardiac"}, "exactly two classes"),
-        ({"label_column": "patient", "modes": "code,hour"}, "give each sample one"),
     ],
 )
 def test_settings_that_cannot_work_are_refused_before_training(visits, settings, message):

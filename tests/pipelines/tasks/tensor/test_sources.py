@@ -108,6 +108,13 @@ def test_a_numeric_last_column_of_unknown_meaning_is_not_guessed(write):
         read(write("x.csv", "from,to,trips\na,b,3\nb,a,4\n"))
 
 
+def test_a_first_row_of_words_that_may_be_a_header_is_not_guessed(write):
+    file = write("x.csv", "who,what\nann,tea\nbob,tea\n")
+    with pytest.raises(UserError, match="set header=true or false"):
+        read(file)
+    assert cells(read(file, header=True)) == cells(read(write("y.csv", "ann,tea\nbob,tea\n")))
+
+
 def test_classes_come_from_a_column_or_a_file_and_must_not_conflict(write):
     data = write("x.csv", "who,what,class\na,x,ill\na,y,\nb,x,well\nc,x,\n")
     assert read(data).classes.to_pylist() == ["ill", "well", None]

@@ -60,7 +60,7 @@ def test_workers_hold_whole_columns_and_together_the_whole_tensor(shards):
 
 
 def test_two_train_workers_give_one_workers_factors_up_to_rounding(visits, shards, tmp_path):
-    settings = SHORT | {"cost": "cosine,hierarchy,cycle", "dense": False, "precision": "float64"}
+    settings = SHORT | {"cost": "cosine,cycle,hierarchy", "dense": False, "precision": "float64"}
     alone = trained(shards[True], **settings)
     shared = train("tensor", visits, out=tmp_path, settings=settings, workers=2)
     for name, array in alone.model().arrays.items():
@@ -145,8 +145,8 @@ def test_predict_projects_new_samples_as_training_did_whatever_their_layout(run,
     export(run, out=tmp_path)
     samples, classifier = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("samples", "classifier"))
     table = pd.read_csv(visits).query("patient > 'p139'")
-    table = pd.concat([table, pd.DataFrame([["new", "unknown", 3, ""]], columns=table.columns)])
-    table[["hour", "patient", "code"]].rename(columns=str.upper).to_csv(tmp_path / "new.csv", sep=";", index=False)
+    table = pd.concat([table, pd.DataFrame([["new", 3, "unknown", ""]], columns=table.columns)])
+    table[["code", "patient", "hour"]].rename(columns=str.upper).to_csv(tmp_path / "new.csv", sep=";", index=False)
     answers = predict(run, tmp_path / "new.csv").set_index("sample")
     weights = answers.filter(like="factor_")
     assert not weights.loc["new"].any()
@@ -163,8 +163,8 @@ def test_queries_that_cannot_be_projected_are_refused(run, tmp_path):
     with pytest.raises(UserError, match="give QUERIES"):
         predict(run)
     for text, message in [
-        ("patient,code\np1,I10\n", "the model has patient, code, hour"),
-        ("patient,code,hour\np,q,r\n", "no cell"),
+        ("patient,code\np1,I10\n", "the model has patient, hour, code"),
+        ("patient,hour,code\np,q,r\n", "no cell"),
     ]:
         (tmp_path / "new.csv").write_text(text)
         with pytest.raises(UserError, match=message):
