@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import posixpath
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -67,7 +68,8 @@ def driving(order: Order) -> Iterator[Driver]:
         if not torch.cuda.is_available():
             raise UserError(f"--gpu was given, but torch {torch.__version__} finds no CUDA device; leave out --gpu.")
     is_new = not storage.exists(layout.root)
-    with locked(layout.root) as check_lock:
+    # Ray prints news of its nodes to standard output, which is for results.
+    with locked(layout.root) as check_lock, redirect_stdout(sys.stderr):
         try:
             driver = Driver(order, data, layout, check_lock)
             # Ray Train's clean-up after a killed trial asks the dashboard.
@@ -103,8 +105,8 @@ class Driver:
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
-        self.kept_defaults = changed_defaults(same_task, defaults(self.task))
-        self.settings = [order.resolve(self.task, {**self.kept_defaults, **given}) for given in order.given]
+        self._kept_defaults = changed_defaults(same_task, defaults(self.task))
+        self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
         """For each entry of `order.given`."""
         self._request = Request(
             self.task.name,
@@ -115,11 +117,22 @@ class Driver:
             order.space,
             order.cost,
         )
-        if stored and (found := differences(stored, self._request)):
+        if stored and (found := differences(stored, self._request, self._spelled_out)):
             raise UserError(
                 f"{storage.show(layout.root)} holds another run: {'; '.join(found)}. "
                 "Repeat its command to resume it, or give another --out."
             )
+
+    def with_kept_defaults(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """Add the run's own defaults where this version's would apply, but not where one setting implies another."""
+        if not self._kept_defaults:
+            return dict(values)
+        implied, declared = self.order.resolve(self.task, values), defaults(self.task)
+        kept = {name: value for name, value in self._kept_defaults.items() if getattr(implied, name) == declared[name]}
+        return {**kept, **values}
+
+    def _spelled_out(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        return resolve(self.task, self.with_kept_defaults(given)).model_dump()
 
     def _hash(self, settings: Any) -> str:
         files = self.task.inputs(self._data, settings)

@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import json
 import logging
+import os
 import posixpath
 import uuid
 from collections.abc import Sequence
@@ -111,8 +112,9 @@ def _within_reach(task: Task, data: Location, settings: Any, staged: Location) -
                 f"{len(blind)} node(s), such as {blind[0]}, cannot read {storage.show(data)}; give them keys."
             )
         return data
-    # A cluster that keeps its runs in an object store may have no shared disk, whatever today's nodes see.
-    if storage.is_local(staged) and not nodes_blind_to([data]):
+    # Nodes that start later see neither a job's own folder nor, where runs go to an object store, any disk of ours.
+    travelled = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and Path(data.path).is_relative_to(Path.cwd())
+    if storage.is_local(staged) and not travelled and not nodes_blind_to([data]):
         return data
     parent = posixpath.dirname(data.path)
     for file in files:

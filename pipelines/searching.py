@@ -176,7 +176,7 @@ class _Search:
     def _suggest(self, trial: optuna.Trial) -> dict[str, Value]:
         driver = self._driver
         fixed = {**driver.order.given[0], **draw(dict(driver.order.space), trial)}
-        values = {**driver.kept_defaults, **driver.task.suggest(trial, fixed, self._summary), **fixed}
+        values = driver.with_kept_defaults({**driver.task.suggest(trial, fixed, self._summary), **fixed})
         settings = resolve(driver.task, values)
         driver.task.check(settings, self._summary)
         return settings.model_dump()

@@ -41,7 +41,7 @@ def train(
     with driving(order) as driver:
         for plan in _begin(driver, seeds=1):
             _train_on_workers(driver, plan)
-        row = next(iter(driver.writer.rows.values()))
+        row = driver.writer.rows[max(driver.writer.rows)]
         if row["status"] == "diverged":
             raise GeoswiftError(f"The training diverged ({row['error']}); try gentler settings in another --out.")
         if row["status"] == "failed":

@@ -21,6 +21,8 @@ from pipelines.cluster.start import environment
 from pipelines.errors import GeoswiftError, UserError
 from pipelines.runs.writer import own_version
 
+# Nodes on one machine share the job's folder, and each deletes it and unpacks it anew under the running driver.
+_IN_A_COPY = """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && cp -R . "$copy" && cd "$copy" && """
 _LACKS_PACKAGES = 3
 _CHECK_PACKAGES = f"""
 import sys
@@ -95,7 +97,7 @@ class Jobs:
                 runtime["config"] = {"setup_timeout_seconds": 3600}
             with self._asking():
                 job = self._client.submit_job(
-                    entrypoint=shlex.join(["python", "-m", "pipelines", *words]),
+                    entrypoint=_IN_A_COPY + shlex.join(["python", "-m", "pipelines", *words]),
                     runtime_env=runtime,
                     metadata={"geoswift": shlex.join(command)},
                 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -23,8 +23,10 @@ class Request:
     cost: bool = False
 
 
-def differences(stored: Mapping[str, Any], request: Request) -> list[str]:
-    """In words; empty when the request resumes the stored run."""
+def differences(
+    stored: Mapping[str, Any], request: Request, spell_out: Callable[[Mapping[str, Value]], Mapping[str, Value]]
+) -> list[str]:
+    """In words; empty when the request resumes the stored run. `spell_out` adds the defaults to given settings."""
     asked = asdict(request)
     for key in ("task", "command"):
         if stored[key] != asked[key]:
@@ -34,10 +36,10 @@ def differences(stored: Mapping[str, Any], request: Request) -> list[str]:
         found.append(f"the data has changed (hash {stored['data_hash']}, now {request.data_hash})")
     if len(stored["given"]) != len(request.given):
         found.append(f"it has {len(stored['given'])} combinations of settings, not {len(request.given)}")
-    # In a search, giving a setting its default still pins it.
-    unset = {} if request.command == "search" else {**request.defaults, **stored["defaults"]}
     for before, now in zip(stored["given"], request.given, strict=False):
-        found += _changes({**unset, **before}, {**unset, **now}, "{}")
+        # Giving a setting its default changes nothing in a training, but in a search it pins the setting.
+        if request.command == "search" or spell_out(before) != spell_out(now):
+            found += _changes(before, now, "{}")
     found += _changes(stored["space"], request.space, "the space of {}")
     if stored["cost"] != request.cost:
         found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")

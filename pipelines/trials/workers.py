@@ -14,6 +14,7 @@ from typing import Any
 from ray.exceptions import RayError
 from ray.train import get_context
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -23,6 +24,13 @@ from pipelines.cluster.start import environment
 from pipelines.task import Worker
 from pipelines.trials.loop import run_trial
 from pipelines.trials.spec import Outcome, Spec, outcome_of
+
+_SWITCHES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    # Another process to start, for a warning that our checkpoints do not wait for.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 
 
 class _NeighboursBackend(Backend):
@@ -38,6 +46,12 @@ class _Neighbours(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _NeighboursBackend
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without the process that hands out Ray Data streams: it takes seconds to start, and workers read shards."""
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, DatasetsCallback)]
 
 
 def _on_worker(config: dict[str, Any]) -> Outcome:
@@ -72,10 +86,10 @@ def run_on_workers(spec: Spec) -> Outcome:
     # Checkpoints and results go straight to the run folder, so Ray Train's own storage holds nothing that lasts.
     with (
         tempfile.TemporaryDirectory(prefix="geoswift-", ignore_cleanup_errors=True) as scratch,
-        environment({"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "RAY_TRAIN_METRICS_ENABLED": "0"}),
+        environment(_SWITCHES),
         _interruptible(),
     ):
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             _on_worker,
             train_loop_config={"spec": spec, "meeting_file": f"{scratch}/meeting"},
             backend_config=backend,

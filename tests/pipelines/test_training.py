@@ -8,11 +8,13 @@ from pydantic import create_model
 
 from pipelines import storage
 from pipelines.cluster.resources import Demand
+from pipelines.driver import Order, driving
 from pipelines.errors import GeoswiftError, UserError
 from pipelines.registry import get_task, task_reference
 from pipelines.runs import open_run
 from pipelines.runs.layout import Layout
 from pipelines.runs.model import read_model
+from pipelines.settings import defaults, resolve
 from pipelines.task import Worker
 from pipelines.training import train, train_many
 from pipelines.trials import checkpoint, loop
@@ -57,6 +59,18 @@ def test_a_lone_worker_uses_all_the_cpus(trained):
 def test_spelling_out_a_default_is_the_same_training(trained, copy, numbers):
     train("toy", numbers, out=copy, settings={"trace": str(trained / "trace"), "epochs": "4"})
     assert len(events(trained / "trace")) == 4
+
+
+def test_a_declared_default_is_a_change_where_the_model_implies_another(tmp_path):
+    data, _ = get_task("link").demo(tmp_path)
+    task, given = get_task("link"), {"model": "paper"}
+    implied = task.settings(**given).model_dump()
+    name, default = next((k, v) for k, v in defaults(task).items() if k != "model" and implied[k] != v)
+    with driving(Order(task, "train", data, tmp_path / "run", [given], resolve, Demand())) as driver:
+        driver.begin()
+        driver.unfinished_finals(implied, seeds=1)
+    with pytest.raises(UserError, match=f"{name} was not set, now {default}"):
+        train("link", data, out=tmp_path / "run", settings=given | {name: default})
 
 
 def test_a_later_version_with_new_settings_columns_and_defaults_resumes_a_run(trained, copy, numbers, monkeypatch):

@@ -33,10 +33,9 @@ class Cluster:
         """For commands that may use the cluster; it holds the token."""
 
     def _answer(self):
-        for line in self._process.stdout:
-            if line.startswith("answer "):
-                return json.loads(line.removeprefix("answer "))
-        raise RuntimeError("the test cluster has ended")
+        line = self._process.stdout.readline()
+        assert line, "the test cluster has ended"
+        return json.loads(line)
 
     def _ask(self, *request):
         print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -112,8 +111,12 @@ def _serve():
     import ray
     import ray.cluster_utils
 
+    # Whatever Ray prints must stay out of the answers.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
     def answer(value):
-        print("answer", json.dumps(value), flush=True)
+        print(json.dumps(value), file=answers, flush=True)
 
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0}
     nodes, ours = {}, ray.cluster_utils.Cluster(initialize_head=True, head_node_args=head)
