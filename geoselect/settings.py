@@ -23,12 +23,7 @@ class Settings(BaseModel):
         ge=0,
         description="How many of the pool's spaces each input uses. The pool's size, or 0, gives the plain product.",
     )
-    curvature: float = Field(
-        default=1.0,
-        gt=0,
-        le=100,
-        description="The size of the curvature, or where it starts if it is learned. Each space's kind gives its sign.",
-    )
+    curvature: float
     seed: int = Field(
         default=0, ge=0, lt=2**63, description="Seeds the first weights, the batches and the gate's noise."
     )

@@ -10,6 +10,7 @@ from geoselect.settings import Settings
 PAPER = {
     "pool": "4D100+E100",
     "k": 2,
+    "curvature": 1.0,
     "gate": "conv",
     "combine": "weighted_logsumexp",
     "balance": 0.01,
@@ -33,6 +34,12 @@ class LinkSettings(Settings):
         default="4D100+E100",
         description="The spaces: `4D100+E100` is four spheres and a flat space of 100 dimensions; `P` is the ball.",
     )
+    curvature: float = Field(
+        default=0.1,
+        gt=0,
+        le=100,
+        description="The size of the curvature, or where it starts if it is learned. Each space's kind gives its sign.",
+    )
     learn_curvature: Literal["none", "space", "relation"] = Field(
         default="relation", description="Keep curvature fixed, learn it per space, or learn it per relation and space."
     )
@@ -49,21 +56,21 @@ class LinkSettings(Settings):
     pool_loss: float = Field(
         default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
     )
-    scale: float = Field(default=2.5, gt=0, description="Multiplies every score.")
+    scale: float = Field(default=4.0, gt=0, description="Multiplies every score.")
     loss: Literal["logistic", "softmax"] = Field(
         default="logistic", description="A logistic loss on a triple and each negative, or cross-entropy among them."
     )
-    negatives: int = Field(default=50, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
+    negatives: int = Field(default=64, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
     share: int = Field(default=50, ge=1, description="How many triples share one draw of negatives.")
     batch_size: int = Field(
         default=500, ge=1, description="Triples in a step, over all workers; rounded up to equal groups that share."
     )
     lr: float = Field(default=0.005, gt=0, description="Adam's learning rate.")
-    lr_decay: float = Field(default=1.0, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
+    lr_decay: float = Field(default=0.93, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
     init_scale: float = Field(default=1e-3, gt=0, description="The deviation of the first embeddings.")
-    epochs: int = Field(default=50, ge=1, description="The most passes over the triples and their reciprocals.")
-    valid_every: int = Field(default=2, ge=1, description="Epochs between validations. The last epoch always has one.")
-    patience: int = Field(default=5, ge=1, description="Stop after this many validations without a better MRR.")
+    epochs: int = Field(default=40, ge=1, description="The most passes over the triples and their reciprocals.")
+    valid_every: int = Field(default=4, ge=1, description="Epochs between validations. The last epoch always has one.")
+    patience: int = Field(default=3, ge=1, description="Stop after this many validations without a better MRR.")
 
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

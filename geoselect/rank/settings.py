@@ -26,6 +26,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "radius": 0.0,
         "item_bias": False,
         "reg": 0.01,
+        "lr": 0.002,
         "lr_decay": 1.0,
     },
     "ease": {"reg": 300.0, "epochs": 1},
@@ -44,6 +45,12 @@ class RankSettings(Settings):
     pool: str = Field(
         default="P100",
         description="The spaces: `2P20+2D20+E20` is two balls, two spheres and a flat space of 20 dimensions each.",
+    )
+    curvature: float = Field(
+        default=1.0,
+        gt=0,
+        le=100,
+        description="The size of the curvature, or where it starts if it is learned. Each space's kind gives its sign.",
     )
     learn_curvature: Literal["none", "space"] = Field(
         default="none", description="Keep curvature fixed, or learn it per space."
