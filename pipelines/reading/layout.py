@@ -117,7 +117,9 @@ def _dialect(separator: str, lines: Sequence[tuple[int, str]], settings: ReadSet
     if quotes is None:
         # Between tabs a quote is usually part of an id, unless the writer put all text in quotes.
         fields = [field.strip() for _, line in lines[-_TITLE_ROWS:] for field in line.split(separator or "\n")]
-        quotes = separator in (",", ";", "|") or all(re.fullmatch(r'".*"|[\d.eE+-]*', field) for field in fields)
+        worded = [field for field in fields if field and not _is_value(field)]
+        all_quoted = bool(worded) and all(re.fullmatch(r'".*"', field) for field in worded)
+        quotes = separator in (",", ";", "|") or all_quoted
     if not separator and quotes:
         return Dialect("\t", quotes=True)
     return Dialect(separator, quotes and len(separator) == 1)
@@ -127,10 +129,12 @@ def _rows(lines: Sequence[tuple[int, str]], dialect: Dialect) -> list[Row]:
     """The sample's records: a line break inside quotes does not start one."""
     rows: list[Row] = []
     pending: list[tuple[int, str]] = []
+    opening, inside = re.compile(rf'(^|{re.escape(dialect.separator)}) *"'), False
     for number, line in lines:
         pending.append((number, line))
-        opens = re.search(rf'(^|{re.escape(dialect.separator)}) *"', pending[0][1])
-        if dialect.quotes and opens and sum(text.count('"') for _, text in pending) % 2:
+        if dialect.quotes and line.count('"') % 2:
+            inside = not inside and bool(opening.search(line))
+        if inside:
             continue
         rows.append((pending[0][0], dialect.split(" ".join(text for _, text in pending))))
         pending = []
@@ -149,13 +153,14 @@ def _separator(
     path: str, lines: Sequence[tuple[int, str]], columns: Sequence[Column], needed: int, settings: ReadSettings
 ) -> str:
     splits = {text: _rows(lines, _dialect(text, lines, settings)) for text in SEPARATORS.values()}
-    if needed == 1:
+    shares = {text: _usual_width(rows, max(needed, 2))[1] for text, rows in splits.items() if text != " "}
+    # Ids hold spaces more often than spaces separate them.
+    if needed == 1 or max(shares.values()) >= 0.5:
         del splits[" "]
     for text, rows in splits.items():
         top = _named_header(rows, columns)
         if top is not None and len(rows[top][1]) > 1 and (text != " " or _usual_width(rows, needed)[1] > 0.5):
             return text
-    shares = {text: _usual_width(rows, max(needed, 2))[1] for text, rows in splits.items() if text != " "}
     if shares["\t"] >= 0.5:
         return "\t"
     best = [text for text, share in shares.items() if share == max(shares.values()) >= 0.5]
@@ -206,6 +211,8 @@ def _heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
         return True
     if any(_is_value(cell) for cell in first) or _recurs(first, rest):
         return False
+    if not first[0] and all(first[1:]) and rest and all(fields[0].isdecimal() for fields in rest):
+        return True  # pandas leaves its index without a name.
     if any(len(first[places[0]]) > 1 for places in by_name(first, columns).values()):
         return True
     return len(first) > 1 and not re.search(r"\d", "".join(first)) and _lacks_digits(first, rest)

@@ -28,6 +28,10 @@ def convert(cells: pa.Array, column: Column, settings: ReadSettings) -> pa.Array
         cells = cells.dictionary_decode()
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
+    if column.kind == "time" and pa.types.is_timestamp(cells.type):
+        cells = pc.divide(
+            cells.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
+        )
     if column.kind == "text":
         return _text(cells, column).fill_null("")
     if column.kind == "id" or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):

@@ -52,6 +52,10 @@ def test_r3_no_type_or_width_is_guessed_from_early_rows(read):
     assert set(read("777\tr\t8\n" * 60_000 + "7771\tr\tx", TRIPLE)) == {("777", "r", "8"), ("7771", "r", "x")}
 
 
+def test_early_rows_of_numbers_do_not_turn_quoting_on(read):
+    assert read("1\t2\t3\n" * 20_000 + '"Big Al\tplays\tjazz', TRIPLE)[-1][0] == '"Big Al'
+
+
 def test_r4_quotes_are_text_between_tabs_and_enclose_fields_between_commas(read):
     assert read('"Big Al\tplays\tjazz\n7" disc\tis\trecord', TRIPLE) == [
         ('"Big Al', "plays", "jazz"),
@@ -76,6 +80,7 @@ def test_r4_quotes_are_text_between_tabs_and_enclose_fields_between_commas(read)
         ("a\tr\tb".encode("utf-16"), r"line 1: this is not utf-8 text; set encoding"),
         ("a::1,r::x,b::2\nb::2,r::x,c::3", r"both :: and comma .* set separator"),
         ("head,kind,tail\na,r,b", r"line 1: no 'relation' column among 'head', 'kind', 'tail'; set relation_column"),
+        (",drug,effect,on\n0,a,r,b\n1,b,r,c", r"line 1: no 'head' column among '', 'drug'"),
         ("head,relation,tail,tail\na,r,b,c", r"columns 3 and 4 could both be the tail"),
         ("<a> <r> <b> .\n<a> <r> .", r"line 2: expected `<subject>"),
         (b"PK\x03\x04...", r"archive or a workbook"),
@@ -123,6 +128,7 @@ def test_ids_that_are_also_column_names_are_data(read):
     assert len(read("a\tr\tb\nhead\trelation\ttail", TRIPLE)) == 2
     assert len(read("a\tq\tb\nx\tr\ty\nc\tv\td", TRIPLE)) == 3
     assert read("?\ttype\tperson", TRIPLE) == [("?", "type", "person")]
+    assert read("user 1\titem 2\nuser 2\titem 3")[0] == ("user 1", "item 2")
     assert read("u,i,15") == [("u", "i")]
 
 
@@ -204,6 +210,13 @@ def test_a_doubtful_number_is_refused(read, cell, message):
 )
 def test_dates_are_read_in_the_usual_spellings(read, date):
     assert read(f"user;item;time\nu;i;{date}", TIMED)[0][2] == 1706659200
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns", "Asia/Tokyo"), pa.timestamp("ms"), pa.date32()])
+def test_parquet_dates_are_times(tmp_path, kind):
+    time = pa.array([1706659200], pa.timestamp("s")).cast(kind)
+    pq.write_table(pa.table({"user": ["u"], "item": ["i"], "time": time}), tmp_path / "data.parquet")
+    assert rows_of(open_table(at(tmp_path / "data.parquet"), TIMED).read()) == [("u", "i", 1706659200)]
 
 
 def test_day_and_month_are_told_apart_by_any_row_or_by_a_setting(read, monkeypatch):
