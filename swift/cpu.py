@@ -71,19 +71,21 @@ class _DenseMode:
         self.peaks = np.maximum.reduceat(columns.values, columns.starts[:-1])
         self.x = np.append(columns.values / self.peaks[columns.owners()], np.ones(BYTES)).astype(dtype)
         self.v = np.ones(len(columns.rows), dtype)
-        self.blocks = [aligned_zeros(max(64, _BLOCK_CELLS // width) + 1, width, dtype) for _ in range(threads)]
+        self.blocks = [aligned_zeros(max(72, _BLOCK_CELLS // width // 6 * 6) + 1, width, dtype) for _ in range(threads)]
 
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, options, (first, last) = self.columns, self.options, self.bounds[thread : thread + 2]
         least = NEGLIGIBLE[options.precision]
         factor = stack[columns.offset : columns.offset + columns.size]
         sums = factor.sum(axis=0)
-        own = np.zeros((self.kernel.shape[1], options.rank), options.precision)
-        np.divide(factor, sums, out=own[: columns.size], where=factor > least * sums, casting="same_kind")
+        own = aligned_zeros(columns.size, padded(options.rank, options.precision), options.precision)
+        own_t = aligned_zeros(options.rank, self.kernel.shape[1], options.precision)
+        np.divide(factor, sums, out=own[:, : options.rank], where=factor > least * sums, casting="same_kind")
+        own_t[:, : columns.size] = own[:, : options.rank].T
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, self.x
         transport = self.peaks[first:last], self.v, self.kernel
         solving = least, options.phi, options.sweeps, self.blocks[thread]
-        dense_pass(*part, *transport, stack, own, sums, *solving, columns.offset, out)
+        dense_pass(*part, *transport, stack, own, own_t, sums, *solving, columns.offset, out)
 
 
 class CpuTransport:

@@ -20,6 +20,42 @@ compiled: Callable[[Any], Any] = njit(
 
 
 @compiled
+def _matrix_product(
+    a: np.ndarray, row_stride: int, inner_stride: int, rows: int, inner: int, b: np.ndarray, out: np.ndarray
+) -> None:
+    """`out[m] = sum over k of a[m * row_stride + k * inner_stride] * b[k]`, with `a` flat and `b` whole vectors wide.
+
+    BLAS spends much of a product this thin on repacking it. Six rows at a time fill the registers of AVX2 and NEON.
+    """
+    width, zero = b.shape[1], splat(b, 0)
+    for i in range(0, width, BYTES // b.itemsize):
+        for m0 in range(0, rows, 6):
+            last = rows - 1  # Past the end, the last row is simply computed again.
+            m1, m2, m3, m4, m5 = (
+                min(m0 + 1, last),
+                min(m0 + 2, last),
+                min(m0 + 3, last),
+                min(m0 + 4, last),
+                min(m0 + 5, last),
+            )
+            s0 = s1 = s2 = s3 = s4 = s5 = zero
+            for k in range(inner):
+                row, at = load(b, k * width + i), k * inner_stride
+                s0 = multiply_add(splat(b, a[np.uint64(m0 * row_stride + at)]), row, s0)
+                s1 = multiply_add(splat(b, a[np.uint64(m1 * row_stride + at)]), row, s1)
+                s2 = multiply_add(splat(b, a[np.uint64(m2 * row_stride + at)]), row, s2)
+                s3 = multiply_add(splat(b, a[np.uint64(m3 * row_stride + at)]), row, s3)
+                s4 = multiply_add(splat(b, a[np.uint64(m4 * row_stride + at)]), row, s4)
+                s5 = multiply_add(splat(b, a[np.uint64(m5 * row_stride + at)]), row, s5)
+            store(out, m0 * width + i, s0)
+            store(out, m1 * width + i, s1)
+            store(out, m2 * width + i, s2)
+            store(out, m3 * width + i, s3)
+            store(out, m4 * width + i, s4)
+            store(out, m5 * width + i, s5)
+
+
+@compiled
 def _products(
     anchors: np.ndarray, stack: np.ndarray, sums: np.ndarray, least: float, w: np.ndarray, peaks: np.ndarray
 ) -> None:
@@ -180,8 +216,9 @@ def _scatter(anchors: np.ndarray, h: np.ndarray, scales: np.ndarray, w: np.ndarr
             row = anchors[c, other]
             for r in range(w.shape[1]):
                 out[row, r] += scale * (h[c, r] * w[c, r])
+        weight = scale / top
         for r in range(w.shape[1]):
-            w[c, r] *= scale / top
+            w[c, r] *= weight
     return top
 
 
@@ -196,6 +233,7 @@ def dense_pass(
     kernel: np.ndarray,
     stack: np.ndarray,
     own: np.ndarray,
+    own_t: np.ndarray,
     sums: np.ndarray,
     least: float,
     phi: float,
@@ -206,7 +244,8 @@ def dense_pass(
 ) -> None:
     """Add to `out` every factor's share of `Delta` over the given columns, and advance the warm scalings `v`.
 
-    `kernel[j]` is column j of `K`, padded to whole vectors. `own * sums` is this mode's factor, padded likewise.
+    `kernel[j]` is column j of `K`, padded to whole vectors. `own * sums` is this mode's factor and `own_t` the
+    transpose of `own`, both padded likewise.
     `x` is the data over its column's `x_peaks`, with one spare vector at its end. `block` is scratch: its last row
     for one column, the others for a block of them.
     """
@@ -215,22 +254,26 @@ def dense_pass(
     for first in range(0, len(anchors), step):
         most = max(most, starts[min(first + step, len(anchors))] - starts[first])
     g, fresh = np.ones(most + BYTES, x.dtype), np.empty(most + BYTES, x.dtype)
-    w, h, gradient = np.empty((step, rank), x.dtype), np.empty((step, rank), x.dtype), np.empty_like(own)
-    scales, gains, own_t = np.empty(step), np.empty(step), np.ascontiguousarray(own.T)
+    w, h = np.empty((step, rank), x.dtype), np.empty((step, own.shape[1]), x.dtype)
+    scales, gains, width = np.empty(step), np.empty(step), kernel.shape[1]
+    gradient, gradients = np.empty_like(own_t), np.zeros(own_t.shape)
     for first in range(0, len(anchors), step):
         count = min(step, len(anchors) - first)
         names, bounds, cells = anchors[first : first + count], starts[first : first + count + 1], block[:count]
         _products(names, stack, sums, least, w, scales)
-        np.dot(w[:count], own_t, cells)
+        _matrix_product(w.ravel(), rank, 1, count, rank, own_t, cells)
         for sweep in range(sweeps):
             _row_scalings(bounds, rows, v, kernel, phi, cells, block[step], g, sweep == sweeps - 1)
             _column_scalings(bounds, x, v, phi, g, fresh, gains, sweep == sweeps - 1)
         _ratios(bounds, rows, v, kernel, gains, cells, block[step])
         for c in range(count):
             scales[c] = (scales[c] * x_peaks[first + c]) ** (phi / (1 + phi))
-        np.dot(cells, own, h[:count])
+        _matrix_product(cells.ravel(), width, 1, count, size, own, h)
         top = _scatter(names, h, scales[:count], w, out)
-        np.dot(cells.T, w[:count], gradient)
-        for i in range(size):
-            for r in range(rank):
-                out[offset + i, r] += top * (gradient[i, r] * own[i, r])
+        _matrix_product(w.ravel(), 1, rank, rank, count, cells, gradient)
+        for r in range(rank):
+            for i in range(width):
+                gradients[r, i] += top * gradient[r, i]
+    for i in range(size):
+        for r in range(rank):
+            out[offset + i, r] += gradients[r, i] * own[i, r]

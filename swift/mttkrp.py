@@ -41,29 +41,30 @@ def _pass(
     out: np.ndarray,
 ) -> float:
     width = stack.shape[1]
-    w, z, loss = np.empty(width), np.empty(len(out)), 0.0
+    w, m, z, loss = np.empty(width), np.empty(len(out)), np.empty(len(out)), 0.0
     for c in range(len(anchors)):
         for r in range(0, width, _LANES):
             product = load(stack, anchors[c, 0] * width + r)
             for other in range(1, anchors.shape[1]):
                 product = multiply(product, load(stack, anchors[c, other] * width + r))
             store(w, r, product)
-        begin, end = np.uint64(starts[c]), np.uint64(starts[c + 1])
-        for j in range(begin, end):
-            if term == Term.VALUE.value:
-                z[j - begin] = x[j]
-                continue
-            sums = splat(w, 0)
-            for r in range(0, width, _LANES):
-                sums = multiply_add(load(stack, (offset + rows[j]) * width + r), load(w, r), sums)
-            m = total(sums) + shift
-            amount = 1.0 if term == Term.BERNOULLI.value else x[j]
-            ratio = amount / m if m > 1e-290 else 0.0
-            z[j - begin] = ratio / m if term == Term.GAMMA.value else ratio
-            if with_loss:
-                loss += ratio if term == Term.GAMMA.value else -amount * np.log(max(m, 1e-290))
-        for j in range(begin, end):
-            at, weight = rows[j] * width, splat(w, z[j - begin])
+        own, values = rows[starts[c] : starts[c + 1]], x[starts[c] : starts[c + 1]]
+        if term != Term.VALUE.value:
+            for j in range(len(own)):
+                sums, at = splat(w, 0), (offset + own[j]) * width
+                for r in range(0, width, _LANES):
+                    sums = multiply_add(load(stack, at + r), load(w, r), sums)
+                m[j] = total(sums) + shift
+            for j in range(len(own)):
+                amount = 1.0 if term == Term.BERNOULLI.value else values[j]
+                z[j] = amount / (m[j] * m[j] if term == Term.GAMMA.value else m[j]) if m[j] > 1e-150 else 0.0
+            for j in range(len(own) if with_loss else 0):
+                if term == Term.GAMMA.value:
+                    loss += z[j] * m[j]
+                else:
+                    loss -= (1.0 if term == Term.BERNOULLI.value else values[j]) * np.log(max(m[j], 1e-150))
+        for j in range(len(own)):
+            at, weight = own[j] * width, splat(w, values[j] if term == Term.VALUE.value else z[j])
             for r in range(0, width, _LANES):
                 store(out, at + r, multiply_add(load(w, r), weight, load(out, at + r)))
     return loss

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Loads the BLAS that the compiled kernels call, so that its threads can be limited.
 from threadpoolctl import ThreadpoolController
 
 from swift.errors import SwiftError
@@ -77,10 +76,9 @@ class Team:
 
 
 def in_threads(job: Callable[[int], Result], threads: int) -> list[Result]:
-    """`job(0)` to `job(threads - 1)` at once, each with a BLAS of one thread."""
-    with _blas().limit(limits=1):
-        others = [_pool(threads - 1).submit(job, thread) for thread in range(1, threads)]
-        return [job(0), *(other.result() for other in others)]
+    """`job(0)` to `job(threads - 1)` at once. The kernels release the interpreter's lock."""
+    others = [_pool(threads - 1).submit(job, thread) for thread in range(1, threads)]
+    return [job(0), *(other.result() for other in others)]
 
 
 def divide(columns: Columns, threads: int, column_work: float) -> np.ndarray:

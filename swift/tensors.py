@@ -30,7 +30,7 @@ class SparseTensor:
         self.shape = _checked_shape(cells, amounts, shape)
         amounts = _checked_values(cells, amounts)
         cells, amounts = cells[amounts > 0].astype(np.int32), amounts[amounts > 0]
-        order = np.lexsort(cells.T[::-1])
+        order = _sorting(cells.T, self.shape)
         cells = cells[order]
         firsts = run_starts(cells)[:-1]
         self.indices: np.ndarray = cells[firsts]
@@ -98,10 +98,21 @@ def as_tensor(data: Any) -> SparseTensor:
     return SparseTensor(np.argwhere(array), array[array != 0], array.shape)
 
 
+def _sorting(keys: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """The stable order by the first row of `keys`, then the second. numpy sorts 16-bit keys in linear time."""
+    digits: list[np.ndarray] = []
+    for key, size in zip(keys, sizes, strict=True):
+        digits += [(key >> 16).astype(np.uint16)] if size > 2**16 else []
+        digits.append(key.astype(np.uint16 if size > 2**8 else np.uint8))
+    return np.lexsort(digits[::-1])
+
+
 def run_starts(rows: np.ndarray) -> np.ndarray:
     """Where each run of equal rows begins, followed by the number of rows."""
-    begins = np.ones(len(rows) + 1, dtype=bool)
-    begins[1:-1] = (rows[1:] != rows[:-1]).any(axis=1)
+    begins = np.zeros(len(rows) + 1, dtype=bool)
+    begins[[0, -1]] = True
+    for column in rows.T:
+        begins[1:-1] |= column[1:] != column[:-1]
     return np.flatnonzero(begins)
 
 
@@ -147,13 +158,13 @@ class Columns:
 
 def unfold(tensor: SparseTensor, mode: int) -> Columns:
     """Group a tensor's nonzeros by their column in one mode."""
-    begins = offsets(tensor.shape)
-    others = np.delete(tensor.indices + np.array(begins[:-1], dtype=np.int32), mode, axis=1)
-    order = np.lexsort(others.T[::-1])
-    others = others[order]
-    starts = run_starts(others)
-    anchors = np.ascontiguousarray(others[starts[:-1]])
-    return Columns(tensor.shape[mode], begins[mode], anchors, starts, tensor.indices[order, mode], tensor.values[order])
+    begins, others = offsets(tensor.shape), [other for other in range(tensor.order) if other != mode]
+    keys = tensor.indices.T[others]
+    order = _sorting(keys, [tensor.shape[other] for other in others])
+    starts = run_starts(keys.take(order, axis=1).T)
+    anchors = np.ascontiguousarray(keys[:, order[starts[:-1]]].T + [begins[other] for other in others], dtype=np.int32)
+    rows = tensor.indices[:, mode].take(order)
+    return Columns(tensor.shape[mode], begins[mode], anchors, starts, rows, tensor.values.take(order))
 
 
 def unfold_all(tensor: SparseTensor) -> list[Columns]:

@@ -28,6 +28,7 @@ from swift.tensors import unfold_all
 
 ONE = swift.Team(threads=1)
 BBC = swift.Options(rank=40, lam=0.1, rho=5)
+STEPS = 40
 FIGURES = []
 
 
@@ -138,7 +139,7 @@ def bbc():
     print(f"{tensor}, {sum(map(len, modes)):,} nonzero columns, R = {BBC.rank}")
     equal, default, dense = ours(sweeps=25), ours(), DenseTorch(tensor, start, 25)
     default.step()
-    rounds = np.array([[seconds(fit.step) for fit in (dense, equal, default)] for _ in range(12)]).T
+    rounds = np.array([[seconds(fit.step) for fit in (dense, equal, default)] for _ in range(STEPS)]).T
     for name, taken in zip(("dense torch, 25 sweeps", "ours, 25 sweeps", "ours, 1 warm sweep"), rounds, strict=True):
         show(f"seconds a step: {name}", taken)
     show("dense torch / ours, at 25 sweeps", rounds[0] / rounds[1], "15")
@@ -146,18 +147,20 @@ def bbc():
     show("POT loop over the nonzeros only / ours", pot_seconds(tensor, start, naive=False) / rounds[1])
 
     frugal = DenseTorch(tensor, start, 3)
-    frugal_seconds = sum(seconds(frugal.step) for _ in range(12))
+    frugal_seconds = sum(seconds(frugal.step) for _ in range(STEPS))
     for name, peer, taken, target in (("25", dense, rounds[0].sum(), "100"), ("3", frugal, frugal_seconds, "")):
         goal, fit, spent = objective(peer.factors), ours(), []
-        while len(spent) < 11 or objective(fit.result().factors) > goal:
+        while len(spent) < STEPS - 1 or objective(fit.result().factors) > goal:
             spent.append(seconds(fit.step))
-        print(f"objective {goal:.1f}: dense torch with {name} sweeps 12 steps, {taken:.2f} s; ours {len(spent)} steps")
+        print(
+            f"objective {goal:.1f}: dense torch with {name} sweeps {STEPS} steps, {taken:.2f} s; ours {len(spent)} steps"
+        )
         show(f"dense torch with {name} sweeps / ours, to the same objective", taken / sum(spent), target)
 
     square = np.ones((1024, 1024), dtype=np.float32)
     limit = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(5))
     flops = sum(columns.size * (6 * BBC.rank * len(columns) + 6 * tensor.nnz) for columns in modes)
-    show("our step's share of the machine's float32 matrix-product rate", flops / rounds[2] / limit)
+    show("our step's arithmetic rate / numpy's float32 matrix product's", flops / rounds[2] / limit)
 
 
 def misfit(tensor, factors, model):
