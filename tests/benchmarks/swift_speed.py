@@ -152,9 +152,7 @@ def bbc():
         goal, fit, spent = objective(peer.factors), ours(), []
         while len(spent) < STEPS - 1 or objective(fit.result().factors) > goal:
             spent.append(seconds(fit.step))
-        print(
-            f"objective {goal:.1f}: dense torch with {name} sweeps {STEPS} steps, {taken:.2f} s; ours {len(spent)} steps"
-        )
+        print(f"objective {goal:.1f}: torch, {name} sweeps, {STEPS} steps, {taken:.2f} s; ours {len(spent)} steps")
         show(f"dense torch with {name} sweeps / ours, to the same objective", taken / sum(spent), target)
 
     square = np.ones((1024, 1024), dtype=np.float32)

@@ -27,8 +27,12 @@ def code_classes(classes: pa.Array, positive: str | None) -> tuple[np.ndarray, l
             f"The samples have {len(names):,} distinct labels, and a classifier needs 2 to {MOST_CLASSES:,}; "
             "set label_column to the classes, or labels=none."
         )
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise UserError(f"The classes {other!r} and {name!r} differ only in case; spell them alike, or rename one.")
     if positive is not None:
-        meant = [name for name in names if name == positive] or [n for n in names if n.lower() == positive.lower()]
+        meant = [name for name in names if name.casefold() == positive.casefold()]
         if len(names) != 2 or not meant:
             raise UserError(f"positive={positive} must be one of exactly two classes; they are {names[:10]}.")
         names.sort(key=meant[0].__eq__)

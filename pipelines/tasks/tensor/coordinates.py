@@ -123,13 +123,15 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
     """The modes' names, the columns to read, and settings under which every look at the file agrees."""
     extras = [column.chosen(settings) for column in (VALUE, CLASS, GROUP)]
     picks = listed(settings.modes)
-    hints = [*extras, *(Column(pick, pick=pick, setting="modes") for pick in picks)]
+    if len(set(picks)) < len(picks):
+        raise UserError(f"modes={settings.modes} repeats a column; list each once.")
+    hints = [*extras, *(Column(f"{pick} index", pick=pick, setting="modes") for pick in picks if not pick.isdecimal())]
     optional = [replace(column, position=10**6) for column in hints]  # Found by name or not at all.
     found = open_table(location, optional, settings).parts[0]
     names, taken = found.names, dict(found.places)
     header = names != tuple(str(place + 1) for place in range(len(names)))
     settings = settings.model_copy(update={"header": header})
-    chosen = [taken.pop(pick) for pick in picks if pick in taken]
+    chosen = [int(pick) - 1 if pick.isdecimal() else taken.pop(f"{pick} index") for pick in picks]
     taken = {name: place for name, place in taken.items() if place not in chosen}
     if not picks:
         chosen = [place for place, name in enumerate(names) if place not in taken.values() and name]
@@ -145,8 +147,12 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
         raise UserError(
             f"{location.path}: a tensor needs two or more columns of indices among {', '.join(names[:12])}; set modes."
         )
-    modes = distinct_names([names[place].strip() if header else f"mode{place + 1}" for place in chosen])
-    columns = [Column(f"index {mode + 1}", pick=str(place + 1), setting="modes") for mode, place in enumerate(chosen)]
+    modes = distinct_names(
+        [names[place].strip() if header and 0 <= place < len(names) else f"mode{place + 1}" for place in chosen]
+    )
+    columns = [
+        Column(f"{name} index", pick=str(place + 1), setting="modes") for name, place in zip(modes, chosen, strict=True)
+    ]
     columns += [replace(column, pick=str(taken[column.name] + 1)) for column in extras if column.name in taken]
     return modes, columns, settings
 
@@ -164,8 +170,16 @@ def read_coordinates(location: Location, settings: TensorData) -> Corpus:
         raise UserError(f"{location.path}: the first row, {firsts}, may be a header or data; set header=true or false.")
     values = table["value"].to_numpy() if "value" in source.columns else np.ones(len(table))
     cells, merges = _cells(np.stack(codes, axis=1), values, [len(names) for names in labels])
+    cure = f", or list the columns of indices in modes, the samples' first (now {modes[0]!r})"
     classes, groups = (
-        per_sample(codes[0], table[name], labels[0], name) if name in source.columns else None
+        per_sample(codes[0], table[name], labels[0], name, cure=cure) if name in source.columns else None
         for name in ("label", "group")
     )
-    return Corpus("table", modes, labels, cells, classes, groups, [source.note, *merges], source.warnings)
+    notes = [source.note, f"the samples are {modes[0]!r}", *merges]
+    constant = [name for name, own in zip(modes, labels, strict=True) if len(own) == 1 and len(table) > 1]
+    warnings = [
+        f"{name!r} is the same in every row; set modes if it is not an index."
+        for name in constant[-1:]
+        if name != modes[0]
+    ]
+    return Corpus("table", modes, labels, cells, classes, groups, notes, [*source.warnings, *warnings])

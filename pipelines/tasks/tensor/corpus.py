@@ -144,7 +144,7 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 
 
 def per_sample(
-    samples: np.ndarray, values: pa.ChunkedArray, names: pa.Array, what: str, *, kind: str = "Sample"
+    samples: np.ndarray, values: pa.ChunkedArray, names: pa.Array, what: str, *, kind: str = "Sample", cure: str = ""
 ) -> pa.Array:
     """The one value that the rows give each sample, or null. Rows whose sample is -1 are passed over."""
     rows = np.flatnonzero((samples >= 0) & values.is_valid().to_numpy())
@@ -156,6 +156,6 @@ def per_sample(
         sample = samples[rows[differs]]
         raise UserError(
             f"{kind} {names[sample].as_py()!r} has the {what} {chosen[sample].as_py()!r} and also "
-            f"{values[rows[differs]].as_py()!r}; give each {kind.lower()} one."
+            f"{values[rows[differs]].as_py()!r}; give each {kind.lower()} one{cure}."
         )
     return chosen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -18,7 +19,7 @@ from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Baskets, Corpus
 from pipelines.tasks.tensor.settings import TensorData
 
-TEXT = Column("text", "text", aliases=("body", "content", "abstract", "note"))
+TEXT = Column("text", "text", aliases=("body", "content", "abstract"))
 MOST_BYTES = 2 << 30
 _NAME = Column("sample", aliases=("id", "document", "doc", "article", "name"), required=False)
 _SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u201d\u2019)]*\s+|\n\s*\n")
@@ -108,7 +109,7 @@ def _corpus(table: pa.Table, note: str, warnings: list[str], keep_repeats: bool)
     if len(firsts) < len(table) and not keep_repeats:
         warnings = [*warnings, f"{len(table) - len(firsts):,} repeated documents were dropped: they would leak."]
         table = table.take(list(firsts.values()))
-    sentences = [_SENTENCE_END.split(text) for text in table["text"].to_pylist()]
+    sentences = [_SENTENCE_END.split(unicodedata.normalize("NFC", text)) for text in table["text"].to_pylist()]
     counter = CountVectorizer(stop_words="english", token_pattern=_WORD)
     try:
         counts = scipy.sparse.csr_array(counter.fit_transform(line for lines in sentences for line in lines))

@@ -65,6 +65,11 @@ class TensorData(QuerySettings):
     )
     split_seed: int = Field(default=0, ge=0, description="Seeds the folds and what is held out.")
 
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _truth_as_text(cls, value: object) -> object:
+        return str(value) if isinstance(value, bool) else value
+
     @field_validator(
         "modes", "events", "outcome", "cost", "cost_matrices", "embeddings", mode="before", check_fields=False
     )

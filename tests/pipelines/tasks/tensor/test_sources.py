@@ -115,6 +115,25 @@ def test_a_first_row_of_words_that_may_be_a_header_is_not_guessed(write):
     assert cells(read(file, header=True)) == cells(read(write("y.csv", "ann,tea\nbob,tea\n")))
 
 
+@pytest.mark.parametrize("modes", ["user,group,category", "1,2,3"])
+def test_a_column_named_like_a_class_can_be_a_mode(write, modes):
+    file = write("x.csv", "user,group,category,count\nu,g,tea,1\nu,g,ale,2\n")
+    with pytest.raises(UserError, match="set modes"):
+        read(file)
+    assert cells(read(file, modes=modes)) == {("u", "g", "tea"): 1, ("u", "g", "ale"): 2}
+
+
+def test_classes_that_differ_only_in_case_are_not_taken_for_two(write):
+    with pytest.raises(UserError, match="differ only in case"):
+        inspect(write("x.csv", "who,what,class\na,x,ill\nb,x,Ill\n"))
+
+
+def test_composed_and_decomposed_accents_make_one_word(write, tmp_path):
+    write("a.txt", "caf\u00e9")
+    write("b.txt", "cafe\u0301")
+    assert read(tmp_path).labels[1].to_pylist() == ["caf\u00e9"]
+
+
 def test_classes_come_from_a_column_or_a_file_and_must_not_conflict(write):
     data = write("x.csv", "who,what,class\na,x,ill\na,y,\nb,x,well\nc,x,\n")
     assert read(data).classes.to_pylist() == ["ill", "well", None]
