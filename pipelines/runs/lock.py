@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from pipelines import progress, storage
-from pipelines.errors import GeoswiftError, UserError
+from pipelines.errors import GeoswiftError, StorageError, UserError
 from pipelines.task import Location
 
 BEAT_S = 2.0
@@ -31,14 +31,23 @@ def _in_use(run: Location) -> UserError:
 
 
 @contextmanager
+def _usable(run: Location) -> Iterator[None]:
+    """The lock is the first thing written, so a failure here is a wrong `--out`."""
+    try:
+        yield
+    except (OSError, StorageError) as error:
+        reason = error.__cause__ or error
+        raise UserError(f"Cannot write in {storage.show(run)}; give another --out ({reason}).") from error
+
+
+@contextmanager
 def _file_lock(run: Location) -> Iterator[Callable[[], None]]:
     lock = FileLock(os.path.join(run.path, ".lock"), timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise _in_use(run) from None
-    except OSError as error:
-        raise UserError(f"Cannot write in {run.path}: {error.strerror}; give another --out.") from error
+    with _usable(run):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise _in_use(run) from None
     try:
         yield lambda: None
     finally:
@@ -49,7 +58,9 @@ def _file_lock(run: Location) -> Iterator[Callable[[], None]]:
 def _lease(run: Location) -> Iterator[Callable[[], None]]:
     """Object stores have no locks, so the holder keeps changing a file. No two clocks are compared."""
     file, holder = storage.child(run, ".lease"), uuid.uuid4().hex
-    if (seen := storage.read_json(file)) is not None:
+    with _usable(run):
+        seen = storage.read_json(file)
+    if seen is not None:
         progress.say(f"Checking that the earlier driver of {storage.show(run)} has stopped")
         for _ in range(_SILENT_BEATS):
             time.sleep(BEAT_S)
@@ -59,7 +70,8 @@ def _lease(run: Location) -> Iterator[Callable[[], None]]:
     def held() -> bool:
         return (storage.read_json(file) or {}).get("holder") == holder
 
-    storage.write_json(file, {"holder": holder, "beat": 0})
+    with _usable(run):
+        storage.write_json(file, {"holder": holder, "beat": 0})
     # Of two drivers that start together, the later writer wins.
     time.sleep(BEAT_S / 2)
     if not held():

@@ -22,7 +22,7 @@ from tests.pipelines.cluster import harness
 from tests.pipelines.cluster.harness import wait_until
 from tests.pipelines.toy_runs import events, start_command
 
-FAULTS, TRIALS, EPOCHS = 20, 40, 10
+FAULTS, TRIALS, EPOCHS = 20, 50, 10
 
 
 def main(folder, seed):
@@ -35,11 +35,11 @@ def main(folder, seed):
         nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
         environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
         driver = start_command(*command, environment=environment)
-        for _ in range(FAULTS):
-            # Wait for work to go on, or most faults would fall into start-up.
-            seen = len(events(trace))
-            wait_until(lambda seen=seen, driver=driver: len(events(trace)) > seen or driver.poll() is not None)
-            time.sleep(chance.uniform(0, 3))
+        # Moments are counted in epochs, and each waits for a new one, so that a slow machine meets the same faults.
+        for moment in sorted(chance.sample(range(TRIALS * EPOCHS // 2), FAULTS)):
+            due = max(moment, len(events(trace)))
+            wait_until(lambda due=due, driver=driver: len(events(trace)) > due or driver.poll() is not None)
+            time.sleep(chance.uniform(0, 0.5))
             assert driver.poll() is None, f"the search ended early: {driver.communicate()[1]}"
             faults[victim := chance.choice(["driver", "worker", "node"])] += 1
             if victim == "driver":

@@ -65,3 +65,9 @@ def test_a_silent_lease_is_taken_over_and_its_old_holder_notices(s3, monkeypatch
         check()
         with pytest.raises(UserError, match="Another geoswift"):
             check_for_a_while(check)
+
+
+def test_a_bucket_that_does_not_exist_is_the_users_mistake(s3):
+    run = storage.locate(s3("run").replace("s3://", "s3://no-"))
+    with pytest.raises(UserError, match="give another --out"), lock.locked(run):
+        pass

@@ -17,10 +17,10 @@ def test_an_embedded_ray_neither_calls_nor_listens_beyond_loopback(tmp_path):
         pytest.skip("needs strace")
     if "up" in {_state(name) for _, name in socket.if_nameindex() if name != "lo"}:
         pytest.skip("runs only where loopback is the only network, as under .ci/isolate")
-    data, _ = get_task("link").demo(tmp_path)
+    data, _ = get_task("rank").demo(tmp_path)
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto,sendmsg,sendmmsg,bind", "-s0"]
-    options = ["--trials=1", "--seeds=0", "--workers=2", "--set=epochs=1", "--set=pool=E8", "--set=k=1"]
-    command = [sys.executable, "-m", "pipelines", "search", "link", data, "--out", tmp_path / "run", *options]
+    options = ["--trials=1", "--seeds=0", "--workers=2", "--set=model=popularity"]
+    command = [sys.executable, "-m", "pipelines", "search", "rank", data, "--out", tmp_path / "run", *options]
     # Nothing may depend on a switch that only the tests have set.
     ours = ("RAY_", "GLOO_", "NCCL_", "RES_", "AWS_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
