@@ -4,7 +4,9 @@ python -m tests.benchmarks.rank_quality ml-100k|ml-1m [TRIALS]
 """
 
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -14,6 +16,7 @@ from implicit.cpu.als import AlternatingLeastSquares
 from threadpoolctl import threadpool_limits
 
 from geoselect import Interactions, RankModel, RankSettings, RankTraining, evaluate_ranking
+from pipelines.datasets import find_data
 from tests.benchmarks.link_speed import coded
 
 SEEDS = 3
@@ -70,9 +73,19 @@ def tuned(data, fit, first, ranges, trials):
     return study.best_params, study.best_value
 
 
+def split_by_the_papers_protocol(name):
+    """A copy that comes as train.txt and test.txt is merged first: that split is a third party's, and not random."""
+    parts = [Path(find_data(name).path, f"{split}.txt") for split in ("train", "test")]
+    if not parts[0].exists():
+        return coded("rank", name)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "all.txt").write_text("\n".join(part.read_text() for part in parts))
+        return coded("rank", f"{folder}/all.txt")
+
+
 def main(name, trials):
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    found = coded("rank", name)
+    found = split_by_the_papers_protocol(name)
     data = Interactions(*found.sizes, found.splits["train"], found.splits["valid"])
     print(f"{name}: {trials} validation trials each, then the test split over {SEEDS} seeds")
     for rival, (fit, first, ranges) in RIVALS.items():
