@@ -1,4 +1,4 @@
-"""The three operations that models are built from, each computing only the chosen spaces.
+"""The operations that models are built from, each computing only the chosen spaces.
 
 For B inputs in a pool of N spaces and D dimensions in all: `spaces` [B, K] holds each input's chosen spaces in rising
 order, and `c` [B, N] its curvatures. Candidates are tangent vectors at the origin, as the tables hold them.
@@ -26,6 +26,12 @@ def queries(
     """
     run = fused.Queries.apply if is_compiled(heads) else portable.queries
     return run(pool, spaces, c, heads, relation, alpha, beta, angles)
+
+
+def points(pool: Pool, spaces: Tensor, c: Tensor, tangents: Tensor) -> Tensor:
+    """exp0 of `tangents` [B, D] in each chosen space: the queries of a relation that moves nothing."""
+    still, angles = tangents.new_zeros(1, pool.dimensions), tangents.new_zeros(1, pool.planes[-1].stop)
+    return queries(pool, spaces, c, tangents, spaces.new_zeros(len(spaces)), still, still, angles)
 
 
 def own_distances(pool: Pool, spaces: Tensor, c: Tensor, x: Tensor, candidates: Tensor) -> Tensor:

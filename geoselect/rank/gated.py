@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from geoselect import fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine, combine_from_all
-from geoselect.geometry import expmap0
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.rows import Lookup, read
@@ -47,9 +46,8 @@ class GatedRanker(Spaces, RankModel):
         """The gate is linear, so a pair's logits are a user's term plus an item's, and no pair is ever formed."""
 
         def logits(layer: nn.Module) -> Tensor:
-            by_user = layer(torch.cat([u, torch.zeros_like(u)], -1))
-            by_item = layer(torch.cat([torch.zeros_like(v), v], -1)) - layer(u.new_zeros(2 * u.shape[1]))
-            return (by_user[:, None] + by_item).flatten(0, 1)
+            by_user, by_item = layer.get_parameter("weight").chunk(2, 1)
+            return ((u @ by_user.T + layer.get_parameter("bias"))[:, None] + v @ by_item.T).flatten(0, 1)
 
         return gate._choose(logits(gate.clean), logits(gate.noise) if self.training else None, noise)
 
@@ -69,11 +67,10 @@ class GatedRanker(Spaces, RankModel):
         """
         choice = None if self.routes is None else Choice.top(lookup(self.routes, users), self.settings.k)
         spaces = self._all_spaces(len(u)) if choice is None or everywhere else choice.spaces
-        c = self._curvature(self.raw_curvature)
-        parts = zip(u.split(list(self.pool.sizes), 1), c[0], self.pool.signs, strict=True)
-        points = torch.cat([expmap0(part, k) if sign else part for part, k, sign in parts], 1)
+        c = self._curvature(self.raw_curvature).expand(len(u), -1)
+        points = fast.points(self.pool, spaces, c, u) if any(self.pool.signs) else u
         measure = fast.shared_distances if len(v) == 1 else fast.own_distances
-        distances = measure(self.pool, spaces, c.expand(len(u), -1), points, v)
+        distances = measure(self.pool, spaces, c, points, v)
         if self.settings.similarity == "dot":
             # In flat space d^2 = 4 (|u|^2 + |v|^2 - 2 <u,v>), so the same kernels give -<u,v>.
             uu, vv = (

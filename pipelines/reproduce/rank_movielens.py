@@ -12,7 +12,9 @@ from pipelines.training import train_many
 
 DATA, SEEDS = "ml-100k", 5
 METRICS = ("map", "precision_10", "recall_10", "ndcg_10")
-POOLS = ("2P20+2D20+E20", "4P20+E20")
+POOL = "2P20+2D20+E20"
+PRODUCT: Mapping[str, Value] = {"k": 5, "combine": "sum"}
+STOPPING: Mapping[str, Value] = {"valid_every": 5, "patience": 2}
 
 
 @dataclass(frozen=True)
@@ -29,25 +31,19 @@ class Entry:
         return [{**self.settings, self.tuned: value} for value in self.values]
 
 
-def _spaces() -> dict[str, dict[str, Value]]:
-    return {
-        **{pool: {"pool": pool} for pool in ("E100", "P100", "D100")},
-        "dot product": {"pool": "E100", "similarity": "dot"},
-        **{f"{pool}, product": {"pool": pool, "k": 5, "combine": "sum"} for pool in POOLS},
-        **{f"{pool}, gated, K = 2": {"pool": pool, "k": 2} for pool in POOLS},
-    }
-
-
 def entries() -> list[Entry]:
-    ours = {
-        name: _spaces()[name] for name in ("E100", "P100", "D100", f"{POOLS[0]}, product", f"{POOLS[0]}, gated, K = 2")
+    ours: dict[str, Mapping[str, Value]] = {
+        **{pool: {"pool": pool} for pool in ("E100", "P100", "D100")},
+        f"{POOL}, product": {"pool": POOL, **PRODUCT},
+        f"{POOL}, gated, K = 2": {"pool": POOL, "k": 2},
+    }
+    papers: dict[str, Mapping[str, Value]] = {
+        "dot product": {"pool": "E100", "similarity": "dot"},
+        "4P20+E20, product": {"pool": "4P20+E20", **PRODUCT},
     }
     return [
-        *(Entry("paper", name, {"model": "paper", **settings}) for name, settings in _spaces().items()),
-        *(
-            Entry("ours", name, {"model": "geoselect", **given}, "radius", (0.5, 0.6, 0.7))
-            for name, given in ours.items()
-        ),
+        *(Entry("paper", name, {"model": "paper", **STOPPING, **given}) for name, given in (ours | papers).items()),
+        *(Entry("ours", name, {**STOPPING, **given}, "radius", (0.5, 0.6, 0.7)) for name, given in ours.items()),
         Entry("baseline", "popularity", {"model": "popularity"}, values=(0.0,)),
         Entry("baseline", "EASE", {"model": "ease"}, values=(100.0, 300.0, 1000.0)),
     ]
