@@ -139,9 +139,10 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        changes = np.abs(np.diff(self.losses[-_CALM_STEPS - 1 :]))
-        calm = changes < self._solver.problem.options.tolerance * self._solver.scale
-        return int(calm.sum()) == _CALM_STEPS
+        if len(self.losses) <= _CALM_STEPS:
+            return False
+        change = np.abs(np.diff(self.losses[-_CALM_STEPS - 1 :])).max()
+        return bool(change < self._solver.problem.options.tolerance * self._solver.scale(self.losses[-1]))
 
     @property
     def done(self) -> bool:

@@ -22,9 +22,8 @@ _BLOCK_CELLS = 32_768
 class Apr(Alternating):
     """CP-APR: Poisson counts, `sum over cells of m - x log m`."""
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.scale = self.mass
+    def scale(self, loss: float) -> float:
+        return self.mass
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
@@ -52,7 +51,10 @@ class _Sampled(Alternating):
         draws = max(8, DRAWN_COLUMNS // rank)
         strata = np.broadcast_to(np.arange(draws), (len(self.shape) - 1, rank, draws))
         self._quantiles = (random.permuted(strata, axis=2) + random.random(strata.shape)) / draws
-        self.scale = problem.team.add(len(problem.modes[0].rows))
+        self._nonzeros = problem.team.add(len(problem.modes[0].rows))
+
+    def scale(self, loss: float) -> float:
+        return self._nonzeros
 
     @abstractmethod
     def slope(self, m: np.ndarray) -> np.ndarray:

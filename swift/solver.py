@@ -39,8 +39,6 @@ class Problem:
 class Solver(ABC):
     """Factors in float64, stacked into one matrix. Between steps the first carries the scale of each component."""
 
-    scale: float
-    """The size against which a change of the loss is judged."""
     norm = 1
     """The norm in which the columns of the other factors are 1."""
 
@@ -76,6 +74,10 @@ class Solver(ABC):
     @abstractmethod
     def step(self) -> float:
         """Update the factors once, and return the loss."""
+
+    @abstractmethod
+    def scale(self, loss: float) -> float:
+        """The size against which a change of the loss is judged, near `loss`."""
 
     def state(self) -> dict[str, np.ndarray]:
         return {"stack": self.stack.copy()}

@@ -34,11 +34,13 @@ class Als(Alternating):
     """CP-ALS: `|X - Xh|^2` by exact least squares for each factor. Factors may be negative."""
 
     norm = 2
-    scale = 1.0
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.energy = problem.team.add(float(np.sum(problem.modes[0].values ** 2)))
+
+    def scale(self, loss: float) -> float:
+        return 1.0
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]

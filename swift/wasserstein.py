@@ -38,7 +38,10 @@ class Wasserstein(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._transport = _transport(problem)
-        self.scale = problem.options.lam * len(problem.modes) * self.mass
+
+    def scale(self, loss: float) -> float:
+        """What the model saves over an empty one, which on a very sparse tensor is a tiny part of the loss."""
+        return abs(self.problem.options.lam * len(self.shape) * self.mass - loss)
 
     def step(self) -> float:
         """Returns `lam N (sum Xh + sum X) - (2 lam + 1/rho) sum Delta` at the factors before the update.

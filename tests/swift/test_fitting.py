@@ -36,6 +36,15 @@ def test_a_fit_says_whether_it_converged():
     assert len(long.losses) < 2000
 
 
+def test_a_very_sparse_fit_is_not_called_converged_while_it_still_improves():
+    cells = np.random.default_rng(0).integers(3000, size=(3000, 4))
+    tensor, options = swift.SparseTensor(cells, np.ones(3000)), swift.Options(rank=3, start="random", steps=8)
+    model = swift.factorise(tensor, options, costs=[None] * 4)
+    saved = options.lam * 4 * 3000 - np.array(model.losses)
+    assert saved[-1] > 1.01 * saved[-2] > 0
+    assert not model.converged
+
+
 @every_model
 def test_a_restored_fit_ends_with_exactly_the_same_factors(model):
     tensor = random_tensor((12, 40, 30), 0.1)

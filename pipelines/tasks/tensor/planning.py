@@ -50,7 +50,7 @@ def make_plan(data: Location, settings: TensorData) -> tuple[Plan, list[SparseTe
         "ordered": [label_positions(labels) is not None for labels in used],
         "largest_costs": {name: float(f.numbers.max()) if "matrix" in name else 2.0 for name, f in files.items()},
     }
-    warnings = [*corpus.warnings, *_empty_slices(corpus, whole)]
+    warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
     summary = Summary(counts, [*corpus.notes, _split_note(splits)], warnings)
     return Plan(corpus.source, corpus.modes, corpus.labels, splits, files), tensors, summary
 
@@ -59,6 +59,13 @@ def _empty_slices(corpus: Corpus, whole: SparseTensor) -> Iterator[str]:
     for name, size, indices in zip(corpus.modes, whole.shape, whole.indices.T, strict=True):
         if empty := size - np.count_nonzero(np.bincount(indices)):
             yield f"{empty:,} of the {size:,} indices of {name} have no nonzeros."
+
+
+def _unseen(splits: Splits, train: SparseTensor) -> Iterator[str]:
+    if (held := splits.held.get("valid")) is not None:
+        seen = [np.isin(own, trained) for own, trained in zip(held.indices.T, train.indices.T, strict=True)]
+        if (share := 1 - np.all(seen, axis=0).mean()) > 0.1:
+            yield f"{share:.0%} of the held-out cells have an index that training lacks, which lowers any auc."
 
 
 def _split_note(splits: Splits) -> str:

@@ -71,6 +71,11 @@ def test_held_out_cells_are_not_trained_on_nor_are_their_mirror_images(documents
     assert summary.counts["shape"][1] == 48 + 4
 
 
+def test_held_out_cells_that_no_model_could_know_are_pointed_out(tmp_path):
+    (file := tmp_path / "x.tns").write_text("".join(f"{n} {n} 1\n" for n in range(1, 201)))
+    assert plan_of(file)[2].warnings[0].startswith("100% of the held-out cells")
+
+
 def test_auc_is_chance_for_a_flat_model_and_ignores_the_models_scale():
     true, tensor = planted((20, 15, 12), 3, mass=500)
     model = swift.Factorisation(factors=tuple(true), options=swift.Options(), costs=(), typical=1)
