@@ -31,30 +31,30 @@ def main(folder, seed):
     command = ["search", "toy", folder / "numbers.txt", "--out", out, f"--trials={TRIALS}", "--seeds=1", "--no-prune"]
     command += [f"--set=epochs={EPOCHS}", "--set=pause=0.3", f"--set=trace={trace}"]
     began, faults = time.time(), Counter()
-    with harness.cluster() as cluster:
+    with harness.cluster() as cluster, open(folder / "log", "w") as log:
         nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
         environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
-        driver = start_command(*command, environment=environment)
+        driver = start_command(*command, environment=environment, stderr=log)
         # Moments are counted in epochs, and each waits for a new one, so that a slow machine meets the same faults.
         for moment in sorted(chance.sample(range(TRIALS * EPOCHS // 2), FAULTS)):
             due = max(moment, len(events(trace)))
             wait_until(lambda due=due, driver=driver: len(events(trace)) > due or driver.poll() is not None)
             time.sleep(chance.uniform(0, 0.5))
-            assert driver.poll() is None, f"the search ended early: {driver.communicate()[1]}"
+            assert driver.poll() is None, f"the search ended early: {(folder / 'log').read_text()}"
             faults[victim := chance.choice(["driver", "worker", "node"])] += 1
             if victim == "driver":
                 driver.kill()
                 driver.communicate()
                 wait_until(lambda: not cluster.in_use())
-                driver = start_command(*command, environment=environment)
+                driver = start_command(*command, environment=environment, stderr=log)
             elif victim == "worker":
                 with suppress(ProcessLookupError):
                     os.kill(events(trace)[-1]["pid"], signal.SIGKILL)
             else:
                 cluster.remove_node(nodes.pop(chance.randrange(len(nodes))))
                 nodes.append(cluster.add_node(num_cpus=1))
-        _, err = driver.communicate()
-        assert driver.returncode == 0, err
+        driver.communicate()
+        assert driver.returncode == 0, (folder / "log").read_text()
         wait_until(lambda: not cluster.in_use(), 60)
 
     table = pd.read_parquet(out / "results")
