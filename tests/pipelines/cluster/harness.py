@@ -73,7 +73,6 @@ def cluster():
             "RAY_prestart_worker_first_driver": "0",
             "RAY_enable_worker_prestart": "0",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "RAY_raylet_start_wait_time_s": "180",
             # A lost node is noticed in seconds, not in half a minute.
             "RAY_health_check_initial_delay_ms": "1000",
             "RAY_health_check_period_ms": "1000",
