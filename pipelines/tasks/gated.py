@@ -95,7 +95,12 @@ def check_memory(rows: int, what: str, pool: str, summary: Summary) -> None:
 
 
 def suggest_spaces(
-    trial: optuna.Trial, fixed: Mapping[str, Value], sizes: Sequence[int], *, curved: bool = True
+    trial: optuna.Trial,
+    fixed: Mapping[str, Value],
+    *,
+    sizes: Sequence[int],
+    curvature: tuple[float, float],
+    curved: bool = True,
 ) -> dict[str, Value]:
     """The pool, K and the curvature, as far as `fixed` leaves them open."""
     drawn: dict[str, Value] = {}
@@ -115,7 +120,7 @@ def suggest_spaces(
         # Counted down from N, so that the plain product is one value to the sampler whatever the pool.
         drawn["k"] = len(pool) - trial.suggest_int("unused_spaces", 0, len(pool) - 1)
     if "curvature" not in fixed and any(pool.signs):
-        drawn["curvature"] = trial.suggest_float("curvature", 0.1, 4.0, log=True)
+        drawn["curvature"] = trial.suggest_float("curvature", *curvature, log=True)
     return drawn
 
 

@@ -48,11 +48,11 @@ class LinkTask(gated.GatedTask):
         return gated.GatedTraining(training, data, test)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
-        drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100))
-        return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 3e-2), "scale": (0.5, 8.0)})
+        drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100), curvature=(0.03, 2.0))
+        return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 3e-2), "scale": (1.0, 10.0)})
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
-        return write_demo_graph(folder), {"epochs": 20, "batch_size": 250, "valid_every": 4}
+        return write_demo_graph(folder), {"epochs": 20, "batch_size": 250, "valid_every": 4, "lr_decay": 1.0}
 
     def answers(self, model: SavedModel, settings: Settings) -> Answers:
         from pipelines.tasks.link.answers import LinkAnswers

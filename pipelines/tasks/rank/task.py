@@ -59,7 +59,8 @@ class RankTask(gated.GatedTask):
             return {}
         if model == "ease":
             return gated.suggest_log(trial, fixed, {"reg": (10.0, 5000.0)})
-        drawn = gated.suggest_spaces(trial, fixed, sizes=(20, 32, 64, 100), curved=fixed.get("similarity") != "dot")
+        curved = fixed.get("similarity") != "dot"
+        drawn = gated.suggest_spaces(trial, fixed, sizes=(20, 32, 64, 100), curvature=(0.1, 4.0), curved=curved)
         if "loss" not in fixed and model != "paper":
             drawn["loss"] = trial.suggest_categorical("loss", ["softmax", "hinge"])
         # Each loss and recipe wants its own step and length, so the ranges lie around its defaults.
