@@ -28,7 +28,8 @@ from swift.tensors import unfold_all
 
 ONE = swift.Team(threads=1)
 BBC = swift.Options(rank=40, lam=0.1, rho=5)
-STEPS = 40
+HORIZONS = (12, 40)
+"""The peer's numbers of steps whose objectives we must reach."""
 FIGURES = []
 
 
@@ -137,23 +138,28 @@ def bbc():
         return judge.step()
 
     print(f"{tensor}, {sum(map(len, modes)):,} nonzero columns, R = {BBC.rank}")
-    equal, default, dense = ours(sweeps=25), ours(), DenseTorch(tensor, start, 25)
-    default.step()
-    rounds = np.array([[seconds(fit.step) for fit in (dense, equal, default)] for _ in range(STEPS)]).T
-    for name, taken in zip(("dense torch, 25 sweeps", "ours, 25 sweeps", "ours, 1 warm sweep"), rounds, strict=True):
+    fits = [DenseTorch(tensor, start, 25), ours(sweeps=25), ours(), DenseTorch(tensor, start, 3)]
+    fits[2].step()
+    times, goals = [], {}
+    for step in range(1, HORIZONS[-1] + 1):
+        times.append([seconds(fit.step) for fit in fits])
+        if step in HORIZONS:
+            goals |= {(step, peer): objective(fits[peer].factors) for peer in (0, 3)}
+    rounds = np.array(times).T
+    for name, taken in zip(
+        ("dense torch, 25 sweeps", "ours, 25 sweeps", "ours, 1 warm sweep"), rounds[:3], strict=True
+    ):
         show(f"seconds a step: {name}", taken)
     show("dense torch / ours, at 25 sweeps", rounds[0] / rounds[1], "15")
     show("POT loop over all columns / ours, at 25 sweeps", pot_seconds(tensor, start, naive=True) / rounds[1], "500")
     show("POT loop over the nonzeros only / ours", pot_seconds(tensor, start, naive=False) / rounds[1])
 
-    frugal = DenseTorch(tensor, start, 3)
-    frugal_seconds = sum(seconds(frugal.step) for _ in range(STEPS))
-    for name, peer, taken, target in (("25", dense, rounds[0].sum(), "100"), ("3", frugal, frugal_seconds, "")):
-        goal, fit, spent = objective(peer.factors), ours(), []
-        while len(spent) < STEPS - 1 or objective(fit.result().factors) > goal:
+    for (steps, peer), goal in goals.items():
+        fit, spent, sweeps = ours(), [], fits[peer].sweeps
+        while len(spent) < steps - 1 or objective(fit.result().factors) > goal:
             spent.append(seconds(fit.step))
-        print(f"objective {goal:.1f}: torch, {name} sweeps, {STEPS} steps, {taken:.2f} s; ours {len(spent)} steps")
-        show(f"dense torch with {name} sweeps / ours, to the same objective", taken / sum(spent), target)
+        name = f"dense torch with {sweeps} sweeps / ours, to its objective after {steps} steps (ours {len(spent)})"
+        show(name, rounds[peer, :steps].sum() / sum(spent), "100" if sweeps == 25 else "")
 
     square = np.ones((1024, 1024), dtype=np.float32)
     limit = 2 * 1024**3 / min(seconds(lambda: square @ square) for _ in range(5))
