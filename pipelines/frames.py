@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Set
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,6 +23,7 @@ Data: TypeAlias = (
     "str | os.PathLike[str] | pd.DataFrame | pa.Table | scipy.sparse.sparray | scipy.sparse.spmatrix | Collection[Any]"
 )
 """A path, a URI or a public set's name; a table; a sparse array; or a list of rows or of ids."""
+_WIDEST_ROWS = 16
 
 
 @contextmanager
@@ -51,7 +53,19 @@ def _table(data: Any, name: str) -> pa.Table:
         cells.eliminate_zeros()
         modes = ["row", "column"] if cells.ndim == 2 else [f"mode{mode + 1}" for mode in range(cells.ndim)]
         return pa.table([*cells.coords, cells.data.astype(float)], [*modes, "value"])
-    if isinstance(data, set):
+    if (
+        hasattr(data, "schema")
+        and hasattr(data, "__arrow_c_stream__")
+        and not isinstance(data, pd.DataFrame | pd.Series)
+    ):
+        # Through pandas, a polars frame or a record batch would lose its column names.
+        return pa.table(data)
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] > _WIDEST_ROWS:
+        raise UserError(
+            f"{name} has {data.shape[1]:,} columns, and an array is read as rows of ids; "
+            "give a matrix of values as scipy.sparse.coo_array(matrix)."
+        )
+    if isinstance(data, Set):
         data = sorted(data, key=str)
     try:
         # Objects, so that a column of whole numbers with one ? or None is not made floats.
@@ -66,7 +80,9 @@ def _table(data: Any, name: str) -> pa.Table:
 
 
 def _column(column: pd.Series) -> pa.Array:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    """Anything can stand in a column that is not wanted, so what Parquet might not store becomes text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.array(column, from_pandas=True)
+        if not pa.types.is_struct(cells.type):
+            return cells
+    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)

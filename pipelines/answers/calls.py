@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from pipelines import progress, storage
-from pipelines.answers.interface import Answers, Evaluation, Request
+from pipelines.answers.interface import Answers, Choosing, Evaluation, Request
 from pipelines.answers.spreading import answer_on_cluster
 from pipelines.answers.writing import ENDINGS, write_tables
 from pipelines.cluster.start import will_embed
 from pipelines.errors import UserError
 from pipelines.frames import Data, as_file
-from pipelines.reading import Column, ReadSettings, open_table
+from pipelines.reading import Column, ReadSettings, read_ids
 from pipelines.registry import get_task
 from pipelines.runs import Run, open_run
 from pipelines.storage import PathOrUri
@@ -25,7 +26,9 @@ from pipelines.task import Location
 if TYPE_CHECKING:
     import pandas as pd
 
-_LISTED = Column("id", aliases=("item", "entity", "movie", "product", "sku", "code", "head", "tail"), setting="")
+_LISTED = Column(
+    "id", aliases=("item", "entity", "entities", "movie", "product", "sku", "code", "head", "tail"), setting=""
+)
 _BATCHES_WORTH_SPREADING = 8
 _EXPORT_TITLE = "# Exported by geoswift\n\n"
 
@@ -83,15 +86,25 @@ def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
     folder, exported = _destination(run, out), _answers(run).export()
     tables = {f"{name}.parquet": table for name, table in exported.tables.items()}
     note = storage.child(folder, "README.md")
-    if not (storage.exists(note) and storage.read_bytes(note).startswith(_EXPORT_TITLE.encode())):
-        for name in ("README.md", *tables):
-            if storage.exists(storage.child(folder, name)):
-                raise UserError(f"{os.fspath(out)} already holds a {name} that is no export's; choose another folder.")
+    earlier = _exported_files(note)
+    for name in ("README.md", *tables):
+        if name not in earlier and storage.exists(storage.child(folder, name)):
+            raise UserError(f"{os.fspath(out)} already holds a {name} that is no export's; choose another folder.")
+    for name in earlier - {"README.md", *tables}:
+        storage.remove(storage.child(folder, name))
     # The note goes first, so that an interrupted export is known for ours and can be repeated.
-    storage.write_bytes(note, (_EXPORT_TITLE + exported.note).encode())
+    storage.write_bytes(note, f"{_EXPORT_TITLE}Tables: {', '.join(tables)}\n\n{exported.note}".encode())
     for name, table in tables.items():
         storage.write_table(storage.child(folder, name), table)
     return ["README.md", *tables]
+
+
+def _exported_files(note: Location) -> set[str]:
+    """What an earlier export wrote into the note's folder."""
+    text = storage.read_bytes(note).decode(errors="replace") if storage.exists(note) else ""
+    listed = re.match(rf"{_EXPORT_TITLE}Tables: (.*)", text)
+    present = storage.names(Location(note.filesystem, note.path.rpartition("/")[0])) if listed else []
+    return {"README.md", *listed[1].split(", ")}.intersection(present) if listed else set()
 
 
 def _opened(run: Run | PathOrUri) -> Run:
@@ -128,8 +141,8 @@ def _predictions(
             settings,
             top,
             keep_known,
-            None if allow is None else _listed(allow, "allow", settings),
-            () if deny is None else _listed(deny, "deny", settings),
+            None if allow is None else _listed(allow, "allow", settings, answers),
+            () if deny is None else _listed(deny, "deny", settings, answers),
         )
         questions = answers.questions(request)
     for note in questions.notes:
@@ -143,9 +156,13 @@ def _predictions(
             yield answers.predict(rows, request)
 
 
-def _listed(ids: Data, name: str, settings: Mapping[str, Any]) -> Sequence[str]:
-    if isinstance(ids, list | tuple | set) and not ids:
+def _listed(ids: Data, name: str, settings: Mapping[str, Any], answers: Answers) -> Sequence[str]:
+    if isinstance(ids, Sized) and not isinstance(ids, str) and not len(ids):
         return ()
     reading = Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
+    known = answers.candidates if isinstance(answers, Choosing) else pa.array([], pa.string())
     with as_file(ids, name) as path:
-        return open_table(storage.locate(path), [_LISTED], reading).read()["id"].to_pylist()
+        listed, warnings = read_ids(storage.locate(path), _LISTED, reading, known)
+    for warning in warnings:
+        progress.say(warning)
+    return listed.to_pylist()

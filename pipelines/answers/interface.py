@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
 from pydantic import BaseModel, ValidationError
 
@@ -84,3 +84,10 @@ class Answers(Protocol):
         """Compute the `valid` or `test` figures again."""
 
     def export(self) -> Export: ...
+
+
+@runtime_checkable
+class Choosing(Protocol):
+    """Answers that are picked among ids, and so take allow and deny lists."""
+
+    candidates: pa.Array

@@ -1,6 +1,7 @@
 """The one table reader: files as people have them in, Arrow blocks of checked columns out."""
 
 from pipelines.reading.folders import find_splits, list_files
+from pipelines.reading.ids import read_ids
 from pipelines.reading.settings import Column, ReadSettings, column_setting
 from pipelines.reading.table import Source, column_names, open_table
 
@@ -13,4 +14,5 @@ __all__ = [
     "find_splits",
     "list_files",
     "open_table",
+    "read_ids",
 ]

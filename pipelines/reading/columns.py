@@ -9,13 +9,18 @@ from pipelines.errors import UserError
 from pipelines.reading.settings import Column
 
 
-def by_name(names: Sequence[str], columns: Sequence[Column]) -> dict[str, list[int]]:
-    """For each wanted column that a name fits, the places of the names that fit it best."""
+def by_name(names: Sequence[str], columns: Sequence[Column], *, plurals: bool = False) -> dict[str, list[int]]:
+    """For each wanted column that a name fits, the places of the names that fit it best.
+
+    `plurals` of the aliases are for a row that is known to be a header: as data, `targets` is a likely relation.
+    """
     spellings = (str.strip, _plain, _stem)
     found: dict[str, list[int]] = {}
     for column in sorted(columns, key=lambda column: column.pick is None):
         taken = {places[0] for places in found.values()}
-        wanted = (column.pick,) if column.pick else (column.name, *column.aliases)
+        usual = (column.name, *column.aliases)
+        plural = [f"{name}s" for name in (usual if plurals else usual[:1]) if len(name) > 2]
+        wanted = (column.pick,) if column.pick else (*usual, *plural)
         for name, spell in ((name, spell) for name in wanted for spell in spellings):
             places = [i for i, own in enumerate(names) if i not in taken and spell(own) == spell(name) != ""]
             if places:
@@ -37,7 +42,7 @@ def place_columns(
     `guessed` says that the header was detected, and so might be data.
     """
     named = named_columns(columns)
-    found = by_name(names, named) if header else {}
+    found = by_name(names, named, plurals=True) if header else {}
     # A header in words that we do not know is safe to read in order only if there is nothing else to choose.
     in_order = not header or (not found and len(names) <= len(columns))
     places: dict[str, int] = {}

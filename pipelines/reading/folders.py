@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
@@ -44,15 +44,16 @@ def find_splits(data: Location, usual_names: Sequence[str] = ()) -> dict[str, Lo
         (info for info in data.filesystem.get_file_info(FileSelector(data.path)) if not _is_hidden(info.base_name)),
         key=lambda info: info.path,
     )
-    found = {split: _named(data, entries, split) for split in _SPLIT_WORDS}
-    if found["train"]:
-        return {split: Location(data.filesystem, info.path) for split, info in found.items() if info}
+    found = {split: matches for split in _SPLIT_WORDS if (matches := _named(entries, split))}
+    if "train" in found:
+        _refuse_unclear(data, found)
+        return {split: Location(data.filesystem, matches[0].path) for split, matches in found.items()}
     for info in entries:
         if info.base_name.lower() in usual_names:
             return {"all": Location(data.filesystem, info.path)}
     names = [part.path.rpartition("/")[2].lower() for part in list_files(data)]
     parts = all(name.endswith((".parquet", ".pq")) or name.startswith("part") for name in names)
-    if not any(found.values()) and (parts or len(names) == 1):
+    if not found and (parts or len(names) == 1):
         return {"all": data}
     raise UserError(
         f"{data.path} has no train file among {', '.join(info.base_name for info in entries[:8])}; "
@@ -60,16 +61,22 @@ def find_splits(data: Location, usual_names: Sequence[str] = ()) -> dict[str, Lo
     )
 
 
-def _named(data: Location, entries: Sequence[FileInfo], split: str) -> FileInfo | None:
+def _named(entries: Sequence[FileInfo], split: str) -> list[FileInfo]:
     words = _SPLIT_WORDS[split]
     exact = [info for info in entries if info.base_name.lower().split(".")[0] in words]
-    matches = exact or [info for info in entries if words & set(re.split(r"[\W_]+", info.base_name.lower()))]
-    if len(matches) > 1:
-        raise UserError(
-            f"{data.path} has several {split} files ({', '.join(info.base_name for info in matches[:4])}); "
-            f"keep one, or put the parts in a folder named {split}."
-        )
-    return matches[0] if matches else None
+    return exact or [info for info in entries if words & set(re.split(r"[\W_]+", info.base_name.lower()))]
+
+
+def _refuse_unclear(data: Location, found: Mapping[str, Sequence[FileInfo]]) -> None:
+    roles: dict[str, str] = {}
+    for split, matches in found.items():
+        if len(matches) > 1:
+            raise UserError(
+                f"{data.path} has several {split} files ({', '.join(info.base_name for info in matches[:4])}); "
+                f"keep one, or put the parts in a folder named {split}."
+            )
+        if (earlier := roles.setdefault(matches[0].path, split)) != split:
+            raise UserError(f"{matches[0].path} could be the {earlier} or the {split} file; name it after one split.")
 
 
 def _info(location: Location) -> FileInfo:

@@ -21,6 +21,12 @@ _REGULAR_SHARE = 0.9
 """Rows of a table are equally long but for mistakes; with fewer alike than this, they are lists."""
 _WIDEST_PLAIN_TABLE = 4
 """User, item, rating and time."""
+_OTHER_FORMATS = {
+    r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON; save it as CSV or Parquet",
+    r"\s*(@prefix|@base|PREFIX|BASE)\s+(\S*:\s*)?<": "Turtle; convert it to N-Triples",
+    r"\s*<(\?xml|rdf:RDF)\b": "XML; convert it to N-Triples or CSV",
+}
+"""How text begins that would fall into fields too, and give nonsense ids."""
 
 Row = tuple[int, list[str]]
 """A line's number and its fields."""
@@ -62,6 +68,10 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
     if settings.layout == "ntriples" or (settings.layout is None and looks_like_triples):
         return Layout("ntriples", Dialect(" "), lines[0][0], ("1", "2", "3"))
 
+    for opening, problem in _OTHER_FORMATS.items():
+        if separator is None and re.match(opening, statement + lines[min(1, len(lines) - 1)][1]):
+            raise UserError(f"{file.path} is {problem}.")
+
     needed = sum(column.required for column in columns) or 2
     if separator is None:
         separator = _separator(file.path, lines, columns, needed, settings)
@@ -84,6 +94,9 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
     if named is not None or settings.header or (settings.header is None and _heads(rows[top:], columns)):
         number, names = rows[top]
         return Layout("table", dialect, number + 1, tuple(names[: _extent(names)]), header=True)
+    # A comment can have as many fields as a row. An id such as #tag has no space after its mark.
+    while len(rows) > 1 and rows[0][1][0].partition(" ")[0] == "#" != rows[0][1][0]:
+        rows = rows[1:]
     width = max(needed, min(width, max(_extent(fields) for _, fields in rows)))
     doubt = None
     if settings.header is None and _stands_out(rows):

@@ -74,6 +74,8 @@ def open_part(file: Location, root: str, columns: Sequence[Column], settings: Re
         raise UserError(f"{file.path} cannot be opened ({error}); check its permissions.") from None
     if start in _ARCHIVES:
         raise UserError(f"{file.path} is an archive or a workbook; unpack it, or save the sheet as CSV.")
+    if start == b"\xfd7zX" or file.path.lower().endswith((".7z", ".tar", ".tar.gz", ".tgz", ".tar.bz2")):
+        raise UserError(f"{file.path} is packed in a way that is not read; unpack it, or compress one file with gzip.")
     if start == b"PAR1" or file.path.lower().endswith(".parquet"):
         return ParquetPart(file, root, columns, settings)
     return TextPart(file, columns, settings, lists=lists)

@@ -11,7 +11,12 @@ import pyarrow.compute as pc
 from pipelines.reading.settings import Column, ReadSettings
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_DAY_AND_MONTH = r"^(?P<a>\d{1,2})[./-](?P<b>\d{1,2})[./-](?P<year>\d{4}|\d{2})(?P<time>(?:[ T,].*)?)$"
+_DAY_AND_MONTH = (
+    r"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* *)?"
+    r"(?P<a>\d{1,2})[./ -] ?(?P<b>\d{1,2})[./, -] ?(?P<year>\d{4}|\d{2})(?P<time>(?:[ T,].*)?)$"
+)
+_MONTH_IS_CLEAR = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|(?:^|\s)\d{4}[./-] ?\d"
+_HAS_YEAR = r"\d{4}|\d[- ]?[A-Za-z]{3,}[-, ]+\d{2}(?: |$)"
 
 
 class BadCell(Exception):
@@ -114,8 +119,8 @@ def _times(cells: pa.Array, column: Column, settings: ReadSettings) -> pa.Array:
     coded = _year_first(cells, column, settings).dictionary_encode()
     text = coded.dictionary.to_pandas()
     stamps = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    # Without a year, the general parser would quietly supply one.
-    spelled = stamps.isna() & text.str.contains(r"\d{4}|[A-Za-z]{3}[-, ]+\d{2}$")
+    # The general parser would quietly supply a year, and guess the order of day and month anew for each date.
+    spelled = stamps.isna() & text.str.contains(_HAS_YEAR) & text.str.contains(_MONTH_IS_CLEAR)
     if spelled.any():
         stamps[spelled] = pd.to_datetime(text[spelled], format="mixed", utc=True, errors="coerce").dt.as_unit("us")
     seconds = pa.array((stamps - pd.Timestamp(0, tz="UTC").as_unit("us")).dt.total_seconds()).take(coded.indices)

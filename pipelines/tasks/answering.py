@@ -58,9 +58,18 @@ def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
     return np.flatnonzero(out), notes
 
 
-def hide_barred(scores: Tensor, request: Request, ids: pa.Array) -> None:
-    if request.allow is not None or request.deny:
-        scores.numpy()[:, barred(request, ids)[0]] = -np.inf
+class Bars:
+    """Hides what a request's lists rule out. Looking them up for every batch would take longer than scoring it."""
+
+    def __init__(self, ids: pa.Array) -> None:
+        self._ids = ids
+        self._latest: tuple[Request, np.ndarray] | None = None
+
+    def hide(self, scores: Tensor, request: Request) -> None:
+        if request.allow is not None or request.deny:
+            if self._latest is None or self._latest[0] is not request:
+                self._latest = request, barred(request, self._ids)[0]
+            scores.numpy()[:, self._latest[1]] = -np.inf
 
 
 def held_out(data: Coded, split: str) -> np.ndarray:

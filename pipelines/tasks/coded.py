@@ -28,6 +28,8 @@ class Coded:
     """Distinct rows in sorted order, [rows, columns]."""
     drawn: Sequence[str] = ()
     """The splits that were drawn from the user's training data, not given in files of their own."""
+    aside: np.ndarray | None = None
+    """Rows of the user's training data that are in no split, such as low ratings."""
 
     @property
     def sizes(self) -> list[int]:
@@ -38,7 +40,8 @@ class Coded:
 
     def known(self) -> np.ndarray:
         """What predictions leave out: all but the rows that the user kept back in a test file."""
-        return self.joined(SPLITS if "test" in self.drawn else SPLITS[:2])
+        rows = self.joined(SPLITS if "test" in self.drawn else SPLITS[:2])
+        return rows if self.aside is None else distinct_rows(np.concatenate([rows, self.aside]), self.sizes)
 
     def seen(self, vocabulary: str) -> np.ndarray:
         """How often each id occurs in the training split."""
@@ -53,7 +56,8 @@ class Coded:
     def of_model(cls, model: SavedModel, schema: Schema) -> Coded:
         ids = {name: model.tables[name]["id"].combine_chunks() for name in schema.values()}
         splits = {split: _rows(model.tables[split], schema) for split in SPLITS}
-        return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist())
+        aside = _rows(model.tables["aside"], schema) if "aside" in model.tables else None
+        return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist(), aside)
 
     def write(self, out: Location) -> None:
         """Write the shards with Ray Data."""
@@ -83,13 +87,15 @@ class Coded:
             split: distinct_rows(_rows(shards.to_table(list(schema), ds.field("split") == split), schema), sizes)
             for split in SPLITS
         }
-        return cls(
-            schema, ids, splits, storage.read_table(storage.child(prepared, "drawn.parquet"))["split"].to_pylist()
-        )
+        drawn = storage.read_table(storage.child(prepared, "drawn.parquet"))["split"].to_pylist()
+        file = storage.child(prepared, "aside.parquet")
+        aside = _rows(storage.read_table(file), schema) if storage.exists(file) else None
+        return cls(schema, ids, splits, drawn, aside)
 
     def _labels(self) -> dict[str, pa.Table]:
         ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}
-        return ids | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
+        aside = {} if self.aside is None else {"aside": self._table(self.aside)}
+        return ids | aside | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
 
     def _table(self, rows: np.ndarray) -> pa.Table:
         return pa.table({name: rows[:, place].astype(np.int32) for place, name in enumerate(self.schema)})

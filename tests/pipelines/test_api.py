@@ -22,10 +22,12 @@ PAIRS = pd.DataFrame({"User": [7, 7, 9, 9], "Movie": [0, 1, 1, 3]})
         PAIRS.astype(float).set_axis([10, 20, 30, 40]),
         PAIRS.to_numpy(),
         pa.Table.from_pandas(PAIRS),
+        pa.RecordBatch.from_pandas(PAIRS[["Movie", "User"]]),
+        PAIRS.assign(notes=[{}] * 4, flags=pd.arrays.SparseArray([0] * 4)),
         [(7, 0), ("7", "1"), (9, 1), (9, 3)],
         scipy.sparse.csr_matrix(([1, 5, 2, 0, 1], ([7, 7, 9, 9, 9], [0, 1, 1, 2, 3]))),
     ],
-    ids=["frame", "index", "categories", "floats", "array", "arrow", "rows", "sparse"],
+    ids=["frame", "index", "categories", "floats", "array", "arrow", "batch", "odd-columns", "rows", "sparse"],
 )
 def test_data_in_memory_is_understood_in_any_form(data):
     counts = pipelines.inspect("rank", data).counts
@@ -42,6 +44,8 @@ def test_a_mistake_in_a_frame_is_named_by_its_row():
         pipelines.inspect("rank", pd.DataFrame({"user": ["a", "b"], "item": ["x", None]}))
     with pytest.raises(pipelines.UserError, match="give a path, a DataFrame"):
         pipelines.inspect("rank", 7)
+    with pytest.raises(pipelines.UserError, match="give a matrix of values as scipy"):
+        pipelines.inspect("rank", np.eye(50))
 
 
 def test_a_search_on_a_frame_answers_under_its_ids(ray_instance, tmp_path):

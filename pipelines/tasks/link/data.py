@@ -9,7 +9,7 @@ import numpy as np
 from pipelines.reading import Column, Source, find_splits, open_table
 from pipelines.task import Location, Summary
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.coding import code_ids, distinct_rows, read_blocks, rows_among
+from pipelines.tasks.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among
 
 if TYPE_CHECKING:
     from pipelines.tasks.link.settings import GraphSettings, TripleSettings
@@ -65,7 +65,7 @@ def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: b
         "duplicates": duplicates,
         "unseen_entities": int(unseen["entities"].sum()),
     }
-    return graph, Summary(counts, notes, warnings + _leaks(graph) + _unseen(graph, unseen))
+    return graph, Summary(counts, notes, warnings + _swapped(graph) + _leaks(graph) + _unseen(graph, unseen))
 
 
 def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: GraphSettings) -> dict[str, np.ndarray]:
@@ -86,6 +86,17 @@ def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: G
     parts = np.split(held, np.cumsum(wanted)[:-1])
     held_out = {split: triples[np.sort(part)] for split, part in zip(splits, parts, strict=True)}
     return {"train": np.delete(triples, held, axis=0), **held_out}
+
+
+def _swapped(graph: Coded) -> list[str]:
+    """Many published graphs are written head, tail, relation, without a header."""
+    relations, tails = graph.ids["relations"], np.count_nonzero(np.bincount(graph.splits["train"][:, 2]))
+    if len(relations) <= 2 * tails or (look_up(relations, graph.ids["entities"]) >= 0).mean() <= 0.5:
+        return []
+    return [
+        f"There are {len(relations):,} relations, most of them entities too, and only {counted(int(tails), 'tail')}; "
+        "if the order is head, tail, relation, set relation_column=3 and tail_column=2."
+    ]
 
 
 def _leaks(graph: Coded) -> list[str]:

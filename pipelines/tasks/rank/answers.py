@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,8 @@ import torch
 from geoselect import RankEvaluation, RankModel, evaluate_ranking
 from geoselect.ranking import Known, best
 from pipelines.answers.interface import Evaluation, Export, Questions, Request
-from pipelines.reading import open_table
+from pipelines.errors import UserError
+from pipelines.reading import read_ids
 from pipelines.task import SavedModel
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
@@ -27,6 +29,8 @@ class RankAnswers:
         self._model = RankModel.from_arrays(saved.arrays, settings)
         self._data = Coded.of_model(saved, SCHEMA)
         self._settings = settings
+        self.candidates = self._data.ids["items"]
+        self._bars = answering.Bars(self.candidates)
         self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
 
     @cached_property
@@ -36,15 +40,17 @@ class RankAnswers:
     def questions(self, request: Request) -> Questions:
         """Rows of `user`, their `code` or -1, and whether popularity stands in for the model."""
         barred, notes = answering.barred(request, self._data.ids["items"])
+        reading = request.settings(UserSettings)
         if request.queries is None:
             codes = np.flatnonzero(self._activity)
             users = self._data.ids["users"].take(codes)
         else:
-            reading = request.settings(UserSettings)
-            source = open_table(request.queries, [USER.chosen(reading, self._settings)], reading)
-            users = source.read()["user"].unique()
+            column = replace(USER, aliases=(*USER.aliases, "id")).chosen(reading, self._settings)
+            users, warnings = read_ids(request.queries, column, reading, self._data.ids["users"])
+            if not len(users):
+                raise UserError(f"{request.queries.path} lists no users; give one a line, or leave it out for all.")
             codes = look_up(users, self._data.ids["users"])
-            notes += source.warnings
+            notes += warnings
         fallback = (codes < 0) | (self._activity[codes] == 0)
         if fallback.any():
             notes.append(
@@ -65,7 +71,7 @@ class RankAnswers:
         scores[torch.tensor(fallback)] = torch.tensor(self._popularity, dtype=scores.dtype)
         if not request.keep_known:
             self._known.hide(scores, codes)
-        answering.hide_barred(scores, request, self._data.ids["items"])
+        self._bars.hide(scores, request)
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
         answers = {

@@ -12,7 +12,7 @@ from pipelines.errors import UserError
 from pipelines.reading import Column, Source, find_splits, open_table
 from pipelines.task import Location, Summary
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.coding import code_ids, read_blocks, row_keys, rows_among, starts_of_runs
+from pipelines.tasks.coding import code_ids, look_up, read_blocks, row_keys, rows_among, starts_of_runs
 
 if TYPE_CHECKING:
     from pipelines.tasks.rank.settings import InteractionSettings
@@ -48,7 +48,10 @@ def code_interactions(
     tables = read_blocks(sources, on_ray=on_ray)
     notes = [source.note for source in sources.values()]
     warnings = [warning for source in sources.values() for warning in source.warnings]
+    low = []
     if settings.min_rating is not None:
+        below = pc.field("rating") < settings.min_rating
+        low = [table.filter(below) for split, table in tables.items() if split != "test"]
         before = sum(map(len, tables.values()))
         tables = {split: _liked(table, sources[split], settings.min_rating) for split, table in tables.items()}
         dropped = before - sum(map(len, tables.values()))
@@ -56,6 +59,7 @@ def code_interactions(
     users, user_codes = code_ids(tables, ["user"])
     items, item_codes = code_ids(tables, ["item"])
     sizes = [len(users), len(items)]
+    aside = np.concatenate([_known_pairs(table, users, items) for table in low]) if low else None
 
     splits, times = {}, {}
     for split, table in tables.items():
@@ -80,7 +84,7 @@ def code_interactions(
         how = "as each user's latest" if settings.split == "time" else "at random from each user's"
         notes.append(f"{taken} pairs were held out {how} (split_seed={settings.split_seed}).")
 
-    coded = Coded(SCHEMA, {"users": users, "items": items}, {s: splits[s] for s in SPLITS}, missing)
+    coded = Coded(SCHEMA, {"users": users, "items": items}, {s: splits[s] for s in SPLITS}, missing, aside)
     for name in coded.ids:
         if unseen := int((coded.seen(name) == 0).sum()):
             warnings.append(f"{counted(unseen, f'unseen {name[:-1]}')} (held out, and not in train); they still count.")
@@ -106,6 +110,12 @@ def _liked(table: pa.Table, source: Source, least: float) -> pa.Table:
             f"{source.location.path} has no rating of {least:g} or more; set min_rating to {highest:g} or less."
         )
     return liked
+
+
+def _known_pairs(table: pa.Table, users: pa.Array, items: pa.Array) -> np.ndarray:
+    """The codes of the rows whose user and item both have one."""
+    pairs = np.stack([look_up(table["user"], users), look_up(table["item"], items)], axis=1)
+    return pairs[(pairs >= 0).all(axis=1)]
 
 
 def _merge_repeats(pairs: np.ndarray, times: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:

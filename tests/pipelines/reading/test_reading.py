@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyarrow.fs import LocalFileSystem
 
 from pipelines.errors import UserError
-from pipelines.reading import Column, ReadSettings, column_names, find_splits, open_table, text
+from pipelines.reading import Column, ReadSettings, column_names, find_splits, open_table, read_ids, text
 from pipelines.task import Location
 
 TRIPLE = [Column("head"), Column("relation"), Column("tail")]
@@ -275,3 +275,72 @@ def test_ray_reads_the_same_rows_and_reports_mistakes_in_one_line(ray_instance, 
     (tmp_path / "part-2.csv").write_text("user,item\nu1,a\nu2,")
     with pytest.raises(UserError, match=r"^\S+part-2.csv, line 3: the item is empty[^\n]*$"):
         open_table(at(tmp_path), PAIR).dataset()
+
+
+def test_movielens_is_found_among_its_published_folds(tmp_path):
+    for name in ("u.data", "u1.base", "u1.test", "u2.base", "u2.test"):
+        (tmp_path / name).touch()
+    assert find_splits(at(tmp_path), ["u.data"])["all"].path.endswith("u.data")
+
+
+def test_no_file_serves_as_two_splits(tmp_path):
+    for name in ("train_val.csv", "test.csv"):
+        (tmp_path / name).touch()
+    with pytest.raises(UserError, match="could be the train or the valid file"):
+        find_splits(at(tmp_path))
+
+
+@pytest.mark.parametrize("header", ["items,users", "Movies,Patients", "movies,users"])
+def test_plural_names_pick_columns(read, header):
+    assert read(f"{header}\ni1,u1\ni2,u2") == [("u1", "i1"), ("u2", "i2")]
+
+
+def test_a_comment_as_wide_as_a_row_is_no_row_but_a_hashtag_is(read):
+    assert read("# made on 1 May, 2024\n#tag,1\nb,2") == [("#tag", "1"), ("b", "2")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"user": 1, "item": 2}\n{"user": 1, "item": 3}', "is JSON"),
+        ('[\n{"user": 1, "item": 2}\n]', "is JSON"),
+        ("@prefix ex: <urn:ex:> .\nex:a ex:r ex:b .", "is Turtle"),
+        ('<?xml version="1.0"?>\n<a b="c"/>', "is XML"),
+        (b"\xfd7zXZ\0", "unpack it"),
+    ],
+)
+def test_another_format_is_refused_by_name(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize("spelling", ["{}. 01. 2024", "Fri {}/01/2024", "{} 01 2024", "{}-Jan-24 00:00"])
+def test_all_dates_of_a_file_are_read_in_one_order(read, spelling):
+    rows = read(f"user,item,time\nu,a,{spelling.format('05')}\nu,b,{spelling.format('19')}", TIMED)
+    assert rows[1][2] - rows[0][2] == 14 * 86400
+
+
+@pytest.mark.parametrize("date", ["09:00 05/01/2024", "Jan 31"])
+def test_a_date_is_refused_rather_than_guessed(read, date):
+    with pytest.raises(UserError, match="is not a date"):
+        read(f"user,item,time\nu,a,{date}", TIMED)
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("Matrix, The", ["Matrix, The"]),
+        ("item\nMatrix, The\nRocky 2", ["Matrix, The", "Rocky 2"]),
+        ('"Matrix, The"\nRocky 2', ["Matrix, The", "Rocky 2"]),
+        ("Avatar\nRocky 2\nRocky 3", ["Avatar", "Rocky 2", "Rocky 3"]),
+        ("code", ["code"]),
+        ("year,item\n1979,Rocky 2", ["Rocky 2"]),
+        ("Rocky 2,5\nRocky 3,4", ["Rocky 2", "Rocky 3"]),
+        ("item\n", []),
+        ("", []),
+    ],
+)
+def test_known_ids_settle_how_a_list_is_read(tmp_path, content, ids):
+    (tmp_path / "list.txt").write_text(content)
+    known = pa.array(["Matrix", "Matrix, The", "Avatar", "Rocky 2", "Rocky 3", "code"])
+    assert read_ids(at(tmp_path / "list.txt"), PAIR[1], ReadSettings(), known)[0].to_pylist() == ids

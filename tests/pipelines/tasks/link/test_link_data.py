@@ -136,3 +136,11 @@ def test_the_default_space_fits_what_is_pinned_and_lets_the_product_compete(fixe
 )
 def test_public_graphs_have_their_published_counts(data_dir, name, counts):
     assert tuple(pipelines.inspect("link", data_dir / name).counts.values())[:5] == counts
+
+
+def test_a_graph_written_head_tail_relation_gets_a_warning(tmp_path):
+    (tmp_path / "graph.txt").write_text("".join(f"e{i}\te{i + 1}\tr{i % 2}\n" for i in range(50)))
+    assert "relation_column=3" in " ".join(pipelines.inspect("link", tmp_path / "graph.txt").warnings)
+    mended = pipelines.inspect("link", tmp_path / "graph.txt", settings={"relation_column": 3, "tail_column": 2})
+    assert mended.counts["relations"] == 2
+    assert "relation_column=3" not in " ".join(mended.warnings)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,7 +7,8 @@ import scipy.special
 import torch
 
 from geoselect.geometry import distance, expmap0
-from pipelines import storage
+from pipelines import UserError, storage
+from pipelines.answers import calls
 from pipelines.answers.interface import Request
 from pipelines.task import Worker
 from pipelines.tasks.rank import TASK
@@ -58,6 +61,8 @@ def test_an_unknown_user_gets_the_most_popular_allowed_items_and_a_mark(tmp_path
     found, notes = ask(answers, queries=users, allow=["rare", "hit"], deny=["hit"])
     assert found[["user", "item"]].values.tolist() == [["stranger", "rare"]]
     assert "1 user has seen every item on offer" in notes
+    (tmp_path / "users.txt").write_text("ID\nc")
+    assert set(ask(answers, queries=users)[0]["user"]) == {"c"}
 
 
 def test_the_planted_tastes_are_found_and_evaluate_repeats_the_training(tastes):
@@ -105,3 +110,23 @@ def test_ease_scores_can_be_computed_from_its_export(tastes):
     first = ask(answers)[0].iloc[0]
     scores = items["weights"][items["item"].isin(pairs["item"][pairs["user"] == first["user"]])].sum()
     assert scores[list(items["item"]).index(first["item"])] == pytest.approx(first["score"], abs=1e-5)
+
+
+def test_an_item_that_the_user_rated_low_is_not_recommended(tmp_path):
+    (tmp_path / "rated.csv").write_text("user,item,rating\na,hit,5\nb,hit,5\nb,fair,4\nc,hit,1\nc,rare,5\nd,x,1")
+    answers, _, _ = fitted(tmp_path / "rated.csv", model="popularity", min_rating=4)
+    assert ask(answers)[0].query("user == 'c'")["item"].tolist() == ["fair"]
+    assert "hit" in ask(answers, keep_known=True)[0].query("user == 'c'")["item"].tolist()
+
+
+def test_an_export_replaces_all_of_an_earlier_one_and_nothing_else(tastes, tmp_path, monkeypatch):
+    def export(**values):
+        monkeypatch.setattr(calls, "_answers", lambda run: fitted(tastes, **values)[0])
+        return calls.export("run", out=tmp_path)
+
+    monkeypatch.setattr(calls, "_opened", lambda run: SimpleNamespace(location=storage.locate(tastes)))
+    export(model="ease")
+    assert sorted(export(model="popularity")) == sorted(file.name for file in tmp_path.iterdir())
+    (tmp_path / "interactions.parquet").write_text("mine")
+    with pytest.raises(UserError, match="no export's"):
+        export(model="ease")
