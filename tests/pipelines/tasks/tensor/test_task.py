@@ -163,7 +163,7 @@ def test_queries_that_cannot_be_projected_are_refused(run, tmp_path):
     with pytest.raises(UserError, match="give QUERIES"):
         predict(run)
     for text, message in [
-        ("patient,code\np1,I10\n", "the model has patient, hour, code"),
+        ("patient,code\np1,I10\np2,I11\n", "the model has patient, hour, code"),
         ("patient,hour,code\np,q,r\n", "no cell"),
     ]:
         (tmp_path / "new.csv").write_text(text)
