@@ -21,7 +21,7 @@ class Settings(BaseModel):
     k: int = Field(
         default=0,
         ge=0,
-        description="How many of the pool's spaces each input uses. The pool's size, or 0, gives the plain product.",
+        description="How many of the pool's spaces each input uses; 0 is all. The sum of all is the plain product.",
     )
     curvature: float
     seed: int = Field(
@@ -65,8 +65,13 @@ class Settings(BaseModel):
         return values
 
     @model_validator(mode="after")
-    def _k_fits_the_pool(self) -> Self:
+    def _gate_can_work(self) -> Self:
         size = len(Pool.parse(self.pool))
         if not 1 <= self.k <= size:
             raise InputError(f"k={self.k} is more than the pool {self.pool} holds: choose k from 1 to {size}")
+        taught_by_task = self.combine == "sum" or (self.combine == "weighted_logsumexp" and self.k > 1)
+        if self.k < size and not taught_by_task and self.balance == 0:
+            raise InputError(
+                f"with combine={self.combine}, k={self.k} and balance=0 the gate would never learn: use combine=sum"
+            )
         return self

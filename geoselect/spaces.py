@@ -23,7 +23,7 @@ CANDIDATES_AT_ONCE = 1 << 20
 
 def codes(name: str, values: ArrayLike, count: int) -> np.ndarray:
     """`values` as int64, refused unless all are whole numbers from 0 to count - 1."""
-    array = np.asarray(values)
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= count):
         raise InputError(f"{name} must be whole numbers from 0 to {count - 1}")
     return array.astype(np.int64, copy=False)

@@ -104,7 +104,8 @@ class RankSettings(Settings):
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         recipe = RECIPES.get(str(given.get("model")), {})
-        return {**(HINGE if given.get("loss", recipe.get("loss")) == "hinge" else {}), **recipe}
+        flat = {"pool": "E100"} if given.get("similarity") == "dot" else {}
+        return {**(HINGE if given.get("loss", recipe.get("loss")) == "hinge" else {}), **recipe, **flat}
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

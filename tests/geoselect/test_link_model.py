@@ -45,7 +45,7 @@ def test_scores_follow_the_equations(recipe, device):
 @pytest.mark.parametrize("groups", [2, 12])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_loss_and_its_gradients_follow_the_equations(recipe, groups):
-    model = scrambled({**recipe, "balance": 0, "pool_loss": 0})
+    model = scrambled({**recipe, "balance": 1e-12, "pool_loss": 0})
     tails, negatives = (HEADS * 7) % 20, torch.arange(groups * 5).view(groups, 5) * 3 % 20
     found = batch_loss(model, torch.stack([HEADS, RELATIONS, tails], 1), negatives)
 

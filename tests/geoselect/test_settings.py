@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from geoselect import InputError, LinkSettings, Pool
+from geoselect import InputError, LinkSettings, Pool, RankSettings
 
 
 def test_a_signature_gives_spaces_of_unequal_size():
@@ -41,3 +41,13 @@ for name in geoselect.__all__:
 assert not {"ray", "optuna", "pipelines", "swift"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("combine", "k"), [("logsumexp", 2), ("weighted_logsumexp", 1)])
+def test_a_gate_that_nothing_would_teach_is_refused(combine, k):
+    with pytest.raises(ValueError, match="never learn"):
+        LinkSettings(combine=combine, k=k)
+
+
+def test_the_dot_product_brings_its_own_flat_pool():
+    assert RankSettings(similarity="dot").pool == "E100"

@@ -95,5 +95,5 @@ def class_metrics(probabilities: np.ndarray, classes: np.ndarray) -> dict[str, f
     from sklearn.metrics import average_precision_score
 
     scored = [1] if probabilities.shape[1] == 2 else np.unique(classes).tolist()
-    areas = [average_precision_score(classes == k, probabilities[:, k]) if k in classes else 0.0 for k in scored]
+    areas = [average_precision_score(classes == k, probabilities[:, k]) for k in scored]
     return {"accuracy": float(np.mean(probabilities.argmax(axis=1) == classes)), "pr_auc": float(np.mean(areas))}

@@ -39,6 +39,8 @@ class Corpus:
     groups: pa.Array | None = None
     notes: Sequence[str] = field(default_factory=list)
     warnings: Sequence[str] = field(default_factory=list)
+    positive: str | None = None
+    """The class that PR-AUC is about, where the data says so."""
 
 
 def places(kept: np.ndarray, size: int) -> np.ndarray:

@@ -142,4 +142,4 @@ def read_events(folder: Location, settings: TensorData) -> Corpus:
     if cases is None:
         return corpus
     is_case = pc.is_in(samples, value_set=owner.take(positions(cases, keys)))
-    return replace(corpus, classes=pc.if_else(is_case, "outcome", "no outcome"))
+    return replace(corpus, classes=pc.if_else(is_case, "outcome", "no outcome"), positive="outcome")

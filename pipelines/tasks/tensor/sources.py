@@ -144,6 +144,7 @@ def _with_labels(corpus: Corpus, file: Location, settings: TensorData) -> Corpus
     return replace(
         corpus,
         classes=per_sample(rows, table["label"], corpus.labels[0], "label"),
+        positive=None,
         groups=groups,
         notes=[*corpus.notes, source.note],
         warnings=[*corpus.warnings, *source.warnings, *warnings],

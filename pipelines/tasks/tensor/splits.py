@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def split(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[SparseTens
 
 def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[SparseTensor]]:
     assert corpus.classes is not None
-    classes, names = code_classes(corpus.classes, settings.positive)
+    classes, names = code_classes(corpus.classes, settings.positive or corpus.positive)
     labelled, unlabelled = np.flatnonzero(classes >= 0), np.flatnonzero(classes < 0)
     sizes = np.bincount(classes[labelled])
     if sizes.min() <= settings.folds:
@@ -70,6 +71,11 @@ def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Spar
     def view(training: np.ndarray, held: np.ndarray) -> View:
         if len(np.unique(classes[training])) < len(names):
             raise UserError("A fold lacks a whole class, whose samples lie in too few groups; merge rare classes.")
+        if len(names) == 2 and len(held) and not (classes[held] == 1).any():
+            raise UserError(
+                f"A fold or the test split has no sample of class {names[1]!r}, so it has no PR-AUC; "
+                "lower folds, or give more such samples or groups."
+            )
         training = np.sort(np.concatenate([training, unlabelled]))
         vocabulary = corpus.content.vocabulary(training, settings.vocabulary)
         if not all(map(len, vocabulary)):
@@ -77,7 +83,10 @@ def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Spar
         return View([np.concatenate([training, held]), *vocabulary], len(training))
 
     share = 0.2 if settings.holdout is None else settings.holdout
-    tested = parts(labelled, round(1 / share)) == 0 if share else np.zeros(len(labelled), dtype=bool)
+    tested = np.zeros(len(labelled), dtype=bool)
+    if share:
+        ratio = Fraction(share).limit_denominator(max(20, round(1 / share)))
+        tested = parts(labelled, ratio.denominator) < ratio.numerator
     rest = labelled[~tested]
     folds = parts(rest, settings.folds)
     views = [view(rest[folds != fold], rest[folds == fold]) for fold in np.unique(folds)]

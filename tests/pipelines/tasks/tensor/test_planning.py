@@ -148,3 +148,30 @@ def test_a_dense_cost_that_cannot_fit_is_refused_before_training(tmp_path):
     (file := tmp_path / "x.tns").write_text("1 1 1\n1000000 2 1\n")
     with pytest.raises(UserError, match="set dense to false"):
         TASK.check(TensorSettings(dense=True), plan_of(file)[2])
+
+
+def labelled(folder, positives, group_size=1):
+    rows = [(f"p{i}", f"c{i % 7}", "yes" if i < positives else "no", f"g{i // group_size}") for i in range(100)]
+    pd.DataFrame(rows, columns=["patient", "code", "label", "group"]).to_csv(folder / "labelled.csv", index=False)
+    return folder / "labelled.csv"
+
+
+@pytest.mark.parametrize(("positives", "group_size"), [(10, 5), (20, 7)])
+def test_a_fold_without_a_positive_sample_is_refused(tmp_path, positives, group_size):
+    with pytest.raises(UserError, match="no sample of class 'yes'"):
+        plan_of(labelled(tmp_path, positives, group_size))
+
+
+@pytest.mark.parametrize("share", [0.2, 0.3, 0.45])
+def test_holdout_is_the_share_of_samples_tested(tmp_path, share):
+    final = plan_of(labelled(tmp_path, 40), holdout=share)[0].splits.views[-1]
+    assert 100 - final.trained == pytest.approx(100 * share, abs=1)
+
+
+def test_an_outcome_is_the_positive_class_even_as_the_majority(tmp_path):
+    stays = range(100)
+    codes = [(stay, f"d{stay % 5}") for stay in stays] + [(stay, "I50") for stay in stays[:70]]
+    pd.DataFrame(codes, columns=["stay", "code"]).to_csv(tmp_path / "diagnosis.csv", index=False)
+    pd.DataFrame({"stay": stays, "drug": [f"m{s % 3}" for s in stays]}).to_csv(tmp_path / "drugs.csv", index=False)
+    plan = plan_of(tmp_path, events="diagnosis.code,drugs.drug", key_column="stay", outcome="I50")[0]
+    assert list(plan.splits.class_names) == ["no outcome", "outcome"]
