@@ -75,8 +75,10 @@ class _Convolution(nn.Module):
         self.out = nn.Linear((features - width) // STRIDE + 1, spaces)
 
     def forward(self, x: Tensor) -> Tensor:
-        # One filter as a product over windows: nn.Conv1d takes several times as long for a single channel.
-        return self.out(self.kernel(x.unfold(-1, self.kernel.in_features, STRIDE)).squeeze(-1))
+        # Both layers are linear, so the kernel is folded into the second's weights: once a batch, not once an input.
+        weight = nn.functional.conv_transpose1d(self.out.weight[:, None], self.kernel.weight[None], stride=STRIDE)[:, 0]
+        bias = self.out.bias + self.kernel.bias * self.out.weight.sum(1)
+        return nn.functional.linear(x, nn.functional.pad(weight, (0, x.shape[-1] - weight.shape[1])), bias)
 
 
 class Gate(nn.Module):

@@ -16,6 +16,13 @@ def test_a_gate_is_noisy_in_training_only(network):
     torch.testing.assert_close(choice.weights.sum(1), torch.ones(64))
 
 
+@pytest.mark.parametrize("features", [2, 11, 13])
+def test_the_conv_network_is_a_convolution_and_then_a_linear_layer(features):
+    network, x = Gate(features, 4, 2, network="conv").clean, torch.randn(6, features)
+    convolved = torch.conv1d(x[:, None], network.kernel.weight[None], network.kernel.bias, stride=3)
+    torch.testing.assert_close(network(x), network.out(convolved[:, 0]))
+
+
 def test_the_load_is_the_expected_number_of_inputs_under_fresh_noise():
     torch.manual_seed(0)
     gate, x = Gate(3, 4, 2), 2 * torch.randn(1, 3).expand(40_000, 3)
