@@ -20,7 +20,7 @@ from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import is_embedded, ray_session, will_embed
 from pipelines.datasets import find_data
 from pipelines.errors import StorageError, UserError
-from pipelines.preparing import Prepared, content_hash, data_settings, prepare
+from pipelines.preparing import Prepared, data_hash_of, data_settings, prepare
 from pipelines.registry import task_reference
 from pipelines.runs.layout import Layout, Row
 from pipelines.runs.lock import locked
@@ -101,7 +101,7 @@ class Driver:
         self._prepared: dict[str, Prepared] = {}
         self._hashes: dict[tuple[str, ...], str] = {}
         self._deaths: Counter[tuple[int, int]] = Counter()
-        self.demand, self._fitting, self._counted_at = order.demand, 1, 0.0
+        self.demand, self._to_start, self._counted_at = order.demand, 1, 0.0
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
@@ -138,18 +138,16 @@ class Driver:
         files = self.task.inputs(self._data, settings)
         key = tuple(file.path for file in files)
         if key not in self._hashes:
-            self._hashes[key] = content_hash(files)
+            self._hashes[key] = data_hash_of(self._data, files)
         return self._hashes[key]
 
     def join_cluster(self) -> None:
-        live, possible = resources.live_nodes(), resources.possible_nodes()
+        live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
         if self.order.widen:
             self.demand = resources.widest(
-                self.demand, live if resources.trials_that_fit(self.demand, live) else possible
+                self.demand, live if resources.trials_that_fit(self.demand, live) else possible or []
             )
         resources.admit(self.demand, live, possible)
-        if not resources.trials_that_fit(self.demand, live):
-            progress.say(f"No node can hold {self.demand} yet; trials will wait for the autoscaler to start some")
         if not is_embedded():
             from pipelines.cluster.reach import require_shared
 
@@ -158,10 +156,10 @@ class Driver:
     def concurrency(self) -> int:
         """How many trials to keep started. Nodes come and go, so they are counted again now and then."""
         if time.time() - self._counted_at > _RECOUNT_S:
-            clusters = (resources.live_nodes(), resources.possible_nodes())
-            self._fitting = max(1, *(resources.trials_that_fit(self.demand, nodes) for nodes in clusters))
+            live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
+            self._to_start = resources.trials_to_start(self.demand, live, possible, self.order.parallel)
             self._counted_at = time.time()
-        return min(self._fitting, self.order.parallel or self._fitting)
+        return self._to_start
 
     def prepared(self, settings: Any) -> Prepared:
         key = data_settings(self.task, settings)

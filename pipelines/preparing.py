@@ -43,6 +43,13 @@ def content_hash(files: Sequence[Location]) -> str:
     return whole.hexdigest()[:16]
 
 
+def data_hash_of(data: Location, files: Sequence[Location]) -> str:
+    """In a folder the names count too: a document's folder is its class, and its name is its id."""
+    inside = [file.path.removeprefix(data.path + "/") for file in files if file.path.startswith(data.path + "/")]
+    content = content_hash(files)
+    return hashlib.sha256(json.dumps([content, inside]).encode()).hexdigest()[:16] if inside else content
+
+
 def data_settings(task: Task, settings: Any) -> str:
     return json.dumps({name: getattr(settings, name) for name in sorted(task.data_settings)})
 
@@ -118,6 +125,7 @@ def _within_reach(task: Task, data: Location, settings: Any, staged: Location) -
         return data
     parent = posixpath.dirname(data.path)
     for file in files:
-        if (file.path + "/").startswith(data.path + "/"):
-            storage.copy(file, storage.child(staged, posixpath.relpath(file.path, parent)))
+        # Settings name files relative to the data, so those beside it keep their place too.
+        if storage.is_local(file) and not (name := posixpath.relpath(file.path, parent)).startswith("../"):
+            storage.copy(file, storage.child(staged, name))
     return storage.child(staged, posixpath.basename(data.path))

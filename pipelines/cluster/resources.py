@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import yaml
+
+from pipelines import progress
+from pipelines.cluster.start import is_embedded
 from pipelines.errors import UserError
 
 _MOST_THREADS = 16
 _MOST_NODES = 1000
+_WAITING_TRIALS = 4
+"""An autoscaler adds nodes only for trials that wait, so this many do where its limits are unknown."""
 
 
 @dataclass(frozen=True)
@@ -61,22 +69,46 @@ def live_nodes() -> Nodes:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def possible_nodes() -> Nodes:
-    """The nodes that the autoscaler may start; none without an autoscaler."""
-    from ray._private.state import state
+def possible_nodes(demand: Demand) -> Nodes | None:
+    """The cluster at its largest for this demand: empty without an autoscaler, None where its limits are unknown.
 
-    config = state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    # A negative count means no limit.
-    counts = [_MOST_NODES if group.max_count < 0 else min(group.max_count, _MOST_NODES) for group in groups]
-    return [dict(group.resources) for group, count in zip(groups, counts, strict=True) for _ in range(count)]
+    Ray has a `get_cluster_config`, but neither of its autoscalers reports to it.
+    """
+    if is_embedded():
+        return []
+    # KubeRay sets this in every pod. Whether and how far it scales is known to Kubernetes alone.
+    if "RAY_USAGE_STATS_KUBERAY_IN_USE" in os.environ:
+        return None
+    # `ray up` leaves this on the head, where jobs run, with its defaults filled in.
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    config = yaml.safe_load(file.read_text()) if file.exists() else None
+    if not (kinds := (config or {}).get("available_node_types")):
+        return []
+    if any("CPU" not in kind.get("resources", {}) for kind in kinds.values()):
+        return None
+    most = min(config["max_workers"], _MOST_NODES)
+    workers = [kind["resources"] for kind in kinds.values() for _ in range(min(kind.get("max_workers", 0), most))]
+    workers.sort(key=lambda node: -trials_that_fit(replace(demand, workers=1), [node]))
+    return [kinds[config["head_node_type"]]["resources"], *workers[:most]]
 
 
-def admit(demand: Demand, live: Nodes, possible: Nodes) -> None:
+def trials_to_start(demand: Demand, live: Nodes, possible: Nodes | None, parallel: int | None) -> int:
+    """How many trials to keep started, counting those that wait for the autoscaler."""
+    if possible is None:
+        return parallel or trials_that_fit(demand, live) + _WAITING_TRIALS
+    fitting = max(1, trials_that_fit(demand, live), trials_that_fit(demand, possible))
+    return min(fitting, parallel or fitting)
+
+
+def admit(demand: Demand, live: Nodes, possible: Nodes | None) -> None:
     """Refuse a demand that the cluster cannot meet at its largest. Ray would wait for ever."""
-    if trials_that_fit(demand, live) or trials_that_fit(demand, possible):
+    if trials_that_fit(demand, live):
         return
-    nodes = possible or live
+    if possible is None or trials_that_fit(demand, possible):
+        doubt = "; its limits are unknown here, so stop this command if none comes" if possible is None else ""
+        progress.say(f"No node can hold {demand} yet; waiting for the autoscaler to start some{doubt}")
+        return
+    nodes = max(possible, live, key=lambda nodes: sum(node.get("CPU", 0) for node in nodes))
     cpus, gpus = (sum(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU"))
     cure = "leave out --gpu" if demand.gpus and not gpus else "lower --workers or --cpus"
     raise UserError(

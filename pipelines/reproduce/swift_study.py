@@ -14,7 +14,8 @@ import pyarrow as pa
 import ray
 
 from pipelines import progress, storage
-from pipelines.errors import UserError
+from pipelines.cluster.resources import Demand, admit, live_nodes, possible_nodes
+from pipelines.runs.writer import own_version
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from swift import MODELS, Options, SparseTensor, Team, cosine_cost
 from swift.fitting import Fit, project_columns
@@ -22,6 +23,7 @@ from swift.tensors import unfold_all
 
 BINARISED = "cp-apr, binarised"
 FLAT = "logistic regression"
+_GPU_SHARE = 0.25
 NAMES = {
     "swift": "SWIFT",
     "cp-apr": "CP-APR",
@@ -107,15 +109,20 @@ def score(
     return scores
 
 
+def _digest(fold: Fold, rank: int, entries: Any, metric: str) -> str:
+    """With the version, or an upgrade would publish the scores of the code before it."""
+    content = fold.tensor.indices.tobytes(), fold.tensor.values.tobytes(), fold.classes.tobytes(), fold.trained
+    asked = repr((own_version(), rank, entries, metric))
+    return hashlib.sha256(pickle.dumps((content, asked), protocol=5)).hexdigest()[:20]
+
+
 def _score_all(out: str, jobs: Sequence[tuple[Fold, int, Any]], metric: str, *, gpu: bool, doing: str) -> list[Any]:
     """One Ray task for each job. Each result is kept in `out` under a digest of its inputs, so a rerun resumes."""
     one_thread = {"env_vars": dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")}
-    task = ray.remote(num_gpus=0.25 if gpu else 0, runtime_env=one_thread)(score)
+    task = ray.remote(num_gpus=_GPU_SHARE if gpu else 0, runtime_env=one_thread)(score)
     files, running = [], {}
     for fold, rank, entries in jobs:
-        content = fold.tensor.indices.tobytes(), fold.tensor.values.tobytes(), fold.classes.tobytes(), fold.trained
-        digest = hashlib.sha256(pickle.dumps((content, repr((rank, entries, metric))), protocol=5)).hexdigest()[:20]
-        files.append(storage.child(storage.locate(out), "parts", f"{digest}.json"))
+        files.append(storage.child(storage.locate(out), "parts", f"{_digest(fold, rank, entries, metric)}.json"))
         if not storage.exists(files[-1]):
             running[task.remote(fold, rank, entries, metric, "cuda" if gpu else "cpu")] = files[-1]
     while running:
@@ -130,8 +137,8 @@ def run_studies(
     out: str, studies: Sequence[Study], entrants: Sequence[str], metric: str, *, gpu: bool
 ) -> list[dict[str, Any]]:
     """A row for each study, entrant and reported fold, with the chosen settings. Also kept as `folds.parquet`."""
-    if gpu and not ray.cluster_resources().get("GPU"):
-        raise UserError("The cluster has no GPU at present; leave out --gpu.")
+    demand = Demand(gpus=_GPU_SHARE if gpu else 0.0)
+    admit(demand, live_nodes(), possible_nodes(demand))
     grids = {entrant: candidates(entrant) for entrant in entrants}
     jobs = [(fold, study.rank, grids) for study in studies for fold in study.tuning]
     tuned = iter(_score_all(out, jobs, metric, gpu=gpu, doing="Choosing settings"))

@@ -1,6 +1,19 @@
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 
-from pipelines.cluster.resources import Demand, admit, demand_of, trials_that_fit, widest
+from pipelines.cluster import resources
+from pipelines.cluster.resources import (
+    Demand,
+    admit,
+    demand_of,
+    possible_nodes,
+    trials_that_fit,
+    trials_to_start,
+    widest,
+)
 from pipelines.errors import UserError
 
 HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 1}
@@ -31,3 +44,41 @@ def test_what_the_autoscaler_can_start_is_admitted_and_no_more():
 
 def test_a_lone_training_takes_the_cpus_that_fit():
     assert widest(Demand(workers=3), [HEAD, GPU_NODE]) == Demand(workers=3, cpus=2)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """That of a driver which has joined a cluster."""
+    monkeypatch.setattr(resources, "is_embedded", lambda: False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("RAY_USAGE_STATS_KUBERAY_IN_USE", raising=False)
+    return tmp_path
+
+
+def test_the_example_cluster_grows_from_no_gpu_to_its_limit(home, capsys):
+    shutil.copyfile(Path(__file__).parents[3] / "cluster.yaml", home / "ray_bootstrap_config.yaml")
+    demand = demand_of(1, None, True, trials_per_gpu=2)
+    possible = possible_nodes(demand)
+    assert possible == [HEAD, *[GPU_NODE] * 8]
+    admit(demand, [HEAD], possible)
+    assert "waiting for the autoscaler" in capsys.readouterr().err
+    assert [trials_to_start(demand, [HEAD], possible, parallel) for parallel in (None, 3, 99)] == [16, 3, 16]
+
+
+def test_the_limit_on_all_workers_is_spent_on_the_nodes_that_suit(home):
+    kinds = {"head": {"resources": HEAD}, "cpu": {"resources": {"CPU": 8}, "max_workers": 2}}
+    kinds["gpu"] = {"resources": GPU_NODE, "max_workers": 2}
+    config = {"max_workers": 2, "head_node_type": "head", "available_node_types": kinds}
+    (home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
+    assert possible_nodes(Demand(gpus=1)) == [HEAD, GPU_NODE, GPU_NODE]
+    assert possible_nodes(Demand()) == [HEAD, {"CPU": 8}, {"CPU": 8}]
+
+
+def test_kuberay_admits_what_is_not_there_yet_and_keeps_trials_waiting(home, monkeypatch, capsys):
+    demand = Demand(gpus=1)
+    assert possible_nodes(demand) == []
+    monkeypatch.setenv("RAY_USAGE_STATS_KUBERAY_IN_USE", "1")
+    assert possible_nodes(demand) is None
+    admit(demand, [HEAD], None)
+    assert "limits are unknown" in capsys.readouterr().err
+    assert [trials_to_start(demand, [HEAD, GPU_NODE], None, parallel) for parallel in (None, 20)] == [5, 20]

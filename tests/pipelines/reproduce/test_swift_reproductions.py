@@ -46,3 +46,23 @@ def test_a_study_scores_the_settings_that_it_chose_and_resumes(tmp_path, monkeyp
     assert spread("x", rows, "accuracy", model="swift")["x_std"] > 0.2
     monkeypatch.setattr(swift_study, "score", lambda *arguments: 1 / 0)
     assert run_studies(str(tmp_path), studies, ["swift", BINARISED, FLAT], "accuracy", gpu=False) == rows
+
+
+def test_another_version_does_not_reuse_scores(monkeypatch):
+    job = Fold(planted((6, 5, 5), 3, mass=100)[1], 3, np.arange(6) % 3, np.zeros((6, 1))), 3, {}, "accuracy"
+    before = swift_study._digest(*job)
+    assert swift_study._digest(*job) == before
+    monkeypatch.setattr(swift_study, "own_version", lambda: "99")
+    assert swift_study._digest(*job) != before
+
+
+@pytest.mark.parametrize(("possible", "error"), [([], "leave out --gpu"), ([{"CPU": 4, "GPU": 1}], "admitted")])
+def test_gpus_that_the_autoscaler_can_start_are_admitted(monkeypatch, possible, error):
+    def admitted(*arguments, **options):
+        raise ValueError("admitted")
+
+    monkeypatch.setattr(swift_study, "live_nodes", lambda: [{"CPU": 2}])
+    monkeypatch.setattr(swift_study, "possible_nodes", lambda demand: possible)
+    monkeypatch.setattr(swift_study, "_score_all", admitted)
+    with pytest.raises(ValueError, match=error):
+        run_studies("unused", [], [FLAT], "accuracy", gpu=True)
