@@ -10,4 +10,4 @@ class UserError(GeoswiftError, ValueError):
 
 
 class StorageError(GeoswiftError):
-    """A file could not be written, for example on a full disk. What was written before is whole."""
+    """A file of a run could not be written or read, for example on a full disk. Earlier files are whole."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pkgutil import resolve_name
@@ -14,6 +16,7 @@ from filelock import FileLock
 from pyarrow import fs
 
 from pipelines import storage
+from pipelines.errors import StorageError, UserError
 from pipelines.runs.layout import as_table, history_schema
 from pipelines.runs.model import write_model
 from pipelines.task import Epoch, Location, Metrics, Task, Training, Worker
@@ -33,10 +36,15 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     """Every worker of the trial calls this. Errors are raised, so that no worker is left waiting for another."""
     task: Task = resolve_name(spec.task)
     use_threads(spec.demand.cpus)
-    data = _load(task, spec.prepared, worker)
+    # A node that joined after the driver's probe has not been checked.
+    with _reaching(spec.layout.manifest):
+        storage.read_bytes(spec.layout.manifest)
+    with _reaching(spec.prepared):
+        data = _load(task, spec.prepared, worker)
     began = time.perf_counter()
     training = task.start(data, task.settings(**spec.settings), worker)
-    history, earlier_seconds = checkpoint.restore(spec.layout.checkpoint(spec.trial), training, worker)
+    with _reaching(folder := spec.layout.checkpoint(spec.trial)):
+        history, earlier_seconds = checkpoint.restore(folder, training, worker)
     began -= earlier_seconds
     try:
         stopped = _train(spec, task, training, worker, history, began)
@@ -55,6 +63,26 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     return Outcome(status, stopped, valid, test, best.epoch if best else None, time.perf_counter() - began)
 
 
+@contextmanager
+def _reaching(location: Location) -> Iterator[None]:
+    """Storage that fails says nothing of a trial's settings, so it must stop the run and leave no `failed` row."""
+    try:
+        yield
+    except (OSError, UserError) as error:
+        cause = error.__cause__ if isinstance(error, UserError) else error
+        if not isinstance(cause, OSError):
+            raise
+        raise StorageError(
+            f"A worker cannot use {storage.show(location)}; give every node access to it, "
+            f"and run the command again ({cause})."
+        ) from error
+
+
+def _standing(spec: Spec) -> dict[str, Any]:
+    with _reaching(spec.layout.standing):
+        return storage.read_json(spec.layout.standing) or {}
+
+
 def _train(
     spec: Spec, task: Task, training: Training, worker: Worker, history: list[Epoch], began: float
 ) -> str | None:
@@ -68,7 +96,8 @@ def _train(
         if reason:
             return reason
         if save:
-            checkpoint.save(spec.layout.checkpoint(spec.trial), training, worker, history, now - began)
+            with _reaching(folder := spec.layout.checkpoint(spec.trial)):
+                checkpoint.save(folder, training, worker, history, now - began)
             checkpoint_due = _next_due(now)
         if worker.index == 0 and (now := time.perf_counter()) >= history_due:
             _write_history(spec, task, history)
@@ -90,7 +119,7 @@ def _reason_to_stop(spec: Spec, history: list[Epoch]) -> str | None:
     curve = ((entry.epoch, entry.valid[spec.objective]) for entry in history if spec.objective in entry.valid)
     if spec.prune and (reached := pruning.rung_now(curve, latest.epoch, epochs)):
         rung, best = reached
-        bar = (storage.read_json(spec.layout.standing) or {}).get("bars", {}).get(str(rung), -math.inf)
+        bar = _standing(spec).get("bars", {}).get(str(rung), -math.inf)
         if best < bar:
             return f"{spec.objective} {best:.4f} at epoch {latest.epoch} was below the median, {bar:.4f}"
     return None
@@ -99,7 +128,7 @@ def _reason_to_stop(spec: Spec, history: list[Epoch]) -> str | None:
 def _may_be_kept(spec: Spec, valid: Metrics) -> bool:
     if spec.stage == "final":
         return True
-    best = (storage.read_json(spec.layout.standing) or {}).get("best")
+    best = _standing(spec).get("best")
     return spec.objective in valid and (best is None or valid[spec.objective] >= best)
 
 

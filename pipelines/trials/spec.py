@@ -34,7 +34,7 @@ class Spec:
 @dataclass(frozen=True)
 class Outcome:
     status: str
-    """A row's status; or `lost` when a process died, or `unstored` when a file could not be written."""
+    """A row's status; or `lost` when a process died, or `unstored` when storage failed."""
     error: str | None = None
     valid: Metrics = field(default_factory=dict)
     test: Metrics = field(default_factory=dict)

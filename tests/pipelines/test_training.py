@@ -142,6 +142,7 @@ def test_a_resumed_training_ends_with_the_same_weights(name, tmp_path, monkeypat
 
     def spec(folder):
         layout = Layout(storage.locate(tmp_path / folder))
+        storage.write_json(layout.manifest, {})
         return Spec(task_reference(name), 1, "final", settings.model_dump(), objective, prepared, layout, Demand())
 
     def save_then_die(folder, training, worker, history, seconds, save=checkpoint.save):
