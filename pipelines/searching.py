@@ -68,11 +68,7 @@ def search(
     found = get_task(task)
     pinned = given_values(found, settings)
     ranges = checked_space(found, space, pinned)
-    for name, count in {"trials": trials, "parallel": parallel}.items():
-        if count is not None and count < 1:
-            raise UserError(f"--{name} is {count}; it must be at least 1.")
-    if seeds < 0:
-        raise UserError(f"--seeds is {seeds}; it must be 0 or more.")
+    check_counts(trials, parallel, seeds)
     budget = math.inf if time is None else seconds_in(time)
     limit = trials or (DEFAULT_TRIALS if time is None else math.inf)
     borrowed = _best_params(open_run(start_from), found.name) if start_from is not None else []
@@ -90,6 +86,14 @@ def search(
         if driver.writer.winner() is None:
             raise _nothing_completed(driver)
     return Run(driver.layout.root)
+
+
+def check_counts(trials: int | None, parallel: int | None, seeds: int) -> None:
+    for name, count in {"trials": trials, "parallel": parallel}.items():
+        if count is not None and count < 1:
+            raise UserError(f"--{name} is {count}; it must be at least 1.")
+    if seeds < 0:
+        raise UserError(f"--seeds is {seeds}; it must be 0 or more.")
 
 
 def seconds_in(text: str) -> float:

@@ -12,10 +12,12 @@ from typing import Any
 import typer
 
 from pipelines import progress, storage
+from pipelines.cluster.resources import demand_of
 from pipelines.datasets import SOURCES, find_local
 from pipelines.errors import UserError
 from pipelines.registry import get_task
 from pipelines.reproduce import reproduction_module
+from pipelines.searching import check_counts, seconds_in
 from pipelines.settings import given_values, read_options, resolve, resolve_for_data
 from pipelines.space import checked_space
 
@@ -52,11 +54,26 @@ def pack(arguments: Sequence[str], folder: Path) -> list[str]:
     if arguments[0] == "reproduce":
         reproduction_module(values["name"])
     else:
+        _check_options(arguments[0], values)
         values |= _pack_inputs(arguments[0], values, folder)
     for package in _PACKAGES:
         source = Path(str(getattr(find_spec(package), "origin", None))).parent
         shutil.copytree(source, folder / package, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
     return [arguments[0], *(word for param in command.params for word in _words(param, values[str(param.name)]))]
+
+
+def _check_options(command: str, values: dict[str, Any]) -> None:
+    demand_of(values["workers"], values["cpus"], values["gpu"], values.get("trials_per_gpu", 1))
+    if command != "search":
+        return
+    check_counts(values["trials"], values["parallel"], values["seeds"])
+    if values["time"] is not None:
+        seconds_in(values["time"])
+    if (earlier := values["start_from"]) is not None and "://" not in earlier and not os.path.isabs(earlier):
+        raise UserError(
+            f"--start-from {earlier} does not travel with the job; "
+            "give an s3:// URI, or an absolute path on a disk that all nodes share."
+        )
 
 
 def _words(param: Any, value: Any) -> list[str]:
@@ -88,7 +105,8 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
         return changed
     files = [Path(file.path) for file in task.inputs(data, settings) if storage.is_local(file)]
     root = Path(data.path)
-    if (size := sum(file.stat().st_size for file in files)) > MOST_BYTES:
+    copies = {target: file for file in files for target in _targets(file, root)}
+    if (size := sum(file.stat().st_size for file in copies.values())) > MOST_BYTES:
         if not os.path.isabs(named) and named.lower() not in SOURCES:
             raise UserError(
                 f"{named} has {size / 2**20:,.0f} MiB, and at most {MOST_BYTES >> 20} MiB travel with a job; "
@@ -96,15 +114,19 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
             )
         progress.say(f"{named} is too large to travel with the job; the cluster must find it under the same name")
         return changed
-    for file in files:
-        if file.is_relative_to(root):
-            target = Path("job-data", file.relative_to(root.parent))
-        elif file.is_relative_to(Path.cwd()):
-            # A file that a setting names keeps its relative path.
-            target = file.relative_to(Path.cwd())
-        else:
-            progress.say(f"{file} is outside the current folder and does not travel; the cluster must have it too")
-            continue
+    for file in sorted(set(files) - set(copies.values())):
+        progress.say(f"{file} is outside the current folder and does not travel; the cluster must have it too")
+    for target, file in copies.items():
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / target)
     return {**changed, "data": f"job-data/{root.name}"}
+
+
+def _targets(file: Path, data: Path) -> list[Path]:
+    """A setting names a file relative to the data or to the current folder, so it keeps its place from both."""
+    file, here = Path(os.path.normpath(file)), Path.cwd()
+    targets = [Path("job-data", file.relative_to(data.parent))] if file.is_relative_to(data.parent) else []
+    found_beside = file.is_relative_to(data) or (data.is_file() and data.parent == here)
+    if file.is_relative_to(here) and not found_beside:
+        targets.append(file.relative_to(here))
+    return targets

@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+from pipelines import storage
 from pipelines.cluster import jobs, parcel
 from pipelines.errors import UserError
+from pipelines.registry import get_task
 
 
 @pytest.fixture
@@ -37,6 +39,10 @@ def test_data_that_is_elsewhere_is_left_to_the_cluster(pack, data):
         ("train toy numbers.txt --out /run --set epoch=1", "did you mean epochs"),
         ("train toy numbres.txt --out /run", "Found no data"),
         ("reproduce everything --out /run", "no reproduction"),
+        ("search toy numbers.txt --out /run --time 2", "with units"),
+        ("search toy numbers.txt --out /run --start-from earlier", "does not travel"),
+        ("search toy numbers.txt --out /run --trials 0", "--trials is 0"),
+        ("train toy numbers.txt --out /run --workers 0", "--workers is 0"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_sent(pack, line, message):
@@ -55,3 +61,20 @@ def test_large_data_does_not_travel(pack, numbers, monkeypatch):
 def test_the_package_check_notices_what_is_missing_or_old(more, lacks):
     command = [sys.executable, "-c", jobs._CHECK_PACKAGES, *jobs._requirements(), *more]
     assert subprocess.run(command).returncode == (jobs._LACKS_PACKAGES if lacks else 0)
+
+
+@pytest.mark.parametrize(
+    ("here", "data", "labels"),
+    [("in", "x.tns", "side/y.csv"), (".", "in/x.tns", "side/y.csv"), (".", "in/x.tns", "in/side/y.csv")],
+)
+def test_a_file_that_a_setting_names_is_found_from_the_jobs_folder(tmp_path, monkeypatch, here, data, labels):
+    (tmp_path / "in/side").mkdir(parents=True)
+    (tmp_path / "in/x.tns").write_text("1 1 1 1\n")
+    (tmp_path / "in/side/y.csv").write_text("sample,label\n1,a\n")
+    (job := tmp_path / "job").mkdir()
+    monkeypatch.chdir(tmp_path / here)
+    words = parcel.pack(["train", "tensor", data, "--out=/run", f"--set=labels={labels}"], job)
+    monkeypatch.chdir(job)
+    task = get_task("tensor")
+    found = task.inputs(storage.locate(words[2]), task.settings(labels=labels))
+    assert [storage.read_bytes(file) for file in found] == [b"1 1 1 1\n", b"sample,label\n1,a\n"]
