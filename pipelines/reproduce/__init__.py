@@ -18,10 +18,12 @@ REPRODUCTIONS: dict[str, str] = {
 
 def reproduce(name: str, *, out: str | os.PathLike[str], gpu: bool = False) -> None:
     """Run the trainings of one published table in `out`, and print it. The same call again resumes."""
+    from pipelines import storage
     from pipelines.cluster.start import ray_session
+    from pipelines.reproduce.folder import claimed
 
     module = import_module(reproduction_module(name))
-    with ray_session():
+    with claimed(storage.locate(out), name.lower()), ray_session():
         module.run(os.fspath(out), gpu=gpu)
 
 
