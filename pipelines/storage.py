@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,7 +40,9 @@ def locate(place: PathOrUri) -> Location:
 
 def refuse_credentials(uri: str) -> None:
     """A key in a URI would reach logs, job listings and messages."""
-    if urlsplit(uri).password is not None or ":" in uri.partition("://")[2].rpartition("@")[0]:
+    options = " ".join(name for name, _ in parse_qsl(uri.partition("?")[2]))
+    in_options = re.search("key|secret|token|sig|password|credential", options, re.IGNORECASE)
+    if in_options or urlsplit(uri).password is not None or ":" in uri.partition("://")[2].rpartition("@")[0]:
         raise UserError("A URI must not hold a key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead.")
 
 

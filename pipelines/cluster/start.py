@@ -19,7 +19,7 @@ OFFLINE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     # Listen on loopback, instead of finding this machine's address by a route look-up to a public resolver.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "GLOO_SOCKET_IFNAME": "lo",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _EMBEDDED = {
@@ -73,9 +73,14 @@ def ray_session(*, dashboard: bool = False, **resources: Any) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    if os.environ["RAY_ADDRESS"].lower().startswith(("http://", "https://")):
+        raise UserError(
+            "RAY_ADDRESS is a dashboard's URL; send the command there with geoswift submit --address URL, "
+            "or set RAY_ADDRESS to the head's HOST:PORT, or unset it to run on this machine."
+        )
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    except ConnectionError as error:
+    except (ConnectionError, ValueError) as error:
         raise UserError(f"Cannot join the cluster in RAY_ADDRESS; unset it to run on this machine: {error}") from error
     try:
         yield

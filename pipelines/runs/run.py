@@ -85,13 +85,16 @@ def read_manifest(layout: Layout) -> dict[str, Any] | None:
         return None
     try:
         manifest = storage.read_json(layout.manifest)
-        stored_format = FORMAT if manifest is None else manifest["format"]
+        if manifest is None:
+            return None
+        newer = manifest["format"] > FORMAT
+        if not newer and (missing := {"task", "summary"} - manifest.keys()):
+            raise KeyError(min(missing))
     except (ValueError, KeyError, TypeError, OSError) as error:
         raise UserError(f"{storage.show(layout.manifest)} is not a readable record of a run ({error!r}).") from error
-    if stored_format > FORMAT:
-        raise UserError(
-            f"{storage.show(layout.root)} was written by geoswift {manifest['version']}; upgrade to read it."
-        )
+    if newer:
+        writer = manifest.get("version", "of a later version")
+        raise UserError(f"{storage.show(layout.root)} was written by geoswift {writer}; upgrade to read it.")
     return manifest
 
 

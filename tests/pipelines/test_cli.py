@@ -36,6 +36,7 @@ def geoswift(capsys, monkeypatch, tmp_path):
         ("train toy {data} --out {data}/run", "give another --out"),
         ("train toy {data} --out nope://run", "Cannot open nope://run"),
         ("train toy {data} --out s3://id:secret@bucket/run", "must not hold a key"),
+        ("train toy {data} --out s3://bucket/run?region=x&Secret_Key=secret", "must not hold a key"),
         ("train toy {data}", "--out"),
         ("search toy {data} --out run --set x=2", "Bad setting x='2'"),
         ("search toy {data} --out run --trials 0", "--trials is 0"),
@@ -77,3 +78,11 @@ def test_help_imports_nothing_heavy():
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "search" in shown
     assert shown.endswith("set()\n")
+
+
+@pytest.mark.parametrize("content", ['{"format": "csv"}', '{"format": 1}', "[]"])
+def test_a_run_json_of_another_program_is_refused(geoswift, tmp_path, content):
+    (tmp_path / "run.json").write_text(content)
+    status, _, err = geoswift("results .")
+    assert status == 2
+    assert "not a readable record of a run" in err

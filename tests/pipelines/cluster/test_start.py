@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,8 @@ from ipaddress import ip_address
 
 import pytest
 
+from pipelines.cluster import start
+from pipelines.errors import UserError
 from pipelines.registry import get_task
 
 
@@ -38,3 +41,17 @@ def test_an_embedded_ray_neither_calls_nor_listens_beyond_loopback(tmp_path):
 def _state(interface):
     listing = subprocess.run(["ip", "-o", "link", "show", interface], capture_output=True, text=True).stdout
     return "down" if "state DOWN" in listing else "up"
+
+
+def test_a_dashboards_url_in_ray_address_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray was started"))
+    with pytest.raises(UserError, match="geoswift submit --address"), start.ray_session():
+        pass
+
+
+@pytest.mark.parametrize(("platform", "loopback"), [("linux", "lo"), ("darwin", "lo0")])
+def test_gloo_is_given_the_platforms_loopback(monkeypatch, platform, loopback):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert runpy.run_path(start.__file__)["OFFLINE"]["GLOO_SOCKET_IFNAME"] == loopback
