@@ -81,8 +81,8 @@ def possible_nodes(demand: Demand) -> Nodes | None:
         return None
     # `ray up` leaves this on the head, where jobs run, with its defaults filled in.
     file = Path.home() / "ray_bootstrap_config.yaml"
-    config = yaml.safe_load(file.read_text()) if file.exists() else None
-    if not (kinds := (config or {}).get("available_node_types")):
+    config = (yaml.safe_load(file.read_text()) if file.exists() else None) or {}
+    if not (kinds := config.get("available_node_types")):
         return []
     if any("CPU" not in kind.get("resources", {}) for kind in kinds.values()):
         return None
