@@ -119,6 +119,8 @@ def _serve():
         print(json.dumps(value), file=answers, flush=True)
 
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0}
+    # Jobs go through the head's agent, whose usual port the tests' own Ray may hold.
+    head["dashboard_agent_listen_port"] = 0
     nodes, ours = {}, ray.cluster_utils.Cluster(initialize_head=True, head_node_args=head)
     try:
         ray.init(address=ours.address, logging_level="ERROR", log_to_driver=False)
