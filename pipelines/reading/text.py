@@ -178,20 +178,22 @@ def _lines(text: str) -> pa.Array:
 
 
 def _split_quoted(file: TextFile, first: int, text: str, dialect: Dialect) -> Records:
-    lines = re.sub(r'" +$', '"', text, flags=re.MULTILINE).split("\n")[:-1]
-    consumed = 0
+    lines = text.split("\n")[:-1]
+    consumed = quotes = 0
 
     def counted() -> Iterator[str]:
-        nonlocal consumed
+        nonlocal consumed, quotes
         # A quoted field can run on past the block's end.
         for line in itertools.chain((line + "\n" for line in lines), iter(file.take, "")):
-            consumed += 1
-            yield line
+            consumed, quotes = consumed + 1, quotes + line.count('"')
+            # Spaces after a closing quote are padding, but inside an open field they are text.
+            yield re.sub(r'" +$', '"', line) if line.endswith(" \n") and quotes % 2 == 0 else line
 
     reader = dialect.reader(counted(), strict=True)
     rows, numbers = [], []
     while consumed < len(lines):
         numbers.append(first + consumed)
+        quotes = 0
         try:
             rows.append(next(reader))
         except csv.Error:

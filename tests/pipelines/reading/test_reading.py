@@ -257,6 +257,11 @@ def test_what_a_csv_writer_wrote_is_read_back_at_any_block_size(tmp_path_factory
         assert rows_of(open_table(at(path), PAIR).read()) == rows
 
 
+def test_spaces_after_a_quote_are_text_inside_a_field_and_padding_after_it(tmp_path):
+    (tmp_path / "spaces.csv").write_text('user,item\nu1,"a"" \nb"\nu2,"c"  \n')
+    assert rows_of(open_table(at(tmp_path / "spaces.csv"), PAIR).read()) == [("u1", 'a" \nb'), ("u2", "c")]
+
+
 def test_split_files_are_found_by_name(tmp_path):
     for name in ["wn_TRAIN.tsv", "dev.txt", "test.txt", "test_notes.md", "README"]:
         (tmp_path / name).touch()
