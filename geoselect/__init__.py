@@ -13,6 +13,7 @@ from geoselect.pool import Pool
 from geoselect.rank.settings import RankSettings
 
 __all__ = [
+    "Baseline",
     "Choice",
     "Diverged",
     "Epoch",
@@ -36,6 +37,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from geoselect.gate import Choice, Gate
+    from geoselect.link.baselines import Baseline
     from geoselect.link.evaluation import LinkEvaluation, evaluate_links
     from geoselect.link.graph import Graph
     from geoselect.link.model import LinkModel
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from geoselect.training import Epoch
 else:
     _HOMES = {
+        "Baseline": "link.baselines",
         "Choice": "gate",
         "Epoch": "training",
         "Gate": "gate",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
+from geoselect.link.baselines import Baseline
 from geoselect.link.graph import both_directions, checked, known_answers, query_keys
 from geoselect.link.model import LinkModel
 from geoselect.ranking import Known, chunks, mean_ranks
@@ -21,7 +22,9 @@ def summarise(ranks: np.ndarray) -> dict[str, float]:
     return dict(zip(METRICS, map(float, values), strict=True))
 
 
-def directed_ranks(model: LinkModel, queries: np.ndarray, known: Known, chunk: int | None = None) -> np.ndarray:
+def directed_ranks(
+    model: LinkModel | Baseline, queries: np.ndarray, known: Known, chunk: int | None = None
+) -> np.ndarray:
     """The rank of the tail of each (head, relation or reciprocal, tail), read from the same row as its rivals."""
     ranks = np.empty(len(queries))
     # Queries of one relation share their curvatures and often their spaces, which the kernels make use of.
@@ -53,7 +56,7 @@ class LinkEvaluation:
 
 
 def evaluate_links(
-    model: LinkModel, triples: ArrayLike, known: ArrayLike, *, chunk: int | None = None
+    model: LinkModel | Baseline, triples: ArrayLike, known: ArrayLike, *, chunk: int | None = None
 ) -> LinkEvaluation:
     """Rank both ends of every triple, leaving out the other answers in `known` and in `triples` itself.
 

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from geoselect import fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine
+from geoselect.link.baselines import Baseline
+from geoselect.link.recipes import BASELINES
 from geoselect.link.settings import LinkSettings
 from geoselect.rows import Lookup, read
 from geoselect.spaces import Spaces, seeded, table
@@ -56,8 +58,10 @@ class LinkModel(Spaces):
                 self.gate = Gate(2 * width, len(self.pool), settings.k, network=settings.gate)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkModel:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkModel | Baseline:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
+        if settings.model in BASELINES:
+            return Baseline.from_arrays(arrays, settings)
         model = cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)
         model._load(arrays)
         return model

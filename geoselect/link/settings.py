@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from geoselect.link.recipes import baseline_recipe
 from geoselect.settings import Settings
 
 PAPER = {
@@ -27,8 +28,10 @@ PAPER = {
 class LinkSettings(Settings):
     """How a link model is built and trained."""
 
-    model: Literal["geoselect", "paper"] = Field(
-        default="geoselect", description="The recipe. `paper` changes the other defaults to those of Zhang and Jiang."
+    model: Literal["geoselect", "paper", "transe", "distmult", "complex", "rotate"] = Field(
+        default="geoselect",
+        description="The recipe, which changes the other defaults. `paper` is that of Zhang and Jiang. "
+        "The last four are baselines: they have no gate or curvature, and take only their width from `pool`.",
     )
     pool: str = Field(
         default="4D100+E100",
@@ -60,6 +63,11 @@ class LinkSettings(Settings):
     loss: Literal["logistic", "softmax"] = Field(
         default="logistic", description="A logistic loss on a triple and each negative, or cross-entropy among them."
     )
+    adversarial: float = Field(
+        default=0.0, ge=0, description="The logistic loss weighs negatives by a softmax of this times their scores."
+    )
+    reg: float = Field(default=0.0, ge=0, description="The weight of the N3 penalty on a triple's embeddings.")
+    dropout: float = Field(default=0.0, ge=0, lt=1, description="The share of entity coordinates dropped in training.")
     negatives: int = Field(default=64, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
     share: int = Field(default=50, ge=1, description="How many triples share one draw of negatives.")
     batch_size: int = Field(
@@ -74,4 +82,4 @@ class LinkSettings(Settings):
 
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return PAPER if given.get("model") == "paper" else {}
+        return PAPER if given.get("model") == "paper" else baseline_recipe(given)

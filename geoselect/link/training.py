@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from geoselect import fast
+from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
 from geoselect.link.model import LinkModel
+from geoselect.link.recipes import BASELINES
 from geoselect.link.settings import LinkSettings
 from geoselect.rows import Lookup, read
 from geoselect.training import UNSEEN_BIAS, Training, gated_loss
@@ -56,7 +58,7 @@ def batch_loss(
     return gated_loss(task_loss, distances, asked.choice, settings)
 
 
-class LinkTraining(Training[LinkModel]):
+class LinkTraining(Training[LinkModel | Baseline]):
     """Trains a `LinkModel` on a graph's triples and their reciprocals, and keeps the epoch with the best MRR.
 
     Negatives come from the entities of the training triples, and validation is filtered by `train` and `valid`.
@@ -67,7 +69,7 @@ class LinkTraining(Training[LinkModel]):
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
         self._examples = both_directions(graph.train, graph.relations)
         seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
-        model = LinkModel(graph.entities, graph.relations, settings)
+        model = (Baseline if settings.model in BASELINES else LinkModel)(graph.entities, graph.relations, settings)
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
         super().__init__(model, settings, device, distributed)
         self._seen, self._share = np.flatnonzero(seen), settings.share
@@ -77,6 +79,8 @@ class LinkTraining(Training[LinkModel]):
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         negatives = self._seen[rng.integers(len(self._seen), size=(len(batch), self._model.settings.negatives))]
         triples = self._tensor(batch[mine]).flatten(0, 1)
+        if isinstance(self._model, Baseline):
+            return self._model.loss(triples, self._tensor(negatives[mine]), self._optimiser.lookup, self._noise)
         return batch_loss(self._model, triples, self._tensor(negatives[mine]), self._optimiser.lookup, self._noise)
 
     def _validate(self) -> Mapping[str, float]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from geoselect import LinkModel
+from geoselect import Baseline, LinkModel
 from geoselect.link.graph import both_directions
+from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from pipelines.answers.interface import Export
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
@@ -35,6 +36,22 @@ chosen space i, with its curvature and its coordinates of each vector:
 With n angles in a space, `rotate` turns each pair (u, v) = (x[j], x[j + n]) into
 (u cos(angles[j]) - v sin(angles[j]), u sin(angles[j]) + v cos(angles[j])). An odd last coordinate stays.
 """
+_BASELINE_NOTE = """\
+| File | One row for each | Columns |
+|---|---|---|
+| `entities.parquet` | entity | `entity`, `embedding`, `answer_bias` (0 unless training never saw the entity) |
+| `relations.parquet` | relation and direction | `relation`, `direction`, `vector` |
+
+`direction` is the end that a query asks for: `tail` for (g, r, ?) and `head` for (?, r, g).
+To score the answer a to a query with the given entity g, take the relation's row for that direction:
+
+    q     = embedding_g {operation} vector
+    score = {scale!r} * {comparison} + answer_bias_a
+
+{product}"""
+_COMPLEX_PRODUCT = (
+    "`*` multiplies complex numbers one by one. A vector holds its real parts, then its imaginary parts.\n"
+)
 
 
 def export_links(model: LinkModel, data: Coded) -> Export:
@@ -73,6 +90,23 @@ def export_links(model: LinkModel, data: Coded) -> Export:
     )
     tables = {"entities": entities, "relations": relations, "choices": choices}
     return Export({name: pa.table(columns) for name, columns in tables.items()} | {"spaces": spaces}, note)
+
+
+def export_baseline(model: Baseline, data: Coded) -> Export:
+    arrays, name = model.arrays(), model.settings.model
+    entities = {
+        "entity": data.ids["entities"],
+        "embedding": vectors(arrays["embeddings"]),
+        "answer_bias": arrays["biases"][:, 1],
+    }
+    relations = _labelled(np.arange(2 * model.relations), data) | {"vector": vectors(model.relation_vectors())}
+    note = _BASELINE_NOTE.format(
+        operation="+" if name == "transe" else "*",
+        scale=model.settings.scale,
+        comparison="(1 - norm(q - embedding_a))" if name in BY_DISTANCE else "dot(q, embedding_a)",
+        product=_COMPLEX_PRODUCT if name in COMPLEX else "The operation applies coordinate by coordinate.\n",
+    )
+    return Export({"entities": pa.table(entities), "relations": pa.table(relations)}, note)
 
 
 def _labelled(directed: np.ndarray, data: Coded) -> dict[str, pa.Array]:

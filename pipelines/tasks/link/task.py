@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import geoselect
+from geoselect.link.recipes import BASELINES, BY_DISTANCE
 from pipelines.reading import Source
 from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
 from pipelines.tasks import gated
@@ -19,6 +20,27 @@ if TYPE_CHECKING:
     import optuna
 
     from pipelines.answers.interface import Answers
+
+
+_BASELINE_WIDTHS = (32, 64, 128, 256, 500)
+"""Up to the largest pool that a search of the gated model draws."""
+
+
+def _suggest_baseline(trial: optuna.Trial, fixed: Mapping[str, Value]) -> dict[str, Value]:
+    drawn: dict[str, Value] = {}
+    if "pool" not in fixed:
+        drawn["pool"] = f"E{_BASELINE_WIDTHS[trial.suggest_int('width_step', 0, len(_BASELINE_WIDTHS) - 1)]}"
+    if "loss" not in fixed:
+        drawn["loss"] = trial.suggest_categorical("loss", ("logistic", "softmax"))
+    if fixed["model"] in BY_DISTANCE:
+        ranges = {"lr": (5e-4, 2e-2), "scale": (2.0, 24.0)}
+    else:
+        ranges = {"lr": (2e-3, 5e-2), "reg": (1e-3, 0.3)}
+        if "dropout" not in fixed:
+            drawn["dropout"] = trial.suggest_float("dropout", 0.0, 0.5, step=0.1)
+    if {**fixed, **drawn}["loss"] == "logistic":
+        ranges["adversarial"] = (0.25, 4.0)
+    return drawn | gated.suggest_log(trial, fixed, ranges)
 
 
 class LinkTask(gated.GatedTask):
@@ -42,12 +64,14 @@ class LinkTask(gated.GatedTask):
         graph = geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
         training = geoselect.LinkTraining(graph, settings, device=worker.device, distributed=worker.count > 1)
 
-        def test(model: geoselect.LinkModel) -> Metrics:
+        def test(model: geoselect.LinkModel | geoselect.Baseline) -> Metrics:
             return geoselect.evaluate_links(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
 
         return gated.GatedTraining(training, data, test)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
+        if fixed.get("model") in BASELINES:
+            return _suggest_baseline(trial, fixed)
         drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100), curvature=(0.03, 2.0))
         return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 3e-2), "scale": (1.0, 10.0)})
 

@@ -1,11 +1,13 @@
 import numpy as np
+import optuna
 import pytest
 import torch
 
 import geoselect
 from geoselect.geometry import distance, expmap0, mobius_add
+from geoselect.link.recipes import BASELINES
 from pipelines import storage
-from pipelines.task import SavedModel
+from pipelines.task import SavedModel, Summary
 from pipelines.tasks.link import TASK
 from pipelines.tasks.link.data import code_graph, open_splits
 
@@ -45,3 +47,36 @@ def test_scores_can_be_computed_from_the_export_by_its_note(tmp_path, values):
     for given, relation, direction, code in [("NA", "far", "tail", 0), ("null", "near", "head", 3)]:
         by_note = [score_by_the_note(tables, settings, given, relation, direction, answer) for answer in entities]
         np.testing.assert_allclose(by_note, model.scores([entities.index(given)], [code])[0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_a_baselines_scores_can_be_computed_from_the_export_by_its_note(tmp_path, name):
+    (tmp_path / "g.tsv").write_text("a\tnear\tb\nc\tnear\td\na\tfar\td")
+    settings = TASK.settings(model=name, pool="E6", init_scale=0.3)
+    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings, on_ray=False)
+    model = geoselect.Baseline(4, 2, settings)
+    export = TASK.answers(SavedModel(model.arrays(), data.tables()), settings).export()
+    entities, relation = export.tables["entities"].to_pylist(), export.tables["relations"].to_pylist()[3]
+    assert (relation["relation"], relation["direction"]) == ("near", "head")
+
+    def vector(values):
+        return np.array(values[:3]) + 1j * np.array(values[3:]) if "complex" in export.note else np.array(values)
+
+    names = {"norm": np.linalg.norm, "dot": lambda x, y: np.vdot(x, y).real, "vector": vector(relation["vector"])}
+    by_note = []
+    for answer in entities:
+        names |= {"embedding_g": vector(entities[1]["embedding"]), "embedding_a": vector(answer["embedding"])}
+        names["answer_bias_a"] = answer["answer_bias"]
+        exec("\n".join(line.strip() for line in export.note.splitlines() if line.startswith("    ")), names)
+        by_note.append(names["score"])
+    np.testing.assert_allclose(by_note, model.scores([1], [3])[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_a_baselines_search_draws_valid_settings_and_leaves_pinned_ones(name):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for pinned in [{}, {}, {"pool": "E8", "lr": 0.5, "loss": "logistic", "dropout": 0.0}]:
+        drawn = TASK.suggest(study.ask(), {"model": name, **pinned}, Summary({}))
+        assert drawn
+        assert not {"k", "curvature", *pinned} & set(drawn)
+        assert geoselect.Pool.parse(TASK.settings(model=name, **pinned, **drawn).pool).dimensions <= 500
