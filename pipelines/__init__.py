@@ -17,6 +17,7 @@ __all__ = [
     "open_run",
     "predict",
     "ray_session",
+    "report",
     "results",
     "search",
     "train",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from pipelines.answers.interface import Evaluation
     from pipelines.api import inspect, search, train
     from pipelines.cluster.start import ray_session
+    from pipelines.reporting.calls import report
     from pipelines.runs import Run, open_run
     from pipelines.tables import results
     from pipelines.task import Summary
@@ -37,6 +39,7 @@ else:
         "answers.interface": ("Evaluation",),
         "api": ("inspect", "search", "train"),
         "cluster.start": ("ray_session",),
+        "reporting.calls": ("report",),
         "runs": ("Run", "open_run"),
         "tables": ("results",),
         "task": ("Summary",),

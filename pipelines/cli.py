@@ -60,11 +60,12 @@ def inspect(
     config: Config = None,
     assignments: Set = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    curvature: Annotated[bool, Option("--curvature", help="Estimate the training graph's curvature too.")] = False,
 ) -> None:
     """Say how the data is understood, and what it holds."""
     from pipelines.inspection import inspect
 
-    summary = inspect(task, data, settings=_settings(config, assignments))
+    summary = inspect(task, data, settings=_settings(config, assignments), curvature=curvature)
     if as_json:
         print(json.dumps({**summary.counts, "notes": list(summary.notes), "warnings": list(summary.warnings)}))
     else:
@@ -161,6 +162,19 @@ def results(
 
 for _command in (answers.evaluate, answers.predict, answers.export):
     app.command()(_command)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")],
+    out: Annotated[str, Option(metavar="FILE.html", help="The file to write.")],
+) -> None:
+    """Write one offline HTML page on runs and their models."""
+    from pipelines import progress
+    from pipelines.reporting.calls import report
+
+    report(*runs, out=out)
+    progress.say(f"Wrote {out}")
 
 
 @app.command()

@@ -34,7 +34,7 @@ def _columns(rows: Rows) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 
-def _cell(row: Mapping[str, Any], name: str) -> str:
+def cell_text(row: Mapping[str, Any], name: str) -> str:
     value, deviation = row.get(name), row.get(f"{name}_std")
     if value is None:
         return ""
@@ -51,7 +51,7 @@ def _grid(rows: Rows, escape: Callable[[str], str]) -> tuple[list[list[str]], li
     every = _columns(rows)
     names = [name for name in every if not (name.endswith("_std") and name[:-4] in every)]
     numeric = [not any(isinstance(row.get(name), str | bool) for row in rows) for name in names]
-    lines = [[escape(name) for name in names], *([escape(_cell(row, name)) for name in names] for row in rows)]
+    lines = [[escape(name) for name in names], *([escape(cell_text(row, name)) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     aligned = [
         [

@@ -4,14 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipelines.datasets import find_data
+from pipelines.errors import UserError
 from pipelines.registry import get_task
 from pipelines.settings import given_values, resolve
 from pipelines.storage import PathOrUri
-from pipelines.task import Summary
+from pipelines.task import Curved, Summary
 
 
-def inspect(task: str, data: PathOrUri, *, settings: Mapping[str, Any] | None = None) -> Summary:
-    """Read and check `data` as `train` would, and return its counts, notes and warnings."""
+def inspect(
+    task: str, data: PathOrUri, *, settings: Mapping[str, Any] | None = None, curvature: bool = False
+) -> Summary:
+    """Read and check `data` as `train` would, and return its counts, notes and warnings.
+
+    `curvature` adds an estimate of the training graph's curvature to the counts, with its standard error.
+    """
     found = get_task(task)
     resolved = resolve(found, given_values(found, settings))
-    return found.inspect(find_data(data), resolved)
+    if not curvature:
+        return found.inspect(find_data(data), resolved)
+    if not isinstance(found, Curved):
+        raise UserError(f"The data of the {found.name} task is no graph, and has no curvature; leave out --curvature.")
+    return found.inspect_curvature(find_data(data), resolved)

@@ -70,6 +70,15 @@ def results_text(
     table = _table(runs, top, where, group_by, pareto)
     if style in ("csv", "json"):
         return FORMATS[style](table.lines)
+    return FORMATS[style](_brief(table, group_by)) if table.lines else ""
+
+
+def brief_results(run: Run, *, pareto: bool = False) -> list[Row]:
+    """The lines of `results`, without the columns that all of them share."""
+    return _brief(_table([run], None, (), (), pareto), ())
+
+
+def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
     lines = table.lines
 
     def varies(name: str) -> bool:
@@ -84,7 +93,7 @@ def results_text(
     shown = dict.fromkeys(
         [*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, "epochs_run", "seconds"]
     )
-    return FORMATS[style]([{name: line[name] for name in shown} for line in lines]) if lines else ""
+    return [{name: line[name] for name in shown} for line in lines]
 
 
 def _table(
@@ -104,7 +113,7 @@ def _table(
     settings = list(dict.fromkeys(column for manifest in manifests for column in manifest["columns"].values()))
     names = dict.fromkeys(name for manifest in manifests for name in manifest["metrics"])
     metrics = [f"{split}_{name}" for split in ("valid", "test") for name in names]
-    labels = dict(zip(runs, _short_names(list(runs)), strict=True))
+    labels = dict(zip(runs, short_names(list(runs)), strict=True))
     objective = {labels[place]: run.manifest["objective"] for place, run in runs.items()}
 
     stored = {labels[place]: run.rows() for place, run in runs.items()}
@@ -132,7 +141,7 @@ def _table(
     return _Table(lines[:top], settings, metrics, set(objective.values()))
 
 
-def _short_names(places: Sequence[str]) -> list[str]:
+def short_names(places: Sequence[str]) -> list[str]:
     """Each run's folder name, with as many parents as it takes to tell them apart."""
     depth = 1
     while len(set(names := ["/".join(place.split("/")[-depth:]) for place in places])) < len(places):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -59,6 +59,8 @@ class SavedModel:
     arrays: Mapping[str, np.ndarray]
     tables: Mapping[str, pa.Table]
     """The user's ids, and whatever else answers need, such as what training already knew."""
+    compared: Sequence[str] = ()
+    """The names of small arrays that a run keeps of every final trial, so that a report can compare seeds."""
 
 
 @dataclass(frozen=True)
@@ -132,3 +134,11 @@ class Task(Protocol):
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         """Generate small data in `folder`; return its path, and settings under which a trial takes a second or two."""
+
+
+@runtime_checkable
+class Curved(Protocol):
+    """A task whose data is a graph."""
+
+    def inspect_curvature(self, data: Location, settings: Any) -> Summary:
+        """As `Task.inspect`, with the training split's `curvature` and `curvature_error` among the counts."""

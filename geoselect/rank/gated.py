@@ -115,6 +115,18 @@ class GatedRanker(Spaces, RankModel):
         return choice.spaces.cpu().numpy(), choice.weights.cpu().numpy()
 
     @torch.no_grad()
+    def chosen(self, users: ArrayLike, items: ArrayLike) -> np.ndarray:
+        """The spaces [B, K] that score each pair of a user and an item, under either gate."""
+        asked, offered = self._codes("users", users, self.users), self._codes("items", items, self.items)
+        if asked.ndim != 1 or asked.shape != offered.shape:
+            raise InputError("users and items must be vectors of one length")
+        if self.gate is None:
+            return self.choice(users)[0]
+        u, v = self._tangent(self.user_embeddings[asked]), self._tangent(self.item_embeddings[offered])
+        with self._without_noise():
+            return self._pair_choice(self.gate, u, v[:, None], None).spaces.cpu().numpy()
+
+    @torch.no_grad()
     def curvatures(self) -> np.ndarray:
         """The signed curvature [N] of each space."""
         return self._curvature(self.raw_curvature)[0].cpu().numpy()

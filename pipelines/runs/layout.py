@@ -79,6 +79,10 @@ class Layout:
     def model(self, trial: int) -> Location:
         return child(self.root, "models", f"{trial:06}")
 
+    def compared(self, trial: int) -> Location:
+        """What stays of a final trial's model. A run may have none."""
+        return child(self.root, "compared", f"{trial:06}.safetensors")
+
 
 def row_name(trial: int) -> str:
     return f"{trial:06}.parquet"

@@ -48,6 +48,11 @@ class GatedTask(ABC):
     def inspect(self, data: Location, settings: Any) -> Summary:
         return self._code(self._open(data, settings), settings, on_ray=False)[1]
 
+    def inspect_curvature(self, data: Location, settings: Any) -> Summary:
+        from pipelines.tasks.curvature import with_curvature
+
+        return with_curvature(*self._code(self._open(data, settings), settings, on_ray=False))
+
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
         coded, summary = self._code(self._open(data, settings), settings, on_ray=True)
         coded.write(out)

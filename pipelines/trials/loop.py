@@ -18,7 +18,7 @@ from pyarrow import fs
 from pipelines import storage
 from pipelines.errors import StorageError, UserError
 from pipelines.runs.layout import as_table, history_schema
-from pipelines.runs.model import write_model
+from pipelines.runs.model import write_arrays, write_model
 from pipelines.task import Epoch, Location, Metrics, Task, Training, Worker
 from pipelines.trials import checkpoint, pruning
 from pipelines.trials.spec import Outcome, Spec
@@ -59,6 +59,8 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
         model = training.model()
         if worker.index == 0:
             write_model(spec.layout.model(spec.trial), model)
+            if spec.stage == "final" and model.compared:
+                write_arrays(spec.layout.compared(spec.trial), {name: model.arrays[name] for name in model.compared})
     status = "pruned" if stopped else "complete"
     return Outcome(status, stopped, valid, test, best.epoch if best else None, time.perf_counter() - began)
 

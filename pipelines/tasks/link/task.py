@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import optuna
 
     from pipelines.answers.interface import Answers
+    from pipelines.reporting.interface import Reporter
 
 
 _BASELINE_WIDTHS = (32, 64, 128, 256, 500)
@@ -82,3 +83,8 @@ class LinkTask(gated.GatedTask):
         from pipelines.tasks.link.answers import LinkAnswers
 
         return LinkAnswers(model, settings)
+
+    def reporter(self) -> Reporter:
+        from pipelines.tasks.link.report import LinkReporter
+
+        return LinkReporter()

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import optuna
 
     from pipelines.answers.interface import Answers
+    from pipelines.reporting.interface import Reporter
 
 
 class RankTask(gated.GatedTask):
@@ -80,3 +81,8 @@ class RankTask(gated.GatedTask):
         from pipelines.tasks.rank.answers import RankAnswers
 
         return RankAnswers(model, settings)
+
+    def reporter(self) -> Reporter:
+        from pipelines.tasks.rank.report import RankReporter
+
+        return RankReporter()

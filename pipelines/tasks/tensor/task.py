@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import optuna
 
     from pipelines.answers.interface import Answers
+    from pipelines.reporting.interface import Reporter
     from pipelines.tasks.tensor.shards import Shard
 
 
@@ -81,6 +82,11 @@ class TensorTask:
         from pipelines.tasks.tensor.answers import TensorAnswers
 
         return TensorAnswers(model, settings)
+
+    def reporter(self) -> Reporter:
+        from pipelines.tasks.tensor.report import TensorReporter
+
+        return TensorReporter()
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         from pipelines.tasks.tensor.demo import write_demo_visits

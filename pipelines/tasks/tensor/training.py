@@ -120,7 +120,9 @@ class TensorTraining:
             weights, classifier = self._classify(-1, model)
             arrays |= {"weights": weights, "classes": self._classes(-1), "classifier": classifier.coefficients}
         labels = [names.take(kept) for names, kept in zip(plan.labels, view.kept, strict=True)]
-        return SavedModel(arrays, name_tables(plan, labels))
+        # The samples' factor grows with the data, and the others are what a component means.
+        compared = [f"factor{mode}" for mode in range(1, len(labels))]
+        return SavedModel(arrays, name_tables(plan, labels), compared)
 
     def state(self) -> Mapping[str, np.ndarray]:
         state = {f"kept/{name}": array for name, array in self._kept.items()}

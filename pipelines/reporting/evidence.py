@@ -1,0 +1,57 @@
+"""Reading what a report shows from a run folder, which a search may be changing meanwhile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipelines import storage
+from pipelines.errors import UserError
+from pipelines.reporting.interface import Evidence, Kept
+from pipelines.runs import Run
+from pipelines.runs.layout import Layout, Row
+from pipelines.runs.model import read_arrays
+
+_ATTEMPTS = 3
+
+
+def read_evidence(run: Run) -> Evidence:
+    rows = run.rows()
+    return Evidence(rows, run.manifest["objective"], _kept(run, rows))
+
+
+def unfinished(run: Run, rows: Sequence[Row]) -> set[int]:
+    """The trials that have begun and have no row."""
+    planned = {int(name.removesuffix(".json")) for name in storage.names(Layout(run.location).folder("trials"))}
+    return planned - {row["trial"] for row in rows}
+
+
+def traceback_of(run: Run, trial: int) -> str | None:
+    file = Layout(run.location).traceback(trial)
+    return storage.read_bytes(file).decode(errors="replace") if storage.exists(file) else None
+
+
+def same_but_for_seed(run: Run, rows: Sequence[Row], like: Row) -> list[Row]:
+    """The complete final trials with the settings of `like`."""
+    names = [name for name in run.manifest["columns"].values() if name != "seed"]
+    finals = (row for row in rows if row["stage"] == "final" and row["status"] == "complete")
+    return [row for row in finals if all(row.get(name) == like.get(name) for name in names)]
+
+
+def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
+    # A better trial replaces the model, and deletes the one that is being read.
+    for _ in range(_ATTEMPTS):
+        try:
+            row, settings, model = run.best(), run.settings(), run.model()
+            if run.best()["trial"] == row["trial"]:
+                return Kept(row, settings, model, _reruns(run, rows, row))
+        except (UserError, FileNotFoundError):
+            continue
+    return None
+
+
+def _reruns(run: Run, rows: Sequence[Row], kept: Row) -> dict[int, dict[str, np.ndarray]]:
+    others = [row for row in same_but_for_seed(run, rows, kept) if row["seed"] != kept["seed"]]
+    files = {row["seed"]: Layout(run.location).compared(row["trial"]) for row in others}
+    return {seed: read_arrays(file) for seed, file in files.items() if storage.exists(file)}

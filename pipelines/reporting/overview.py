@@ -1,0 +1,84 @@
+"""The top of a report: what ran on what, and what came of it."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from pipelines.reporting.evidence import same_but_for_seed, unfinished
+from pipelines.reporting.interface import Block, Evidence, Section, Table
+from pipelines.runs import Run
+from pipelines.runs.layout import Row
+
+
+def summary(run: Run, evidence: Evidence) -> Section:
+    blocks: list[Block] = [_progress(run, evidence)]
+    if (kept := evidence.kept) is None:
+        blocks.append(
+            "The folder holds no model, so only the trials are shown. A model is kept once a trial completes."
+        )
+    else:
+        figures = _figures(run, evidence)
+        caption = f"Of the settings of trial {kept.row['trial']}, whose model is kept."
+        if figures["seeds"] > 1:
+            caption += " Each figure is the mean over the seeds, with its sample deviation."
+        if kept.row["stage"] != "final":
+            caption += " They have had no final trial, so there are no test figures."
+        blocks.append(Table("Result", [figures], caption))
+        defaults = run.manifest["defaults"]
+        settings = [
+            {
+                "setting": name,
+                "value": str(value),
+                "default": "" if value == defaults.get(name) else str(defaults[name]),
+            }
+            for name, value in kept.settings.model_dump().items()
+            if value is not None and name in defaults
+        ]
+        blocks.append(Table("The kept model's settings", settings, "A default is given where it differs.", folded=True))
+    counts = {name: count for name, count in run.summary.counts.items() if isinstance(count, int | float)}
+    if counts:
+        blocks.append(Table("Data", [counts], " ".join(run.summary.notes), folded=True))
+    return Section("Summary", blocks + [f"Warning: {warning}" for warning in run.summary.warnings])
+
+
+def line(name: str, run: Run, evidence: Evidence) -> Row:
+    """A run among others."""
+    about = {"run": name, "task": run.task, "dataset": run.manifest["dataset"], "data_hash": run.manifest["data_hash"]}
+    if evidence.kept is None:
+        return about | {"model": "none yet", "trials": len(evidence.rows)}
+    return about | {"model": evidence.kept.row["model"], "trials": len(evidence.rows)} | _figures(run, evidence)
+
+
+def comparison(lines: Sequence[Row]) -> Section:
+    """One table for each task, because tasks share no metric."""
+    caption = "Each run's kept settings. Figures compare only between runs on the same data, split in the same way."
+    tables = [
+        Table(task, [{k: v for k, v in line.items() if k != "task"} for line in lines if line["task"] == task])
+        for task in dict.fromkeys(line["task"] for line in lines)
+    ]
+    return Section("Side by side", [caption, *tables])
+
+
+def _progress(run: Run, evidence: Evidence) -> str:
+    sentences = []
+    for stage, name in (("search", "Search trials"), ("final", "Final trials")):
+        if counts := Counter(row["status"] for row in evidence.rows if row["stage"] == stage):
+            sentences.append(f"{name}: {', '.join(f'{count:,} {status}' for status, count in sorted(counts.items()))}.")
+    if not sentences:
+        sentences.append("No trial has ended yet.")
+    if waiting := len(unfinished(run, evidence.rows)):
+        sentences.append(f"Unfinished: {waiting:,}, so the run is still going or was stopped.")
+    return " ".join(sentences)
+
+
+def _figures(run: Run, evidence: Evidence) -> Row:
+    assert evidence.kept is not None
+    rows = same_but_for_seed(run, evidence.rows, evidence.kept.row) or [evidence.kept.row]
+    figures: Row = {"seeds": len(rows)}
+    for name in (evidence.objective, *(f"test_{metric}" for metric in run.manifest["metrics"])):
+        if values := [row[name] for row in rows if row.get(name) is not None]:
+            figures[name] = statistics.fmean(values)
+            figures[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
+    return figures

@@ -1,0 +1,86 @@
+"""The link task's part of a report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from geoselect import LinkModel
+from geoselect.curvature import estimate_curvature
+from geoselect.link.graph import both_directions
+from pipelines.reporting.interface import Block, Evidence, Section, Table
+from pipelines.task import Value
+from pipelines.tasks import gated_report
+from pipelines.tasks.coded import Coded
+from pipelines.tasks.curvature import training_edges
+from pipelines.tasks.link.data import SCHEMA
+
+_FIRST_RELATIONS, _MOST_RELATIONS = 15, 300
+_ANCHORS = 40
+"""For each relation's own graph."""
+
+Relations = Mapping[int, np.ndarray]
+"""The commonest relations' training triples."""
+
+
+class LinkReporter:
+    def traits(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
+        return gated_report.pool_traits(settings)
+
+    def sections(self, evidence: Evidence) -> Sequence[Section]:
+        if (kept := evidence.kept) is None:
+            return []
+        data, model = Coded.of_model(kept.model, SCHEMA), LinkModel.from_arrays(kept.model.arrays, kept.settings)
+        train, counts = data.splits["train"], data.seen("relations")
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_RELATIONS].tolist()
+        relations = {code: train[train[:, 1] == code] for code in commonest if counts[code]}
+        if not isinstance(model, LinkModel):
+            return [gated_report.no_spaces(kept.settings.model), _curvature(data, relations)]
+        return [*_spaces(model, data, relations), _curvature(data, relations)]
+
+
+def _spaces(model: LinkModel, data: Coded, relations: Relations) -> list[Section]:
+    train, count, curvatures = data.splits["train"], len(data.ids["relations"]), model.curvatures()
+    choices = gated_report.Choices(
+        model.pool, lambda rows: model.chosen(rows[:, 0], rows[:, 1]), both_directions(train, count), "training queries"
+    )
+    learned: list[Block] = []
+    if np.ptp(curvatures, 0).any():
+        names, means = gated_report.space_names(model.pool), curvatures.reshape(2, count, -1).mean(0).tolist()
+        cells = {code: {n: c for n, c in zip(names, means[code], strict=True) if c} for code in relations}
+        learned = _by_relation("Learned curvatures by relation", "The mean of the two directions.", data, cells)
+    spaces = choices.spaces_section(
+        gated_report.spaces_table(model.pool, curvatures, model.settings.curvature), *learned
+    )
+    if not choices.gated:
+        return [spaces]
+    chosen = {code: choices.cells(both_directions(triples, count)) for code, triples in relations.items()}
+    arrows = "An arrow leads from a head to a tail, in the colour of the spaces chosen for (head, relation, ?)."
+    blocks = [
+        choices.overall(),
+        *_by_relation("By relation", "Each triple makes two queries, one for either end.", data, chosen),
+        *choices.subgraph(train, training_edges(data), lambda node: data.ids["entities"][node].as_py(), arrows),
+    ]
+    return [spaces, Section(gated_report.CHOICES_TITLE, blocks)]
+
+
+def _curvature(data: Coded, relations: Relations) -> Section:
+    blocks = gated_report.curvature_blocks(training_edges(data), "the training triples, without their directions")
+    if len(relations) > 1:
+        cells = {
+            code: gated_report.curvature_cells(estimate_curvature(triples[:, ::2], anchors=_ANCHORS))
+            for code, triples in relations.items()
+        }
+        caption = "Of each relation's own graph. There is none where no entity has two neighbours."
+        blocks += _by_relation("By relation", caption, data, cells)
+    return Section(gated_report.CURVATURE_TITLE, blocks)
+
+
+def _by_relation(title: str, caption: str, data: Coded, cells: Mapping[int, Mapping[str, object]]) -> list[Block]:
+    names, counts = data.ids["relations"], data.seen("relations")
+    rows = [{"relation": names[code].as_py(), "triples": int(counts[code]), **own} for code, own in cells.items()]
+    blocks: list[Block] = [Table(title, rows[:_FIRST_RELATIONS], caption)]
+    if rest := rows[_FIRST_RELATIONS:]:
+        blocks.append(Table(f"The next {len(rest):,} of {len(names):,} relations", rest, folded=True))
+    return blocks
