@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -59,10 +59,12 @@ def train_many(
     seeds: int = 1,
     gpu: bool = False,
     cpus: int | None = None,
+    completed: Callable[[Spec], None] | None = None,
 ) -> Run:
     """One final trial for each entry of `grid` and each seed, side by side on reused processes.
 
-    A trial that diverges or fails leaves its row, and the others go on.
+    A trial that diverges or fails leaves its row, and the others go on. `completed` is called for each
+    trial that completes, before its model can be dropped for a better one.
     """
     found = get_task(task)
     given = [given_values(found, settings) for settings in grid]
@@ -70,7 +72,7 @@ def train_many(
         from pipelines.trials.tuner import run_trials
 
         if plans := _begin(driver, seeds):
-            run_trials(_Queue(driver, plans), driver.demand, driver.concurrency)
+            run_trials(_Queue(driver, plans, completed), driver.demand, driver.concurrency)
     return Run(driver.layout.root)
 
 
@@ -126,7 +128,8 @@ def _showing_epochs(driver: Driver, spec: Spec) -> Iterator[None]:
 class _Queue:
     """A schedule of trials that are all known beforehand."""
 
-    def __init__(self, driver: Driver, plans: Sequence[Plan]) -> None:
+    def __init__(self, driver: Driver, plans: Sequence[Plan], completed: Callable[[Spec], None] | None) -> None:
+        self._completed = completed
         # Making a spec may prepare data, which needs CPUs that running trials would hold.
         self._driver, self._waiting = driver, deque(driver.spec(plan) for plan in plans)
 
@@ -134,6 +137,8 @@ class _Queue:
         return self._waiting.popleft() if self._waiting else None
 
     def ended(self, spec: Spec, outcome: Outcome) -> None:
+        if self._completed and outcome.status == "complete":
+            self._completed(spec)
         if (row := self._driver.record(spec, outcome)) is None:
             self._waiting.appendleft(spec)
         else:

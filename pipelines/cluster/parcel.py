@@ -16,7 +16,7 @@ from pipelines.cluster.resources import demand_of
 from pipelines.datasets import SOURCES, find_local
 from pipelines.errors import UserError
 from pipelines.registry import get_task
-from pipelines.reproduce import reproduction_module
+from pipelines.reproduce import find_reproduction
 from pipelines.searching import check_counts, seconds_in
 from pipelines.settings import given_values, read_options, resolve, resolve_for_data
 from pipelines.space import checked_space
@@ -52,7 +52,7 @@ def pack(arguments: Sequence[str], folder: Path) -> list[str]:
             "give an s3:// URI, or an absolute path on a disk that all nodes share."
         )
     if arguments[0] == "reproduce":
-        reproduction_module(values["name"])
+        find_reproduction(values["name"])
     else:
         _check_options(arguments[0], values)
         values |= _pack_inputs(arguments[0], values, folder)

@@ -1,18 +1,22 @@
-"""`reproduce`: a published table from the raw data. Each module here has `run(out: str, *, gpu: bool) -> None`."""
+"""`reproduce`: a published table from the raw data."""
 
 import os
-from importlib import import_module
+from pkgutil import resolve_name
 
 from pipelines.errors import UserError
 
 __all__ = ["REPRODUCTIONS", "reproduce"]
 
 REPRODUCTIONS: dict[str, str] = {
-    # The name on the command line, and the module.
-    "rank-movielens": "pipelines.reproduce.rank_movielens",
-    "swift-bbc": "pipelines.reproduce.swift_bbc",
-    "swift-eicu": "pipelines.reproduce.swift_eicu",
-    "swift-noise": "pipelines.reproduce.swift_noise",
+    # The name on the command line, and a function `(out: str, *, gpu: bool) -> None` in this package.
+    "link-nk": "link_nk:run",
+    "link-nk-reduced": "link_nk:run_reduced",
+    "link-table1": "link_table1:run",
+    "link-table1-reduced": "link_table1:run_reduced",
+    "rank-movielens": "rank_movielens:run",
+    "swift-bbc": "swift_bbc:run",
+    "swift-eicu": "swift_eicu:run",
+    "swift-noise": "swift_noise:run",
 }
 
 
@@ -22,12 +26,12 @@ def reproduce(name: str, *, out: str | os.PathLike[str], gpu: bool = False) -> N
     from pipelines.cluster.start import ray_session
     from pipelines.reproduce.folder import claimed
 
-    module = import_module(reproduction_module(name))
+    run = resolve_name(find_reproduction(name))
     with claimed(storage.locate(out), name.lower()), ray_session():
-        module.run(os.fspath(out), gpu=gpu)
+        run(os.fspath(out), gpu=gpu)
 
 
-def reproduction_module(name: str) -> str:
+def find_reproduction(name: str) -> str:
     if name.lower() not in REPRODUCTIONS:
         raise UserError(f"There is no reproduction {name!r}; choose from {', '.join(REPRODUCTIONS)}.")
-    return REPRODUCTIONS[name.lower()]
+    return f"{__name__}.{REPRODUCTIONS[name.lower()]}"

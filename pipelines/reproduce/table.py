@@ -1,5 +1,7 @@
 """What reproductions share: a folder for each of their runs, and the way their table is kept and shown."""
 
+import re
+
 import pyarrow as pa
 
 from pipelines import progress, storage
@@ -15,12 +17,13 @@ def subrun(out: str, name: str) -> str:
 def publish(out: str, rows: Rows, *, caption: str) -> None:
     """Print the table, and write it to `out` as `table.parquet`, `table.md` and `table.tex`.
 
-    A column `x` with a column `x_std` shows as mean and deviation.
+    A column `x` with a column `x_std` shows as mean and deviation, and with `x_se` as mean and standard error.
     """
     folder = storage.locate(out)
     columns = dict.fromkeys(name for row in rows for name in row)
     table = pa.table({name: [row.get(name) for row in rows] for name in columns})
     storage.write_table(storage.child(folder, "table.parquet"), table)
+    rows = [{re.sub("_se$", "_std", name): value for name, value in row.items()} for row in rows]
     storage.write_bytes(storage.child(folder, "table.md"), f"{caption}\n\n{FORMATS['markdown'](rows)}\n".encode())
     storage.write_bytes(storage.child(folder, "table.tex"), f"{FORMATS['latex'](rows)}\n".encode())
     print(f"{caption}\n\n{FORMATS['table'](rows)}")

@@ -1,0 +1,59 @@
+import shutil
+from pkgutil import resolve_name
+
+import pandas as pd
+import pytest
+
+from geoselect import LinkSettings, Pool
+from pipelines.reproduce import REPRODUCTIONS, find_reproduction, link_nk, link_table1
+from pipelines.reproduce.link_study import Line, Study, run_study
+from pipelines.tasks.link.demo import write_demo_graph
+
+
+def settings_of(study):
+    graphs, lines = study.graphs.values(), study.lines
+    return [LinkSettings(**{**shared, **given}) for shared in graphs for line in lines for given in line.candidates()]
+
+
+def test_every_name_leads_to_a_function():
+    assert all(callable(resolve_name(find_reproduction(name))) for name in REPRODUCTIONS)
+
+
+@pytest.mark.parametrize(("study", "width"), [(link_table1.FULL, 500), (link_table1.REDUCED, 100)])
+def test_table_1_compares_equal_widths_after_equal_tuning(study, width):
+    papers = [settings for settings in settings_of(study) if settings.model == "paper"]
+    assert {Pool.parse(settings.pool).dimensions for settings in papers} == {width}
+    assert 9 * sum(settings._gated for settings in papers) == 4 * len(papers)
+    assert len({len(line.grid) for line in study.lines[:9]}) == 1
+
+
+@pytest.mark.parametrize("study", [link_nk.FULL, link_nk.REDUCED])
+def test_lines_have_the_n_and_k_of_their_labels(study):
+    found = [{"n": len(Pool.parse(settings.pool)), "k": settings.k} for settings in settings_of(study)]
+    assert all(shape.items() < line.labels.items() for shape, line in zip(found, study.lines, strict=False))
+
+
+@pytest.mark.usefixtures("ray_instance")
+def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, capsys):
+    graph, out = str(write_demo_graph(tmp_path, trees=0, cycles=3)), tmp_path / "out"
+    rates = [{"lr": 1e-9}, {"lr": 0.03}, {"lr": 1e30}]
+    lines = [
+        Line({"model": "tuned"}, {"model": "rotate", "pool": "E8"}, rates, {graph: {"published": "none"}}),
+        Line({"model": "plain"}, {"model": "distmult", "pool": "E4"}),
+    ]
+    study = Study("Toy.", lines, {graph: {"epochs": 10, "batch_size": 100}}, seeds=2)
+    run_study(str(out), study, gpu=False)
+    table = pd.read_parquet(out / "table.parquet").set_index("model")
+    runs = out / "trees-and-cycles.tsv"
+    trials = pd.concat(pd.read_parquet(runs / name / "results") for name in ("tuning", "seeds"))
+    tuned = trials.query("model == 'rotate' and lr == 0.03")
+    assert (table.chosen["tuned"], table.published["tuned"], list(tuned.seed)) == ("lr=0.03", "none", [0, 1])
+    assert (table.mrr["tuned"], table.mrr_se["tuned"]) == pytest.approx((tuned.test_mrr.mean(), tuned.test_mrr.sem()))
+    assert list(table.parameters) == [60 * 8 + 8 * 4, 60 * 4 + 8 * 4]
+    assert f"{table.mrr['tuned']:.4f} ± {table.mrr_se['tuned']:.4f}" in capsys.readouterr().out
+
+    shutil.move(out / "table.parquet", tmp_path)
+    run_study(str(out), study, gpu=False)
+    again = pd.concat(pd.read_parquet(runs / name / "results") for name in ("tuning", "seeds"))
+    assert list(again.seconds.dropna()) == list(trials.seconds.dropna())
+    assert list(pd.read_parquet(out / "table.parquet").mrr) == list(table.mrr)
