@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
 from pipelines import storage
 from pipelines.task import Location, SavedModel
@@ -59,10 +60,7 @@ class Coded:
         aside = _rows(model.tables["aside"], schema) if "aside" in model.tables else None
         return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist(), aside)
 
-    def write(self, out: Location) -> None:
-        """Write the shards with Ray Data."""
-        import ray.data
-
+    def write(self, out: Location, *, on_ray: bool) -> None:
         for name, table in self._labels().items():
             storage.write_table(storage.child(out, f"{name}.parquet"), table)
         blocks = [
@@ -71,7 +69,13 @@ class Coded:
             for block in (rows[start : start + _SHARD_ROWS] for start in range(0, len(rows), _SHARD_ROWS))
         ]
         shards = storage.child(out, "shards")
-        ray.data.from_arrow(blocks).write_parquet(shards.path, filesystem=shards.filesystem, partition_cols=["split"])
+        options = {"filesystem": shards.filesystem, "partition_cols": ["split"]}
+        if on_ray:
+            import ray.data
+
+            ray.data.from_arrow(blocks).write_parquet(shards.path, **options)
+        else:
+            pq.write_to_dataset(pa.concat_tables(blocks), shards.path, **options)
 
     @classmethod
     def read(cls, prepared: Location, schema: Schema) -> Coded:

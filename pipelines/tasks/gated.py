@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import optuna
 
 MOST_SPACES = 5
+RAY_DATA_BYTES = 16 << 20
+"""Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
 BYTES_PER_WEIGHT = 16
 """Four float32 copies: the weight, Adam's two moments, and the best epoch's weight."""
 
@@ -54,8 +56,10 @@ class GatedTask(ABC):
         return with_curvature(*self._code(self._open(data, settings), settings, on_ray=False))
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        coded, summary = self._code(self._open(data, settings), settings, on_ray=True)
-        coded.write(out)
+        sources = self._open(data, settings)
+        on_ray = sum(source.size for source in sources.values()) >= RAY_DATA_BYTES
+        coded, summary = self._code(sources, settings, on_ray=on_ray)
+        coded.write(out, on_ray=on_ray)
         return summary
 
     def load(self, prepared: Location, worker: Worker) -> Coded:
