@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from swift.costs import NEIGHBOURS, Cost, is_dense
-from swift.dense_kernel import compiled
+from swift.lanes import compiled
 from swift.errors import SwiftError
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from swift.costs import Cost
-from swift.dense_kernel import dense_pass
+from swift.dense_kernel import Scratch, dense_pass
 from swift.lanes import BYTES, aligned_zeros, padded
 from swift.options import Options
 from swift.sparse_kernels import diagonal_pass, islands, neighbour_pass
@@ -71,7 +72,11 @@ class _DenseMode:
         self.peaks = np.maximum.reduceat(columns.values, columns.starts[:-1])
         self.x = np.append(columns.values / self.peaks[columns.owners()], np.ones(BYTES)).astype(dtype)
         self.v = np.ones(len(columns.rows), dtype)
-        self.blocks = [aligned_zeros(max(72, _BLOCK_CELLS // width // 6 * 6) + 1, width, dtype) for _ in range(threads)]
+        step = max(72, _BLOCK_CELLS // width // 6 * 6)
+        self.scratch = [
+            Scratch.of(columns.starts[first : last + 1], step, columns.size, options.rank, dtype)
+            for first, last in pairwise(self.bounds)
+        ]
 
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, options, (first, last) = self.columns, self.options, self.bounds[thread : thread + 2]
@@ -84,8 +89,10 @@ class _DenseMode:
         own_t[:, : columns.size] = own[:, : options.rank].T
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, self.x
         transport = self.peaks[first:last], self.v, self.kernel
-        solving = least, options.phi, options.sweeps, self.blocks[thread]
-        dense_pass(*part, *transport, stack, own, own_t, sums, *solving, columns.offset, out)
+        solving = least, options.phi, options.sweeps, self.scratch[thread]
+        gradients = np.zeros((options.rank, columns.size))
+        dense_pass(*part, *transport, stack, own, own_t, sums, *solving, gradients, out)
+        out[columns.offset : columns.offset + columns.size] += gradients.T * own[:, : options.rank]
 
 
 class CpuTransport:

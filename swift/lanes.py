@@ -11,14 +11,23 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
 BYTES = 64
 
-_operation: Callable[[Any], Any] = intrinsic
+_FLAGS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+compiled: Callable[[Any], Any] = njit(cache=True, nogil=True, **_FLAGS)
+helper: Callable[[Any], Any] = njit(no_cpython_wrapper=True, **_FLAGS)
+"""For functions that only compiled code calls. Python's way into one takes as long to compile as the function."""
+
+operation: Callable[[Any], Any] = intrinsic
 """Compiled code calls an intrinsic without its first argument, which numba's annotations do not know."""
 
 
@@ -55,7 +64,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(Lanes(array.dtype)).as_pointer())
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
+def llvm_call(builder: Any, name: str, *args: Any) -> Any:
     vector = args[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     kind = ir.FunctionType(vector, [vector] * len(args))
@@ -66,7 +75,12 @@ def _indices(values: Any) -> Any:
     return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), list(values))
 
 
-@_operation
+def broadcast(builder: Any, vector: Any, number: Any) -> Any:
+    first = builder.insert_element(ir.Constant(vector, None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _indices([0] * vector.count))
+
+
+@operation
 def load(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=1)
@@ -74,7 +88,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return Lanes(array.dtype)(array, types.intp), emit
 
 
-@_operation
+@operation
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=1)
@@ -82,34 +96,32 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
-@_operation
+@operation
 def splat(typing: Any, like: Any, number: Any) -> Any:
     """`number` in every lane, in the precision of the array `like`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        first = builder.insert_element(ir.Constant(vector, None), args[1], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _indices([0] * vector.count))
+        return broadcast(builder, context.get_value_type(signature.return_type), args[1])
 
     return Lanes(like.dtype)(like, like.dtype), emit
 
 
-@_operation
+@operation
 def multiply(typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, args: builder.fmul(*args)
 
 
-@_operation
+@operation
 def quotient(typing: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, args: builder.fdiv(*args)
 
 
-@_operation
+@operation
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    return a(a, a, a), lambda context, builder, signature, args: _call(builder, "fmuladd", *args)
+    return a(a, a, a), lambda context, builder, signature, args: llvm_call(builder, "fmuladd", *args)
 
 
-@_operation
+@operation
 def where_positive(typing: Any, test: Any, value: Any) -> Any:
     """`value` in the lanes where `test` is above 0, and 0 in the others."""
 
@@ -120,7 +132,7 @@ def where_positive(typing: Any, test: Any, value: Any) -> Any:
     return test(test, test), emit
 
 
-@_operation
+@operation
 def total(typing: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums = args[0]
@@ -148,7 +160,7 @@ def _power32(builder: Any, base: Any, exponent: Any) -> Any:
     def polynomial(coefficients: list[float], at: Any) -> Any:
         value = constant(floats, coefficients[-1])
         for coefficient in coefficients[-2::-1]:
-            value = _call(builder, "fmuladd", value, at, constant(floats, coefficient))
+            value = llvm_call(builder, "fmuladd", value, at, constant(floats, coefficient))
         return value
 
     mantissa_bits, root_half = constant(integers, 23), constant(integers, int(np.float32(0.5**0.5).view(np.int32)))
@@ -157,18 +169,18 @@ def _power32(builder: Any, base: Any, exponent: Any) -> Any:
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(octave, mantissa_bits)), floats)
     near_zero = builder.fsub(mantissa, constant(floats, 1.0))
     slope = polynomial(_interpolant(lambda t: np.log2(1 + t) / t, 6, 0.5**0.5 - 1, 2**0.5 - 1), near_zero)
-    logarithm = builder.fmul(exponent, _call(builder, "fmuladd", slope, near_zero, builder.sitofp(octave, floats)))
-    whole = _call(builder, "rint", logarithm)
+    logarithm = builder.fmul(exponent, llvm_call(builder, "fmuladd", slope, near_zero, builder.sitofp(octave, floats)))
+    whole = llvm_call(builder, "rint", logarithm)
     fraction = polynomial(_interpolant(np.exp2, 5, -0.5, 0.5), builder.fsub(logarithm, whole))
     shift = builder.shl(builder.fptosi(whole, integers), mantissa_bits)
     return builder.bitcast(builder.add(builder.bitcast(fraction, integers), shift), floats)
 
 
-@_operation
+@operation
 def power(typing: Any, base: Any, exponent: Any) -> Any:
     """`base ** exponent` for a normal positive base and an exponent in (0, 1). In float32, good to 1 part in 10^5."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _power32(builder, *args) if base.dtype == types.float32 else _call(builder, "pow", *args)
+        return _power32(builder, *args) if base.dtype == types.float32 else llvm_call(builder, "pow", *args)
 
     return base(base, base), emit

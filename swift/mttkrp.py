@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from swift.dense_kernel import compiled
+from swift.lanes import compiled
 from swift.lanes import BYTES, aligned_zeros, load, multiply, multiply_add, padded, splat, store, total
 from swift.team import Team, divide, in_threads
 from swift.tensors import Columns

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
-from swift.dense_kernel import compiled
+from swift.lanes import compiled
 
 
 @njit(inline="always")
