@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,8 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
         from ray._private import ray_constants
         from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
+        from pipelines.cluster.lean import lean_node
+
         # Ray read its switch when it was first imported, which may have been earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False
         ensure_token_if_auth_enabled()
@@ -113,13 +116,18 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
         if token.exists() and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
             private["RAY_AUTH_TOKEN_PATH"] = str(token)
         # Workers need the real HOME for credentials and caches.
-        workers = {"env_vars": {"HOME": str(Path.home())}}
+        home = {"HOME": str(Path.home())}
+
+        def import_libraries() -> None:
+            with environment(home):
+                import_module("ray.train")
+
         try:
-            with environment(private):
+            with environment(private), lean_node(dashboard, import_libraries):
                 ray.init(
                     address="local",
                     include_dashboard=dashboard,
-                    runtime_env=workers,
+                    runtime_env={"env_vars": home},
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                     **resources,

@@ -15,12 +15,14 @@ from ray.exceptions import RayError
 from ray.train import RunConfig, get_context
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.callbacks import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
-from pipelines.cluster.start import environment
+from pipelines.cluster.start import environment, is_embedded
 from pipelines.task import Worker
 from pipelines.trials.loop import run_trial
 from pipelines.trials.spec import Outcome, Spec, outcome_of
@@ -48,10 +50,27 @@ class _Neighbours(BackendConfig):
         return _NeighboursBackend
 
 
+class _NoAutoscaler(FixedScalingPolicy):
+    def _send_resource_request(self) -> None:
+        """Nothing: the process that would pass it on takes seconds to start, and the workers wait for it."""
+
+    _maybe_send_resource_request = _cancel_resource_request = _send_resource_request
+
+
 class _Trainer(DataParallelTrainer):
+    def _initialize_and_run_controller(self, **parts: Any) -> Any:
+        if is_embedded():
+            parts["scaling_policy"] = _NoAutoscaler(self.scaling_config)
+        return super()._initialize_and_run_controller(**parts)
+
     def _create_default_callbacks(self) -> list[Any]:
-        """Without the process that hands out Ray Data streams: it takes seconds to start, and workers read shards."""
-        return [each for each in super()._create_default_callbacks() if not isinstance(each, DatasetsCallback)]
+        """Without two processes that each take seconds to start.
+
+        One hands out Ray Data streams, and workers read shards. The other frees a dead driver's workers, and a Ray
+        that this driver started ends with it.
+        """
+        unused = (DatasetsCallback, PlacementGroupCleanerCallback) if is_embedded() else DatasetsCallback
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
 
 
 def _on_worker(config: dict[str, Any]) -> Outcome:
