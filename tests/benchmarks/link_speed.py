@@ -1,127 +1,242 @@
-"""Link training and evaluation on WN18RR beside PyKEEN's MuRE: 500 dimensions, batch 500, 50 negatives.
+"""Link training and evaluation on WN18RR, beside PyKEEN, the bare matrix products and ourselves.
 
-python -m tests.benchmarks.link_speed [THREADS]
-
-Every contender runs in a process of its own, and the rounds are interleaved. A triple is one positive with its
-negatives, so a reciprocal counts as another; a query is one end of a triple, ranked against all entities.
+A triple is one positive with its negatives, so a reciprocal counts as another. A query is one end of a triple, ranked
+against all entities.
 """
 
-import json
-import os
-import resource
-import statistics
-import subprocess
-import sys
-import tempfile
+import math
+import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 
-from pipelines.datasets import find_data
-from pipelines.registry import get_task
+from tests.benchmarks.harness import TUNED_ALLOCATOR, Contender, row, seconds
 
-ROUNDS = 3
-TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
-CONTENDERS = {
-    "PyKEEN MuRE, as installed": ("pykeen", {}, {}),
-    "PyKEEN MuRE, tuned allocator": ("pykeen", {}, TUNED_ALLOCATOR),
-    "geoswift, product of 5": ("ours", {"k": 5}, {}),
-    "geoswift, gate, K = 2 of 5": ("ours", {"k": 2}, {}),
-    "geoswift, paper's gate, K = 2 of 5": ("ours", {"model": "paper"}, {}),
-}
+DIMENSIONS, BATCH, NEGATIVES = 500, 500, 50
+PINNED = {"pool": "4D100+E100", "k": 2, "batch_size": BATCH, "negatives": NEGATIVES}
+NEGATIVE_KINDS = {"shared": {}, "own": {"share": 1}}
+ALLOCATORS = {"as installed": {}, "tuned": TUNED_ALLOCATOR}
 
 
 def coded(task_name, name):
+    from pipelines.datasets import find_data
+    from pipelines.registry import get_task
+
     task = get_task(task_name)
     return task._code(task._open(find_data(name), task.settings()), task.settings(), on_ray=False)[0]
 
 
-def seconds(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+def wn18rr():
+    """Entities, relations, and the train and valid triples in a random order, so that any first few are a sample."""
+    graph, random = coded("link", "wn18rr"), np.random.default_rng(0)
+    return *graph.sizes[:2], *(random.permutation(graph.splits[split]) for split in ("train", "valid"))
 
 
-def ours(entities, relations, train, valid, given):
+def ours(graph, given, trained=1.0, asked=0.0):
+    """A round trains an epoch on the share `trained` of the train split, or else ranks that of the valid split."""
     from geoselect import Graph, LinkSettings, LinkTraining, evaluate_links
 
-    shape = {"pool": "4D100+E100", "batch_size": 500, "negatives": 50, "share": 50, "valid_every": 99}
-    training = LinkTraining(Graph(entities, relations, train[::4], valid), LinkSettings(**shape, **given))
+    entities, relations, train, valid = graph
+    some, queries = train[: int(trained * len(train))], valid[: int(asked * len(valid))]
+    settings = LinkSettings(**PINNED | {"epochs": 1000, "valid_every": 1000} | given)
+    training = LinkTraining(Graph(entities, relations, some, valid[:0]), settings)
     epochs = training.epochs()
     next(epochs)
-    evaluate_links(training.model(), valid[:2], train)
-    trained = 2 * len(train[::4]) / next(epochs).train_seconds
-    return trained, 2 * len(valid[::3]) / seconds(lambda: evaluate_links(training.model(), valid[::3], train))
+    while not asked:
+        yield {"rate": 2 * len(some) / next(epochs).train_seconds}
+    model = training.model()
+    evaluate_links(model, valid[:20], train)
+    while True:
+        yield {"rate": 2 * len(queries) / seconds(lambda: evaluate_links(model, queries, train))}
 
 
-def pykeen(entities, relations, train, valid, _):
+def pykeen_model(graph, name, triples):
     import torch
-    from pykeen.evaluation import RankBasedEvaluator
-    from pykeen.models import MuRE
-    from pykeen.training import SLCWATrainingLoop
-    from pykeen.training.callbacks import TrainingCallback
+    from pykeen import models
     from pykeen.triples import CoreTriplesFactory
+
+    factory = CoreTriplesFactory(torch.tensor(triples), *graph[:2])
+    # RotatE counts complex numbers.
+    width = DIMENSIONS // 2 if name == "RotatE" else DIMENSIONS
+    return getattr(models, name)(triples_factory=factory, embedding_dim=width, random_seed=0), factory
+
+
+def pykeen_training(graph, name):
+    """A round is three steps. The last two are timed, so nothing that PyKEEN does once an epoch counts."""
+    from pykeen.training import SLCWATrainingLoop, TrainingCallback
 
     ends = []
 
     class Clock(TrainingCallback):
-        def post_epoch(self, epoch, epoch_loss, **_):
+        def post_batch(self, epoch, batch, **_):
             ends.append(time.perf_counter())
 
-    some = CoreTriplesFactory(torch.tensor(np.random.default_rng(0).permutation(train)[:1500]), entities, relations)
-    model = MuRE(triples_factory=some, embedding_dim=500, random_seed=0)
+    model, factory = pykeen_model(graph, name, graph[2][: 3 * BATCH])
     loop = SLCWATrainingLoop(
         model=model,
-        triples_factory=some,
-        negative_sampler_kwargs={"num_negs_per_pos": 50},
+        triples_factory=factory,
+        optimizer_kwargs={"fused": True},
+        negative_sampler_kwargs={"num_negs_per_pos": NEGATIVES},
         automatic_memory_optimization=False,
     )
-    loop.train(triples_factory=some, num_epochs=3, batch_size=500, use_tqdm=False, callbacks=Clock())
+    options = {"batch_size": BATCH, "use_tqdm": False, "callbacks": Clock(), "pin_memory": False}
+    for epoch in range(1, 1000):
+        loop.train(triples_factory=factory, num_epochs=epoch, continue_training=epoch > 1, **options)
+        yield {"rate": 2 * BATCH / (ends[-1] - ends[-3])}
 
-    def rank(triples, batch_size):
-        asked, known = torch.tensor(triples), [torch.tensor(train)]
-        evaluator = RankBasedEvaluator()
-        return seconds(
-            lambda: evaluator.evaluate(
-                model, asked, batch_size=batch_size, additional_filter_triples=known, use_tqdm=False
+
+def pykeen_evaluation(graph, name):
+    """A round ranks both ends of four triples, at the batch size that was the faster at first."""
+    import torch
+    from pykeen.evaluation import RankBasedEvaluator
+
+    _, _, train, valid = graph
+    model, asked, known = pykeen_model(graph, name, train)[0], torch.tensor(valid[:4]), [torch.tensor(train)]
+
+    def rate(batch_size):
+        options = {"batch_size": batch_size, "additional_filter_triples": known, "use_tqdm": False}
+        return 2 * len(asked) / seconds(lambda: RankBasedEvaluator().evaluate(model, asked, **options))
+
+    best = max((4, 1), key=rate)
+    while True:
+        yield {"rate": rate(best)}
+
+
+def bare_products(entities, spaces, width=100, queries=512):
+    """One product for each space, by the faster of numpy and torch, in the fastest of three sizes of tile."""
+    import torch
+
+    random = np.random.default_rng(0)
+    points, table = (random.random((spaces, rows, width), np.float32) for rows in (queries, entities))
+
+    def rate(plan):
+        library, tile = plan
+        left, right = library.asarray(points), library.asarray(table)
+        out = library.asarray(np.zeros(queries * tile, np.float32))
+
+        def work():
+            for space in range(spaces):
+                for start in range(0, entities, tile):
+                    tails = right[space, start : start + tile]
+                    library.matmul(left[space], tails.T, out=out[: queries * len(tails)].reshape(queries, -1))
+
+        return queries / min(seconds(work) for _ in range(2))
+
+    best = max(((library, tile) for library in (np, torch) for tile in (512, 4096, entities)), key=rate)
+    while True:
+        yield {"rate": rate(best)}
+
+
+def peers(bench, rounds, graph, names):
+    return {
+        f"PyKEEN {name}, {allocator}": Contender(rounds, graph, name, env=env | {"PYSTOW_HOME": str(bench.folder)})
+        for name in names
+        for allocator, env in ALLOCATORS.items()
+    }
+
+
+def rates(bench, contenders, unit):
+    found = bench.compare(contenders)
+    for name, measured in found.items():
+        bench.record(name, measured["rate"], unit, peak_gb=measured.peak_gb)
+    return {name: measured["rate"] for name, measured in found.items()}, {n: m.peak_gb for n, m in found.items()}
+
+
+def bytes_a_triple(entities, share):
+    """What a step cannot avoid: reading and writing each distinct row that it touches, with Adam's two moments."""
+    distinct = entities * -math.expm1(-BATCH * (2 + NEGATIVES / share) / entities)
+    return distinct * DIMENSIONS * 4 * 6 / BATCH
+
+
+@row
+def link_training(bench):
+    """Triples a second beside PyKEEN's MuRE and RotatE, with shared and with own negatives."""
+    from geoselect import LinkSettings
+
+    graph = wn18rr()
+    contenders = {
+        "ours, shared negatives": Contender(ours, graph, NEGATIVE_KINDS["shared"]),
+        "ours, own negatives": Contender(ours, graph, NEGATIVE_KINDS["own"], 0.3),
+    }
+    theirs = peers(bench, pykeen_training, graph, ["MuRE", "RotatE"])
+    rate, peak = rates(bench, contenders | theirs, "triples/s")
+    for (kind, given), target in zip(NEGATIVE_KINDS.items(), (100, 30), strict=True):
+        name = f"ours, {kind} negatives"
+        for peer in theirs:
+            least = target / 2 if peer.endswith("tuned") else target
+            bench.record(f"{name} / {peer}", rate[name] / rate[peer], "times", at_least=least)
+        # Negatives are drawn from the entities of the triples trained on.
+        touched = len(np.unique(graph[2][: int(len(graph[2]) * (0.3 if given else 1)), ::2]))
+        bench.record_share(name, traffic=rate[name] * bytes_a_triple(touched, LinkSettings(**given).share))
+    bench.record("ours, peak memory", max(peak[name] for name in contenders), "GB", at_most=2)
+
+
+@row
+def link_evaluation(bench):
+    """Filtered ranking beside PyKEEN's MuRE, and beside the bare matrix products that it needs."""
+    graph, kinds = wn18rr(), {"product of 5": 5, "K = 2 of 5": 2}
+    contenders = {f"ours, {kind}": Contender(ours, graph, {"k": k}, 1.0, 1.0) for kind, k in kinds.items()}
+    bare = {f"bare products, {kind}": Contender(bare_products, graph[0], k) for kind, k in kinds.items()}
+    theirs = peers(bench, pykeen_evaluation, graph, ["MuRE"])
+    rate, peak = rates(bench, contenders | bare | theirs, "queries/s")
+    for (name, products), k in zip(zip(contenders, bare, strict=True), kinds.values(), strict=True):
+        bench.record(f"{products} / ours", rate[products] / rate[name], "times", at_most=2)
+        for peer in theirs:
+            least = None if peer.endswith("tuned") else 100
+            bench.record(f"{name} / {peer}", rate[name] / rate[peer], "times", at_least=least)
+        bench.record_share(name, flops=rate[name] * 2 * graph[0] * 100 * k)
+    bench.record("ours, peak memory", max(peak[name] for name in contenders), "GB", at_most=2)
+
+
+@row
+def link_pool_size(bench):
+    """What N = 20 spaces cost against N = 5, at K = 2 and 100 dimensions a space."""
+    graph, paper = wn18rr(), {"model": "paper"}
+    works = {
+        "inference, our gate": ({}, 0.05, 0.3),
+        "inference, the paper's gate": (paper, 0.05, 0.3),
+        "the paper's training, shared negatives": (paper | NEGATIVE_KINDS["shared"], 0.2, 0.0),
+        "the paper's training, own negatives": (paper | NEGATIVE_KINDS["own"], 0.05, 0.0),
+    }
+    for work, (given, trained, asked) in works.items():
+        contenders = {
+            f"{work}, N = {n}": Contender(
+                ours, graph, given | {"pool": f"{4 * n // 5}D100+{n // 5}E100"}, trained, asked
             )
-        )
-
-    return 2 * 1500 / (ends[2] - ends[0]), max(16 / rank(valid[:8], size) for size in (1, 4))
-
-
-def measure(name, folder):
-    kind, given, _ = CONTENDERS[name]
-    data = np.load(f"{folder}/graph.npz")
-    rates = {"ours": ours, "pykeen": pykeen}[kind](*data["sizes"][:2].tolist(), data["train"], data["valid"], given)
-    print(json.dumps([*rates, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6]))
+            for n in (5, 20)
+        }
+        few, many = rates(bench, contenders, "queries/s" if asked else "triples/s")[0].values()
+        bench.record(f"{work}: time at N = 20 / at N = 5", few / many, "times", at_most=1.5)
 
 
-def main(threads, folder):
-    graph, found = coded("link", "wn18rr"), {name: [] for name in CONTENDERS}
-    np.savez(f"{folder}/graph.npz", sizes=graph.sizes, train=graph.splits["train"], valid=graph.splits["valid"])
-    env = os.environ | {f"{pool}_NUM_THREADS": threads for pool in ("OMP", "MKL", "OPENBLAS")} | {"PYSTOW_HOME": folder}
-    for _ in range(ROUNDS):
-        for name, (_, _, more) in CONTENDERS.items():
-            command = [sys.executable, "-m", __spec__.name, name, folder]
-            done = subprocess.run(command, env=env | more, stdout=subprocess.PIPE, check=True)
-            found[name].append(json.loads(done.stdout.splitlines()[-1]))
-    medians = {name: [statistics.median(x) for x in zip(*rounds, strict=True)] for name, rounds in found.items()}
-    plain, tuned = list(medians.values())[:2]
-    print(f"{threads} threads, median (range) of {ROUNDS}; times PyKEEN as installed / tuned")
-    print("Targets against PyKEEN as installed: training 20 times, evaluation 100 times, under 2 GB")
-    for name, median in medians.items():
-        cells = [
-            f"{median[i]:,.1f} {unit} ({min(r[i] for r in found[name]):,.0f}-{max(r[i] for r in found[name]):,.0f}), "
-            f"{median[i] / plain[i]:.0f} / {median[i] / tuned[i]:.0f} times"
-            for i, unit in enumerate(["triples/s", "queries/s"])
-        ]
-        print(f"{name:36}", *cells, f"peak {median[2]:.2f} GB", sep=" | ")
+@row
+def link_threads(bench):
+    """Two threads against one."""
+    graph = wn18rr()
+    for work, (asked, unit) in {"training": (0.0, "triples/s"), "evaluation": (0.5, "queries/s")}.items():
+        contenders = {f"{work}, {n} thread(s)": Contender(ours, graph, {}, 0.5, asked, threads=n) for n in (1, 2)}
+        one, two = rates(bench, contenders, unit)[0].values()
+        bench.record(f"{work}: two threads / one", two / one, "times", at_least=1.6)
 
 
-if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        measure(*sys.argv[1:])
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            main(sys.argv[1] if sys.argv[1:] else "1", scratch)
+@row
+def link_workers(bench):
+    """Two Ray Train workers against one, with a thread each and the same batches."""
+    import pipelines
+    from pipelines.datasets import find_data
+
+    data, taken = bench.folder / "data", {1: [], 2: []}
+    data.mkdir()
+    shutil.copyfile(Path(find_data("wn18rr").path, "train.txt"), data / "train.txt")
+    # Only the second epoch's `train_seconds` counts, so evaluation is kept short.
+    settings = PINNED | {"epochs": 2, "holdout_limit": 10}
+    with pipelines.ray_session(num_cpus=2):
+        for turn in range(bench.rounds):
+            for workers, times in taken.items():
+                out = bench.folder / f"{turn}-{workers}"
+                run = pipelines.train("link", data, out=out, settings=settings, workers=workers, cpus=1)
+                times.append(run.history()["train_seconds"].iloc[-1])
+    for workers, times in taken.items():
+        bench.record(f"an epoch, {workers} worker(s)", times, "s")
+    bench.record("two workers / one", np.divide(*taken.values()), "times", at_least=1.4)
