@@ -6,16 +6,17 @@ from abc import abstractmethod
 
 import numpy as np
 
-from swift.mttkrp import Mttkrp
+from swift.full_columns import FullColumns, full_mode
+from swift.mttkrp import SparseColumns
 from swift.solver import Problem, Solver
 
 
 class Alternating(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        rank = problem.options.rank
-        scratch = Mttkrp.scratch(len(self.stack), rank)
-        self.products = [Mttkrp(columns, rank, problem.team, scratch) for columns in problem.modes]
+        modes, rank, team = problem.modes, problem.options.rank, problem.team
+        full = full_mode(modes, team)
+        self.columns = SparseColumns(modes, rank, team) if full is None else FullColumns(modes, full, rank, team)
 
     def step(self) -> float:
         if self.problem.projecting:
@@ -24,7 +25,7 @@ class Alternating(Solver):
         for mode in range(len(self.shape)):
             loss = self.update(mode, with_loss=mode == len(self.shape) - 1)
         self.normalise()
-        return loss
+        return loss if np.isfinite(self.stack.sum()) else np.nan
 
     @abstractmethod
     def update(self, mode: int, *, with_loss: bool) -> float:

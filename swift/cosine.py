@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from swift.costs import NEIGHBOURS, Cost, is_dense
-from swift.lanes import compiled
 from swift.errors import SwiftError
+from swift.lanes import compiled
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold
 

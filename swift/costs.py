@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from swift.errors import SwiftError
+from swift.memory import machine_memory
 from swift.options import require_positive
 
 LARGEST_AUTOMATIC_DENSE = 2048
@@ -66,7 +66,7 @@ def require_range(rho: float, largest_cost: float, precision: str) -> None:
 
 
 def require_memory(size: int) -> None:
-    needed, memory = _BYTES_PER_PAIR * size**2, psutil.virtual_memory().total
+    needed, memory = _BYTES_PER_PAIR * size**2, machine_memory()
     if needed > memory / 2:
         raise SwiftError(
             f"a dense cost between {size:,} indices needs {needed / 1e9:,.1f} GB, over half of this machine's "
@@ -80,6 +80,11 @@ def is_dense(size: int, dense: bool | None, neighbours: int) -> bool:
     if dense:
         require_memory(size)
     return size <= LARGEST_AUTOMATIC_DENSE if dense is None else dense
+
+
+def pair_count(size: int, dense: bool | None = None, neighbours: int = NEIGHBOURS) -> int:
+    """The entries that a builder's cost will have."""
+    return size * (size if is_dense(size, dense, neighbours) else min(size, neighbours))
 
 
 def nearest(values: np.ndarray, candidates: np.ndarray, count: int) -> Cost:

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from swift import dense_kernel, sparse_kernels
 from swift.costs import Cost
-from swift.dense_kernel import Scratch, dense_pass
+from swift.dense_kernel import dense_pass
 from swift.lanes import BYTES, aligned_zeros, padded
 from swift.options import Options
 from swift.sparse_kernels import diagonal_pass, islands, neighbour_pass
@@ -45,7 +46,7 @@ class _DiagonalMode:
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, (first, last) = self.columns, self.bounds[thread : thread + 2]
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
-        diagonal_pass(*part, stack, self.options.phi, columns.offset, out)
+        diagonal_pass(*part, stack, self.options.phi, columns.offset, sparse_kernels.Scratch.of(self.options.rank), out)
 
 
 class _NeighbourMode:
@@ -54,11 +55,13 @@ class _NeighbourMode:
         self.bounds = divide(self.columns, threads, 0.2)
         self.links = cost.neighbours, cost.kernel(options.rho, options.precision)
         self.v = np.ones(len(columns.rows))
+        self.room = options.rank, *cost.values.shape, np.diff(self.columns.starts).max(initial=0)
 
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, (first, last) = self.columns, self.bounds[thread : thread + 2]
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
-        neighbour_pass(*part, self.v, *self.links, stack, self.options.phi, self.options.sweeps, columns.offset, out)
+        solving = self.options.phi, self.options.sweeps, columns.offset, sparse_kernels.Scratch.of(*self.room)
+        neighbour_pass(*part, self.v, *self.links, stack, *solving, out)
 
 
 class _DenseMode:
@@ -74,7 +77,7 @@ class _DenseMode:
         self.v = np.ones(len(columns.rows), dtype)
         step = max(72, _BLOCK_CELLS // width // 6 * 6)
         self.scratch = [
-            Scratch.of(columns.starts[first : last + 1], step, columns.size, options.rank, dtype)
+            dense_kernel.Scratch.of(columns.starts[first : last + 1], step, columns.size, options.rank, dtype)
             for first, last in pairwise(self.bounds)
         ]
 
@@ -110,6 +113,12 @@ class CpuTransport:
         if cost is None:
             return _DiagonalMode(columns, options, self._threads)
         return (_DenseMode if cost.neighbours is None else _NeighbourMode)(columns, cost, options, self._threads)
+
+    def upload(self, stack: np.ndarray) -> np.ndarray:
+        return stack
+
+    def download(self, stack: np.ndarray) -> np.ndarray:
+        return stack.copy()
 
     def statistics(self, stack: np.ndarray) -> np.ndarray:
         """`A_m * MTTKRP_m(sum over n of Delta_n / Xh)` for every mode m, stacked like the factors."""

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from swift.cosine import cosine_of_columns
-from swift.costs import Cost, matrix_cost
+from swift.costs import Cost, matrix_cost, pair_count
 from swift.errors import SwiftError
 from swift.likelihoods import Apr, Binary, Continuous
+from swift.memory import require_room
 from swift.options import Options
 from swift.solver import Problem, Solver
 from swift.squared import Als, Nmu, Similarity, Supervised
 from swift.team import Team
-from swift.tensors import Columns, as_tensor, unfold_all
+from swift.tensors import Columns, as_tensor, unfold_all, unstack
 from swift.wasserstein import Wasserstein
 
 CostChoice = Cost | np.ndarray | Literal["cosine"] | None
@@ -38,8 +38,6 @@ _PROJECTORS: Mapping[str, type[Solver]] = {**_SOLVERS, "supervised-cp": Als}
 """A new sample has no label."""
 
 _CALM_STEPS = 3
-_FACTOR_COPIES = 4
-"""The factors, their statistics in two threads, and the result."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,22 +88,14 @@ def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) 
     solver = _PROJECTORS[model.options.model](problem)
     for _ in range(1 if type(solver) is Als else model.options.projection_steps):
         solver.step()
-    _require_finite(solver.factors[0].sum())
-    return solver.factors[0].copy()
+    weights = solver.snapshot(shape[0])
+    _require_finite(weights.sum())
+    return weights
 
 
 def _require_finite(value: float) -> None:
     if not math.isfinite(value):
         raise FloatingPointError("the factors are no longer finite: lower rho or lam, or scale the data towards 1")
-
-
-def require_room(shape: Sequence[int], rank: int) -> None:
-    needed, memory = 8 * _FACTOR_COPIES * sum(shape) * rank, psutil.virtual_memory().total
-    if needed > memory:
-        raise SwiftError(
-            f"factors of rank {rank} for the shape {tuple(shape)} need {needed / 1e9:,.1f} GB, and this machine has "
-            f"{memory / 1e9:.1f} GB: lower the rank, or renumber each mode's indices without gaps"
-        )
 
 
 class Fit:
@@ -121,9 +111,10 @@ class Fit:
         team: Team | None = None,
     ) -> None:
         team = team or Team()
-        require_room([columns.size for columns in modes], options.rank)
-        count = team.add(len(modes[0].values))
-        if not count:
+        shape, counts = [columns.size for columns in modes], team.gather(len(modes[0].values))
+        pairs = _pairs(shape, costs) if options.uses_costs else 0
+        require_room(shape, options.rank, pairs=pairs, nonzeros=max(counts), threads=team.thread_count())
+        if not (count := sum(counts)):
             raise SwiftError("the tensor has no nonzeros, so there is nothing to factorise")
         chosen = _costs(modes, costs, team) if options.uses_costs else [None] * len(modes)
         problem = Problem(modes, chosen, options, team, team.add(modes[0].values.sum()) / count, labels)
@@ -133,7 +124,7 @@ class Fit:
     def step(self) -> float:
         """One outer step. Returns the loss, and raises `FloatingPointError` rather than keep a NaN."""
         loss = self._solver.step()
-        _require_finite(loss + self._solver.stack.sum())
+        _require_finite(loss)
         self.losses.append(loss)
         return loss
 
@@ -151,7 +142,7 @@ class Fit:
     def result(self) -> Factorisation:
         problem = self._solver.problem
         return Factorisation(
-            factors=tuple(factor.copy() for factor in self._solver.factors),
+            factors=tuple(unstack(self._solver.snapshot(), self._solver.shape)),
             options=problem.options,
             costs=tuple(problem.costs),
             typical=problem.typical,
@@ -166,6 +157,14 @@ class Fit:
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._solver.restore(state)
         self.losses = state["losses"].tolist()
+
+
+def _pairs(shape: Sequence[int], choices: Sequence[CostChoice] | None) -> int:
+    return sum(
+        choice.values.size if isinstance(choice, Cost) else pair_count(size)
+        for size, choice in zip(shape, ["cosine"] * len(shape) if choices is None else choices, strict=False)
+        if choice is not None
+    )
 
 
 def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice] | None, team: Team) -> list[Cost | None]:

@@ -22,9 +22,10 @@ _FLAGS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     "no_cfunc_wrapper": True,
+    "_nrt": False,  # No kernel allocates, so none need count references to its arrays.
 }
 compiled: Callable[[Any], Any] = njit(cache=True, nogil=True, **_FLAGS)
-helper: Callable[[Any], Any] = njit(no_cpython_wrapper=True, **_FLAGS)
+helper: Callable[[Any], Any] = njit(**(_FLAGS | {"no_cpython_wrapper": True}))
 """For functions that only compiled code calls. Python's way into one takes as long to compile as the function."""
 
 operation: Callable[[Any], Any] = intrinsic

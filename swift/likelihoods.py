@@ -27,7 +27,7 @@ class Apr(Alternating):
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
-        product, loss = self.products[mode](self.stack, Term.POISSON, with_loss=with_loss)
+        product, loss = self.columns.product(mode, self.stack, Term.POISSON, with_loss=with_loss)
         sums = np.prod([other.sum(axis=0) for other in self.others(mode)], axis=0)
         loss += float(factor.sum(axis=0) @ sums)
         rescale(factor, product, sums)
@@ -81,7 +81,7 @@ class _Sampled(Alternating):
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
-        product, loss = self.products[mode](self.stack, self.term, shift=self.shift, with_loss=with_loss)
+        product, loss = self.columns.product(mode, self.stack, self.term, shift=self.shift, with_loss=with_loss)
         w, counts = self._columns(mode)
         weighted, drag, step = w * counts[:, None], np.empty_like(factor), max(1, _BLOCK_CELLS // len(w))
         for first in range(0, len(factor), step):

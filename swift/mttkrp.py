@@ -1,16 +1,18 @@
-"""The one pass over the nonzeros that all the baselines share."""
+"""The pass over the nonzeros that all the baselines share."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
 
-from swift.lanes import compiled
-from swift.lanes import BYTES, aligned_zeros, load, multiply, multiply_add, padded, splat, store, total
+from swift.lanes import BYTES, aligned_zeros, compiled, load, multiply, multiply_add, padded, splat, store, total
 from swift.team import Team, divide, in_threads
 from swift.tensors import Columns
 
+LEAST_MODEL = 1e-150
+"""A cell that the model gives less has no say in a product."""
 _LANES = BYTES // 8
 
 
@@ -38,10 +40,12 @@ def _pass(
     term: int,
     shift: float,
     with_loss: bool,
+    w: np.ndarray,
+    m: np.ndarray,
+    z: np.ndarray,
     out: np.ndarray,
 ) -> float:
-    width = stack.shape[1]
-    w, m, z, loss = np.empty(width), np.empty(len(out)), np.empty(len(out)), 0.0
+    width, loss = stack.shape[1], 0.0
     for c in range(len(anchors)):
         for r in range(0, width, _LANES):
             product = load(stack, anchors[c, 0] * width + r)
@@ -57,12 +61,12 @@ def _pass(
                 m[j] = total(sums) + shift
             for j in range(len(own)):
                 amount = 1.0 if term == Term.BERNOULLI.value else values[j]
-                z[j] = amount / (m[j] * m[j] if term == Term.GAMMA.value else m[j]) if m[j] > 1e-150 else 0.0
+                z[j] = amount / (m[j] * m[j] if term == Term.GAMMA.value else m[j]) if m[j] > LEAST_MODEL else 0.0
             for j in range(len(own) if with_loss else 0):
                 if term == Term.GAMMA.value:
                     loss += z[j] * m[j]
                 else:
-                    loss -= (1.0 if term == Term.BERNOULLI.value else values[j]) * np.log(max(m[j], 1e-150))
+                    loss -= (1.0 if term == Term.BERNOULLI.value else values[j]) * np.log(max(m[j], LEAST_MODEL))
         for j in range(len(own)):
             at, weight = own[j] * width, splat(w, values[j] if term == Term.VALUE.value else z[j])
             for r in range(0, width, _LANES):
@@ -70,32 +74,32 @@ def _pass(
     return loss
 
 
-class Mttkrp:
-    """A mode's unfolding, mapped cell by cell, times the Khatri-Rao product of the other factors."""
+class SparseColumns:
+    """Each mode's product from the nonzeros of its own unfolding."""
 
-    def __init__(self, columns: Columns, rank: int, team: Team, scratch: np.ndarray) -> None:
-        self._columns, self._rank, self._team, self._padded = columns, rank, team, scratch
-        self._threads = team.thread_count(len(columns.rows) * rank / 4)
-        self._bounds = divide(columns, self._threads, 1)
+    def __init__(self, modes: Sequence[Columns], rank: int, team: Team) -> None:
+        self._modes, self._team = modes, team
+        self._threads = team.thread_count(len(modes[0].rows) * rank / 4)
+        self._bounds = [divide(columns, self._threads, 1) for columns in modes]
+        self._padded = aligned_zeros(sum(columns.size for columns in modes), padded(rank, np.float64), np.float64)
 
-    @staticmethod
-    def scratch(height: int, rank: int) -> np.ndarray:
-        """Room for the stack of factors with rows of whole vectors. The modes of one model share it."""
-        return aligned_zeros(height, padded(rank, np.float64), np.float64)
-
-    def __call__(
-        self, stack: np.ndarray, term: Term, *, shift: float = 0.0, with_loss: bool = False
+    def product(
+        self, mode: int, stack: np.ndarray, term: Term, *, shift: float = 0.0, with_loss: bool = False
     ) -> tuple[np.ndarray, float]:
-        """The product (size x rank) and the nonzeros' part of the loss, both summed over all workers."""
-        columns = self._columns
-        self._padded[:, : self._rank] = stack
+        """A mode's unfolding, mapped cell by cell, times the Khatri-Rao product of the other factors (size x rank).
+
+        It comes with the nonzeros' part of the loss. Both are summed over all workers.
+        """
+        columns, rank, width = self._modes[mode], stack.shape[1], self._padded.shape[1]
+        self._padded[:, :rank] = stack
 
         def job(thread: int) -> tuple[np.ndarray, float]:
-            first, last = self._bounds[thread : thread + 2]
+            first, last = self._bounds[mode][thread : thread + 2]
             part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
-            out = aligned_zeros(columns.size, self._padded.shape[1], np.float64)
-            return out, _pass(*part, self._padded, columns.offset, term.value, shift, with_loss, out)
+            out = aligned_zeros(columns.size, width, np.float64)
+            scratch = np.empty(width), np.empty(columns.size), np.empty(columns.size)
+            return out, _pass(*part, self._padded, columns.offset, term.value, shift, with_loss, *scratch, out)
 
         products, losses = zip(*in_threads(job, self._threads), strict=True)
-        product = self._team.total(np.ascontiguousarray(sum(products[1:], products[0])[:, : self._rank]))
+        product = self._team.total(np.ascontiguousarray(sum(products[1:], products[0])[:, :rank]))
         return product, self._team.add(sum(losses)) if with_loss else 0.0

@@ -73,14 +73,18 @@ class Solver(ABC):
 
     @abstractmethod
     def step(self) -> float:
-        """Update the factors once, and return the loss."""
+        """Update the factors once, and return the loss, which is not finite if they are not."""
 
     @abstractmethod
     def scale(self, loss: float) -> float:
         """The size against which a change of the loss is judged, near `loss`."""
 
+    def snapshot(self, rows: int | None = None) -> np.ndarray:
+        """A copy of the stack, or of its first `rows`."""
+        return self.stack[:rows].copy()
+
     def state(self) -> dict[str, np.ndarray]:
-        return {"stack": self.stack.copy()}
+        return {"stack": self.snapshot()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.stack[:] = state["stack"]

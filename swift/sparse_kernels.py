@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import njit
 
-from swift.lanes import compiled
+from swift.lanes import compiled, helper
 
 
-@njit(inline="always")
+class Scratch(NamedTuple):
+    """One thread's room for a column. It is made in Python, since allocations are slow to compile."""
+
+    w: np.ndarray
+    h: np.ndarray
+    slots: np.ndarray
+    reached: np.ndarray
+    links: np.ndarray
+    xh: np.ndarray
+    u: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, rank: int, size: int = 0, neighbours: int = 0, longest: int = 0) -> Scratch:
+        """For columns of up to `longest` nonzeros."""
+        most = min(size, longest * neighbours)
+        places = np.full(size, -1, np.int32), np.empty(most, np.int32), np.empty((longest, neighbours), np.int32)
+        return cls(np.empty(rank), np.zeros(rank), *places, np.empty(most), np.empty(most), np.empty(most))
+
+
+@helper
 def _product(anchors: np.ndarray, c: int, stack: np.ndarray, w: np.ndarray) -> None:
     for r in range(len(w)):
         w[r] = stack[anchors[c, 0], r]
@@ -17,7 +38,7 @@ def _product(anchors: np.ndarray, c: int, stack: np.ndarray, w: np.ndarray) -> N
             w[r] *= stack[anchors[c, other], r]
 
 
-@njit(inline="always")
+@helper
 def _reconstruct(stack: np.ndarray, row: int, w: np.ndarray) -> float:
     xh = 0.0
     for r in range(len(w)):
@@ -25,7 +46,7 @@ def _reconstruct(stack: np.ndarray, row: int, w: np.ndarray) -> float:
     return xh
 
 
-@njit(inline="always")
+@helper
 def _credit_row(stack: np.ndarray, row: int, w: np.ndarray, ratio: float, h: np.ndarray, out: np.ndarray) -> None:
     for r in range(len(w)):
         share = ratio * (stack[row, r] * w[r])
@@ -33,7 +54,7 @@ def _credit_row(stack: np.ndarray, row: int, w: np.ndarray, ratio: float, h: np.
         h[r] += share
 
 
-@njit(inline="always")
+@helper
 def _credit_anchors(anchors: np.ndarray, c: int, h: np.ndarray, out: np.ndarray) -> None:
     for other in range(anchors.shape[1]):
         for r in range(len(h)):
@@ -51,10 +72,11 @@ def diagonal_pass(
     stack: np.ndarray,
     phi: float,
     offset: int,
+    scratch: Scratch,
     out: np.ndarray,
 ) -> None:
     """As `dense_pass` where no mass may move, so that `Delta = exp(-(1-phi)/(1+phi)) * (x xh)^(phi/(1+phi))`."""
-    w, h = np.empty(stack.shape[1]), np.zeros(stack.shape[1])
+    w, h = scratch.w, scratch.h
     exponent, kept = phi / (1 + phi), np.exp(-(1 - phi) / (1 + phi))
     for c in range(len(anchors)):
         _product(anchors, c, stack, w)
@@ -78,15 +100,12 @@ def neighbour_pass(
     phi: float,
     sweeps: int,
     offset: int,
+    scratch: Scratch,
     out: np.ndarray,
 ) -> None:
     """As `dense_pass`, over the cells that each column's nonzeros reach: `K[neighbours[j, k], j] = kernel[j, k]`."""
-    size, width = neighbours.shape
-    longest = np.diff(starts).max() if len(anchors) else 0
-    most = min(size, longest * width)
-    slots, reached, links = np.full(size, -1, np.int32), np.empty(most, np.int32), np.empty((longest, width), np.int32)
-    xh, u, spread = np.empty(most), np.empty(most), np.empty(most)
-    w, h = np.empty(stack.shape[1]), np.zeros(stack.shape[1])
+    width = neighbours.shape[1]
+    w, h, slots, reached, links, xh, u, spread = scratch
     for c in range(len(anchors)):
         begin, end, count = starts[c], starts[c + 1], 0
         for j in range(begin, end):
@@ -119,7 +138,7 @@ def neighbour_pass(
                 old += v[j] * g
                 v[j] = (x[j] / g) ** phi if g > 0 else 0.0
                 new += v[j] * g
-                peak = max(peak, v[j])
+                peak = v[j] if v[j] > peak else peak
             for j in range(begin, end):
                 v[j] = v[j] / peak if v[j] > 0 else 1.0
         if new == 0:
@@ -131,11 +150,17 @@ def neighbour_pass(
         _credit_anchors(anchors, c, h, out)
 
 
-@compiled
 def islands(starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """For each nonzero, the first one in its column with which it competes for mass, directly or through others."""
     parents = np.arange(len(rows))
-    claims = np.full(len(neighbours), -1)
+    _join(starts, rows, neighbours, parents, np.full(len(neighbours), -1))
+    return parents
+
+
+@compiled
+def _join(
+    starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, parents: np.ndarray, claims: np.ndarray
+) -> None:
     for c in range(len(starts) - 1):
         if starts[c + 1] - starts[c] == 1:
             continue
@@ -144,14 +169,13 @@ def islands(starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.
                 row = neighbours[rows[j], k]
                 if claims[row] >= starts[c]:
                     a, b = _root(parents, j), _root(parents, claims[row])
-                    parents[max(a, b)] = min(a, b)
+                    parents[a if a > b else b] = b if a > b else a
                 claims[row] = j
     for j in range(len(rows)):
         parents[j] = parents[parents[j]]
-    return parents
 
 
-@njit(inline="always")
+@helper
 def _root(parents: np.ndarray, j: int) -> int:
     while parents[j] != j:
         parents[j] = parents[parents[j]]

@@ -44,7 +44,7 @@ class Als(Alternating):
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
-        product, _ = self.products[mode](self.stack, Term.VALUE)
+        product, _ = self.columns.product(mode, self.stack, Term.VALUE)
         gram = np.prod([other.T @ other for other in self.others(mode)], axis=0)
         self.improve(mode, product, gram)
         if not with_loss:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -45,13 +46,16 @@ class Team:
         if self.threads is not None and self.threads < 1:
             raise SwiftError(f"threads is {self.threads}: it must be 1 or more")
 
-    def total(self, part: np.ndarray) -> np.ndarray:
-        """The sum of every worker's `part`, which may be overwritten."""
+    def total(self, part: Any) -> Any:
+        """The sum of every worker's `part`, which may be overwritten. A torch tensor stays on its device."""
         if not self.distributed:
             return part
         import torch
         import torch.distributed as dist
 
+        if isinstance(part, torch.Tensor):
+            dist.all_reduce(part)
+            return part
         shared = torch.from_numpy(part).to(self.device if dist.get_backend() == "nccl" else "cpu")
         dist.all_reduce(shared)
         return shared.cpu().numpy()
@@ -70,9 +74,9 @@ class Team:
         dist.all_gather_object(parts, part)
         return parts
 
-    def thread_count(self, work: float) -> int:
+    def thread_count(self, work: float = math.inf) -> int:
         wanted = self.threads or min((library["num_threads"] for library in _blas().info()), default=1)
-        return max(1, min(wanted, int(work // _LEAST_WORK)))
+        return max(1, int(min(wanted, work / _LEAST_WORK)))
 
 
 def in_threads(job: Callable[[int], Result], threads: int) -> list[Result]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,7 @@ def offsets(shape: Sequence[int]) -> list[int]:
 
 def unstack(stack: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
     """Views of each mode's factor in the stack of all factors."""
-    return np.split(stack, offsets(shape)[1:-1])
+    return [stack[begin:end] for begin, end in pairwise(offsets(shape))]
 
 
 @dataclass(frozen=True)

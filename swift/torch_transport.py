@@ -1,4 +1,4 @@
-"""SWIFT's transport step in torch, for CUDA. It mirrors `swift.cpu`, and waits for the device once in a step."""
+"""SWIFT's transport step in torch, for CUDA. It mirrors `swift.cpu`, and never waits for the device."""
 
 from __future__ import annotations
 
@@ -142,14 +142,19 @@ class TorchTransport:
         self._options, self._device = options, device
         self._modes = [_blocks(columns, cost, options, device) for columns, cost in zip(modes, costs, strict=True)]
 
-    def statistics(self, stack: np.ndarray) -> np.ndarray:
+    def upload(self, stack: np.ndarray) -> Tensor:
+        return torch.as_tensor(stack, device=self._device)
+
+    def download(self, stack: Tensor) -> np.ndarray:
+        return stack.to("cpu", copy=True).numpy()
+
+    def statistics(self, stack: Tensor) -> Tensor:
         """`A_m * MTTKRP_m(sum over n of Delta_n / Xh)` for every mode m, stacked like the factors."""
-        factors = torch.as_tensor(stack, device=self._device)
-        out = torch.zeros_like(factors)
+        out = torch.zeros_like(stack)
         for blocks in self._modes:
             for block in blocks:
-                block.add_statistics(factors, self._options, out)
-        return out.cpu().numpy()
+                block.add_statistics(stack, self._options, out)
+        return out
 
     def scalings(self) -> list[np.ndarray]:
         return [torch.cat([block.v.cpu() for block in blocks] or [torch.ones(0)]).numpy() for blocks in self._modes]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +14,11 @@ from swift.tensors import unstack
 
 
 class Transport(Protocol):
-    def statistics(self, stack: np.ndarray) -> np.ndarray: ...
+    """A device. Its stacks are numpy arrays or torch tensors, so a step uses only what those have in common."""
+
+    def upload(self, stack: np.ndarray) -> Any: ...
+    def download(self, stack: Any) -> np.ndarray: ...
+    def statistics(self, stack: Any) -> Any: ...
     def scalings(self) -> list[np.ndarray]: ...
     def restore(self, scalings: Sequence[np.ndarray]) -> None: ...
 
@@ -38,34 +42,41 @@ class Wasserstein(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._transport = _transport(problem)
+        self.stack = self._transport.upload(self.stack)
 
     def scale(self, loss: float) -> float:
         """What the model saves over an empty one, which on a very sparse tensor is a tiny part of the loss."""
         return abs(self.problem.options.lam * len(self.shape) * self.mass - loss)
 
     def step(self) -> float:
+        return float(self.advance())
+
+    def advance(self) -> Any:
         """Returns `lam N (sum Xh + sum X) - (2 lam + 1/rho) sum Delta` at the factors before the update.
 
-        That is the objective when transport has converged, and until then a dual value, just below it.
+        That is the objective when transport has converged, and until then a dual value, just below it. Nothing
+        here makes the host wait for the device: the factors and the result stay there.
         """
         options, order = self.problem.options, len(self.shape)
-        model_mass = float(self.factors[0].sum())
+        model_mass = self.factors[0].sum()
         statistics = self.problem.team.total(self._transport.statistics(self.stack))
         samples, *others = unstack(statistics, self.shape)
-        moved = float(samples.sum())
+        moved, masses = samples.sum(), samples.sum(0)
+        samples /= order
         if self.problem.projecting:
-            np.divide(samples, order, out=self.factors[0])
+            self.stack[: len(samples)] = samples
         else:
-            masses = samples.sum(axis=0)
-            samples /= order
             for factor in others:
-                factor /= np.where(masses > 0, masses, 1)
+                factor /= masses + (masses == 0)
             self.stack = statistics
         return options.lam * order * (model_mass + self.mass) - (2 * options.lam + 1 / options.rho) * moved
+
+    def snapshot(self, rows: int | None = None) -> np.ndarray:
+        return self._transport.download(self.stack[:rows])
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {f"v{mode}": v for mode, v in enumerate(self._transport.scalings())}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        super().restore(state)
+        self.stack = self._transport.upload(state["stack"].copy())
         self._transport.restore([state[f"v{mode}"] for mode in range(len(self.shape))])

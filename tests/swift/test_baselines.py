@@ -1,12 +1,16 @@
 import numpy as np
 import pytest
 import pyttb
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.special import xlogy
 
 import swift
-from swift import team
+from swift import alternating, full_columns, team
 from swift.fitting import Fit
-from swift.tensors import unfold_all
+from swift.full_columns import FullColumns
+from swift.mttkrp import SparseColumns, Term
+from swift.tensors import unfold_all, unstack
 from tests.swift.planted import dense_of, planted, random_tensor, to_dense
 
 TENSOR = swift.as_tensor(
@@ -101,3 +105,55 @@ def test_threads_change_only_the_rounding(model, monkeypatch):
     one, three = (Fit(modes, options, team=swift.Team(threads=threads)) for threads in (1, 3))
     for _ in range(5):
         assert one.step() == pytest.approx(three.step(), rel=1e-9)
+
+
+def plain_product(x, factors, mode, term, shift):
+    m = dense_of(factors) + shift
+    amount = x > 0 if term == Term.BERNOULLI else x
+    z = np.divide(amount, m ** (2 if term == Term.GAMMA else 1), out=np.zeros_like(m), where=m > 0)
+    loss = np.sum(z * m) if term == Term.GAMMA else -np.sum(amount * np.log(m.clip(1e-150)))
+    others = [part for n, factor in enumerate(factors) if n != mode for part in (factor, [n, 9])]
+    terms = x if term == Term.VALUE else z
+    return np.einsum(terms, list(range(x.ndim)), *others, [mode, 9]), 0 if term == Term.VALUE else loss
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    long=st.sampled_from([1, 7, 8, 9, 33, 75]),
+    rest=st.lists(st.integers(1, 5), min_size=1, max_size=3),
+    place=st.integers(0, 3),
+    rank=st.integers(1, 42),
+    terms=st.lists(st.sampled_from(Term), min_size=1, max_size=3),
+    threads=st.integers(1, 3),
+    seed=st.integers(0, 100),
+)
+def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, terms, threads, seed):
+    shape, random = [*rest[:place], long, *rest[place:]], np.random.default_rng(seed)
+    tensor, crew = random_tensor(shape, 0.5, seed), swift.Team(threads=threads)
+    modes, stack = unfold_all(tensor), random.random((sum(shape), rank)) * (random.random((sum(shape), 1)) < 0.9)
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in ((team, "_LEAST_WORK"), (full_columns, "_BLOCK_CELLS"), (full_columns, "_BLOCK_COLUMNS")):
+            patch.setattr(module, name, 5)
+        layouts = SparseColumns(modes, rank, crew), FullColumns(modes, min(place, len(rest)), rank, crew)
+        for term in terms:
+            for mode, factor in enumerate(factors := unstack(stack, shape)):
+                shift = 0.7 if term == Term.GAMMA else 0.0
+                product, loss = plain_product(to_dense(tensor), factors, mode, term, shift)
+                for layout in layouts:
+                    found = layout.product(mode, stack, term, shift=shift, with_loss=True)
+                    np.testing.assert_allclose(found[0], product, rtol=1e-11)
+                    assert found[1] == pytest.approx(loss, rel=1e-10, abs=1e-9)
+                factor *= random.uniform(0.5, 2, factor.shape)  # A product kept from before would now be stale.
+
+
+@pytest.mark.parametrize("model", swift.MODELS[1:])
+def test_a_nearly_full_tensor_is_held_whole_and_gives_the_same_fit(model, monkeypatch):
+    tensor, options = random_tensor((6, 130, 5), 0.6), swift.Options(model=model, rank=3, steps=6)
+    assert full_columns.full_mode(unfold_all(tensor), swift.Team()) == 1
+    assert full_columns.full_mode(unfold_all(random_tensor(tensor.shape, 0.2)), swift.Team()) is None
+    whole = swift.factorise(tensor, options, labels=np.arange(6) % 2)
+    weights = whole.project(tensor)
+    monkeypatch.setattr(alternating, "full_mode", lambda *_: None)
+    sparse = swift.factorise(tensor, options, labels=np.arange(6) % 2)
+    np.testing.assert_allclose(whole.losses, sparse.losses, rtol=1e-9)
+    np.testing.assert_allclose(weights, sparse.project(tensor), rtol=1e-7)

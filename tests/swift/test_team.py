@@ -50,8 +50,9 @@ def fit_on(workers, tensor, options):
 
 
 @pytest.mark.parametrize("model", swift.MODELS)
-def test_three_workers_give_one_workers_factors_up_to_rounding(model):
-    tensor = planted((30, 27, 24), 3, mass=900)[1]
+@pytest.mark.parametrize(("shape", "mass"), [((30, 27, 24), 900), ((9, 6, 130), 200_000)], ids=["sparse", "full"])
+def test_three_workers_give_one_workers_factors_up_to_rounding(model, shape, mass):
+    tensor = planted(shape, 3, mass=mass)[1]
     options = swift.Options(model=model, rank=4, steps=8, precision="float64")
     (alone,) = fit_on(1, tensor, options)
     for shared in fit_on(3, tensor, options):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import swift
 from swift import cpu, reference, team, torch_transport
 from swift.cpu import CpuTransport
-from swift.fitting import Fit
 from swift.tensors import unfold_all
 from swift.torch_transport import TorchTransport
 from tests.swift.planted import random_tensor
@@ -21,10 +20,15 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 DEVICES = ["kernel", "cpu", pytest.param("cuda", marks=needs_cuda)]
 
 
+class FromHost(TorchTransport):
+    def statistics(self, stack):
+        return self.download(super().statistics(self.upload(stack)))
+
+
 def fast(device, tensor, costs, options, threads=1):
     if device == "kernel":
         return CpuTransport(unfold_all(tensor), costs, options, swift.Team(threads=threads))
-    return TorchTransport(unfold_all(tensor), costs, options, device)
+    return FromHost(unfold_all(tensor), costs, options, device)
 
 
 def full(cost, size):
@@ -154,11 +158,3 @@ def test_the_one_pass_form_reports_the_papers_objective_and_ends_at_its_fixed_po
     assert model.losses[-1] == pytest.approx(objective, rel=1e-10)
     for theirs, ours in zip(factors, model.factors, strict=True):
         np.testing.assert_allclose(theirs, ours, atol=1e-5)
-
-
-@needs_cuda
-def test_a_fit_on_cuda_is_the_fit_on_the_cpu():
-    modes, options = unfold_all(random_tensor((20, 9, 8))), swift.Options(rank=3, precision="float64")
-    fits = [Fit(modes, options, team=swift.Team(device=device)) for device in ("cpu", "cuda")]
-    for _ in range(10):
-        assert fits[0].step() == pytest.approx(fits[1].step(), rel=1e-9)

@@ -13,8 +13,9 @@ import scipy.sparse
 
 from pipelines.errors import UserError
 from swift import SparseTensor
+from swift.memory import machine_memory
 
-MOST_CELLS = 200_000_000
+MOST_CELLS = min(200_000_000, machine_memory() // 100)
 """Preparation holds the nonzeros in one process, at about 100 bytes each."""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,8 +18,8 @@ from pipelines.tasks.tensor.shards import Plan
 from pipelines.tasks.tensor.sources import read_corpus
 from pipelines.tasks.tensor.splits import Splits, split
 from swift import SparseTensor, SwiftError
-from swift.costs import is_dense, require_range
-from swift.fitting import require_room
+from swift.costs import pair_count, require_range
+from swift.memory import require_room
 
 
 @contextmanager
@@ -83,6 +83,14 @@ def _split_note(splits: Splits) -> str:
     return f"no classes; {splits.held['valid'].nnz:,} nonzeros validate and {splits.held['test'].nnz:,} test"
 
 
+def require_training_room(settings: TensorSettings, shape: Sequence[int], fits: int, nonzeros: int = 0) -> None:
+    """A worker holds the fits of all folds at once."""
+    names = cost_names(settings.cost, len(shape)) if settings.options().uses_costs else []
+    sizes = [size for size, name in zip(shape, names, strict=False) if name.kind != "none"]
+    pairs = sum(pair_count(size, settings.dense, settings.neighbours) for size in sizes)
+    require_room(shape, settings.rank, pairs=pairs, nonzeros=nonzeros, fits=fits)
+
+
 def check(settings: TensorSettings, summary: Summary) -> None:
     counts = summary.counts
     if settings.model == "supervised-cp" and not counts["classes"]:
@@ -91,7 +99,8 @@ def check(settings: TensorSettings, summary: Summary) -> None:
         )
     names = cost_names(settings.cost, len(counts["shape"]))
     with user_errors():
-        require_room(counts["shape"], settings.rank)
+        # How many of the nonzeros a worker holds is known only when it starts, and is checked then.
+        require_training_room(settings, counts["shape"], settings.folds + 1 if counts["classes"] else 1)
         for mode, name in enumerate(names if settings.options().uses_costs else []):
             where, key = counts["modes"][mode], f"{name.kind}{mode}"
             if name.kind in FILE_SETTINGS and key not in counts["largest_costs"]:
@@ -101,7 +110,5 @@ def check(settings: TensorSettings, summary: Summary) -> None:
                     f"The labels of {where} are not all numbers or ISO dates, so they have no place on a {name.kind}; "
                     f"give one cost for each of {', '.join(counts['modes'])}."
                 )
-            if name.kind != "none":
-                is_dense(counts["shape"][mode], settings.dense, settings.neighbours)
-                if settings.model == "swift":
-                    require_range(settings.rho, counts["largest_costs"].get(key, 1.0), settings.precision)
+            if name.kind != "none" and settings.model == "swift":
+                require_range(settings.rho, counts["largest_costs"].get(key, 1.0), settings.precision)

@@ -12,7 +12,7 @@ from pipelines.task import Epoch, Metrics, SavedModel, Worker
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.cost_names import cost_names
 from pipelines.tasks.tensor.costs import build_cost
-from pipelines.tasks.tensor.planning import user_errors
+from pipelines.tasks.tensor.planning import require_training_room, user_errors
 from pipelines.tasks.tensor.saving import factorisation_arrays
 from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, objective_name, wins
 from pipelines.tasks.tensor.settings import TensorSettings
@@ -26,6 +26,8 @@ class TensorTraining:
         self._shard, self._splits, self._settings = shard, shard.plan.splits, settings
         self._team = Team(device=worker.device, distributed=worker.count > 1)
         with user_errors():
+            nonzeros = max(self._team.gather(len(shard.everything[-1][0].rows)))
+            require_training_room(settings, self._splits.views[-1].shape, len(self._splits.views), nonzeros)
             self._fits = [self._fit(number) for number in range(len(self._splits.views))]
         self._best: Epoch | None = None
         self._kept: dict[str, np.ndarray] = {}
