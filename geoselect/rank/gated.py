@@ -40,7 +40,7 @@ class GatedRanker(Spaces, RankModel):
     def _tangent(self, rows: Tensor) -> Tensor:
         if self.settings.radius == 0:
             return rows
-        return rows * (self.settings.radius * rows.square().sum(-1, keepdim=True).clamp_min(1e-20).rsqrt())
+        return rows * (self.settings.radius / torch.linalg.vector_norm(rows, dim=-1, keepdim=True).clamp_min(1e-10))
 
     def _pair_choice(self, gate: Gate, u: Tensor, v: Tensor, noise: torch.Generator | None) -> Choice:
         """The gate is linear, so a pair's logits are a user's term plus an item's, and no pair is ever formed."""

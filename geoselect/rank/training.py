@@ -14,8 +14,12 @@ from geoselect.rank.gated import GatedRanker
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
+from geoselect.rank.spectral import directions
 from geoselect.ranking import Known
 from geoselect.training import UNSEEN_BIAS, Training, gated_loss
+
+POPULARITY = 0.6
+"""An item's first bias is this times the log of its number of users."""
 
 
 def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
@@ -24,10 +28,25 @@ def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
         baseline.remember(data.train)
         return baseline
     model = GatedRanker(data.users, data.items, settings)
+    by_user, by_item = (
+        np.bincount(x, minlength=n) for x, n in zip(data.train.T, (data.users, data.items), strict=True)
+    )
+    # Under a gate, this start validates worse than a random one.
+    if settings.loss == "softmax" and settings.radius > 0 and not settings._gated:
+        _start_spectrally(model, data, by_item)
     # A user whom training never meets sits at the origin, where the items' biases decide.
-    model.user_embeddings.data[np.setdiff1d(np.arange(data.users), data.train[:, 0])] = 0
-    model.item_biases.data[np.setdiff1d(np.arange(data.items), data.train[:, 1])] = UNSEEN_BIAS
+    model.user_embeddings.data[np.flatnonzero(by_user == 0)] = 0
+    model.item_biases.data[np.flatnonzero(by_item == 0)] = UNSEEN_BIAS
     return model
+
+
+def _start_spectrally(model: GatedRanker, data: Interactions, by_item: np.ndarray) -> None:
+    """Add the singular vectors to the random embeddings, and start the biases from the items' popularity."""
+    settings, tables = model.settings, (model.user_embeddings, model.item_embeddings)
+    for table, rows in zip(tables, directions(data, model.pool.dimensions, settings.seed), strict=True):
+        table.data += torch.from_numpy(rows)
+    if settings.item_bias:
+        model.item_biases.data[:, 0] = torch.from_numpy(POPULARITY * np.log(by_item.clip(1)) / settings.scale)
 
 
 class RankTraining(Training[RankModel]):
@@ -40,7 +59,12 @@ class RankTraining(Training[RankModel]):
     ) -> None:
         if settings.model in BASELINES:
             settings = settings.model_copy(update={"epochs": 1})
-        super().__init__(_untrained(data, settings), settings, device, distributed)
+        model = _untrained(data, settings).to(device)
+        if distributed:
+            # Workers on different processors round the singular vectors differently.
+            for table in model.parameters():
+                torch.distributed.broadcast(table.data, 0)
+        super().__init__(model, settings, device, distributed)
         self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
         self._keys = data.train[:, 0] * data.items + data.train[:, 1]
         self._seen = np.flatnonzero(np.bincount(data.train[:, 1]))
@@ -66,9 +90,9 @@ class RankTraining(Training[RankModel]):
         places = self._tensor(rows * len(items) + columns)
 
         def task_loss(scores: Tensor) -> Tensor:
-            return -((scores + offset).log_softmax(1).flatten().index_select(0, places) * weight).sum()
+            return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
 
-        return self._gated_loss(task_loss, users[mine], items[None])
+        return self._gated_loss(task_loss, users[mine], items[None], offset)
 
     def _candidates(self, rng: np.random.Generator, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sorted items that include all of the users', and how many items each stands for in the softmax's sum."""
@@ -92,13 +116,15 @@ class RankTraining(Training[RankModel]):
 
         return self._gated_loss(task_loss, pairs[mine, 0], np.hstack([pairs[mine, 1:], negatives]))
 
-    def _gated_loss(self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray) -> Tensor:
-        """`task_loss` takes the scores [B, M] of the users' own items [B, M], or of shared ones [1, M]."""
+    def _gated_loss(
+        self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray, offset: Tensor | float = 0.0
+    ) -> Tensor:
+        """`task_loss` takes `offset` plus the scores [B, M] of the users' own items [B, M] or of shared ones [1, M]."""
         model, lookup = self._model, self._optimiser.lookup
         assert isinstance(model, GatedRanker)
         settings, asked, offered = model.settings, self._tensor(users), self._tensor(items.ravel())
         u, v = lookup(model.user_embeddings, asked), lookup(model.item_embeddings, offered).view(*items.shape, -1)
-        bias = lookup(model.item_biases, offered).view(items.shape)
+        bias = settings.scale * lookup(model.item_biases, offered).view(items.shape) + offset
         distances, choice = model._distances(
             asked,
             model._tangent(u),
@@ -108,7 +134,10 @@ class RankTraining(Training[RankModel]):
             noise=self._noise,
         )
         loss = gated_loss(
-            lambda scores: task_loss(settings.scale * (scores.view(len(users), -1) + bias)), distances, choice, settings
+            lambda scores: task_loss(bias.add(scores.view(len(users), -1), alpha=settings.scale)),
+            distances,
+            choice,
+            settings,
         )
         if settings.reg > 0:
             loss = loss + settings.reg * (u.square().sum(-1).mean() + v.square().sum(-1).mean())
