@@ -92,10 +92,15 @@ class GatedTraining:
         return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
 
 
+def training_bytes(rows: int, width: int, examples: int) -> int:
+    """One worker's peak, for a table of `rows` x `width` and as many training triples or pairs as `examples`."""
+    return BYTES_PER_WEIGHT * rows * width + BYTES_PER_ROW * examples
+
+
 def check_memory(rows: int, what: str, pool: str, summary: Summary) -> None:
     """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
     width = Pool.parse(pool).dimensions
-    needed = BYTES_PER_WEIGHT * rows * width + BYTES_PER_ROW * summary.counts["train"]
+    needed = training_bytes(rows, width, summary.counts["train"])
     if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
             f"{rows:,} {what} of {width:,} dimensions need {needed / 1e9:,.1f} GB to train, and this machine has "

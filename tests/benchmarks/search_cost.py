@@ -1,110 +1,92 @@
-"""What Ray and the run folder add to a trial.
+"""What Ray and the run folder add to a search."""
 
-python -m tests.benchmarks.search_cost codex [TRIALS]   a link search beside the same trainings in a bare loop
-python -m tests.benchmarks.search_cost many             500 tiny trials, and reading 10,000 rows
-"""
-
-import os
 import shutil
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from itertools import islice
 
-import pandas as pd
 import psutil
 
-from pipelines import storage
-from pipelines.cluster.start import ray_session
-from pipelines.datasets import find_data
-from pipelines.registry import TASKS, get_task
-from pipelines.runs.layout import Layout
-from pipelines.runs.writer import read_plans
-from pipelines.searching import search
-from pipelines.task import Worker
-from pipelines.trials.loop import use_threads
-from tests.pipelines.toy import REFERENCE
+from tests.benchmarks.commands import run_command
+from tests.benchmarks.harness import Contender, row
+
+TRIALS = 50
 
 
 def ended_at(out):
     return sorted(file.stat().st_mtime for file in (out / "results").glob("0?????.parquet"))
 
 
+def bare_loop(trainings, began):
+    """From the start of the process, with the same reader: each training for as many epochs as its trial ran."""
+    from geoselect import Graph, LinkSettings, LinkTraining
+    from tests.benchmarks.link_speed import coded
+
+    data = coded("link", "codex-s")
+    graph = Graph(*data.sizes[:2], data.splits["train"], data.splits["valid"])
+    for given, epochs, mrr in trainings:
+        training = LinkTraining(graph, LinkSettings(**{name: given[name] for name in LinkSettings.model_fields}))
+        list(islice(training.epochs(), epochs))
+        if training.best.valid["mrr"] != mrr:
+            raise RuntimeError(f"The bare loop did other work than the trial with {given}")
+    yield {"seconds": time.time() - began}
+
+
+@row(on_request=True)
+def search_ray(bench):
+    """The default search of 50 trials on CoDEx-S, one at a time, beside the same trainings in a bare loop."""
+    from pipelines.runs import open_run
+    from pipelines.runs.layout import Layout
+    from pipelines.runs.writer import read_plans
+
+    out = bench.folder / "run"
+    cost = run_command("search", "link", "codex-s", "--out", out, f"--trials={TRIALS}", "--seeds=0", "--parallel=1")
+    run, ends = open_run(out), ended_at(out)
+    rows, plans = run.rows(), read_plans(Layout(run.location))
+    trainings = [(plans[row["trial"]].settings, row["epochs_run"], row["valid_mrr"]) for row in rows]
+    bare = bench.compare({"bare": Contender(bare_loop, trainings, time.time())}, rounds=1)["bare"]["seconds"]
+    inside = [row["seconds"] for row in rows]
+    between = ends[-1] - ends[0] - sum(inside[1:])
+    bench.record(f"geoswift search, {sum(row['epochs_run'] for row in rows)} epochs", cost.seconds, "s")
+    bench.record("of that, starting and ending", cost.seconds - sum(inside) - between, "s")
+    bench.record("of that, between trials, for each", between / (TRIALS - 1), "s", at_most=1)
+    bench.record("the bare loop", bare, "s")
+    bench.record("Ray and the run folder add", 100 * (cost.seconds / bare - 1), "%", at_most=10)
+
+
 def watched(action, sample, every):
-    """The result of `action`, and those of `sample`, which is called all the while. Raises what `sample` raised."""
+    """The results of `sample`, which is called all the while that `action` runs."""
     done = threading.Event()
-
-    def watch():
-        return [sample() for _ in iter(lambda: done.wait(every), True)]
-
     with ThreadPoolExecutor(1) as pool:
-        samples = pool.submit(watch)
+        samples = pool.submit(lambda: [sample() for _ in iter(lambda: done.wait(every), True)])
         try:
-            result = action()
+            action()
         finally:
             done.set()
-    return result, samples.result()
+    return samples.result()
 
 
-def codex(folder, trials=20):
-    """One trial at a time on one thread, unpruned, so that both sides do the same work."""
-    out, trials, settings = folder / "run", int(trials), {"epochs": 4, "pool": "2D16+E16"}
+@row
+def search_many(bench):
+    """500 trivial trials, whose cost and memory should not grow, and `results` on 10,000 rows."""
+    from pipelines.registry import TASKS
+    from pipelines.searching import search
+    from tests.pipelines.toy import REFERENCE
 
-    def run():
-        with ray_session(num_cpus=1):
-            return search("link", "codex-s", out=out, settings=settings, trials=trials, seeds=0, prune=False)
-
-    began = time.time()
-    found, counts = watched(run, lambda: len(pd.read_parquet(out / "results")) if ended_at(out) else 0, 1.0)
-    wall, ends, rows = time.time() - began, ended_at(out), found.rows()
-
-    task, bare, plans = get_task("link"), [], list(read_plans(Layout(found.location)).values())
-    (prepared,) = (file.parent for file in (folder / "cache" / "prepared").glob("*/prepared.json"))
-    shards = storage.locate(prepared / storage.read_json(storage.locate(prepared / "prepared.json"))["folder"])
-    use_threads(1)
-    data = task.load(shards, Worker())
-    for plan in plans:
-        began = time.time()
-        list(task.start(data, task.settings(**plan.settings), Worker()).epochs())
-        bare.append(time.time() - began)
-
-    # The first trial of each side also loads the compiled kernels.
-    steady = ends[-1] - ends[0]
-    added = (steady - sum(row["seconds"] for row in rows[1:])) / (trials - 1)
-    print(f"{len(rows)} trials on {find_data('codex-s').path}; pandas saw {len(set(counts))} sizes of the table")
-    print(f"Ray's cost a trial: {added:.3f} s (target: under 1 s)")
-    print(f"Once, for starting Ray, preparing the data and the first trial: {wall - steady:.1f} s")
-    print(f"Later trials: {steady:.1f} s; the same in a bare loop: {sum(bare[1:]):.1f} s")
-    print(f"Ray and the run folder add {steady / sum(bare[1:]) - 1:.1%} (target: under 10%)")
-
-
-def many(folder, trials=500):
-    TASKS["toy"], out = REFERENCE, folder / "run"
-    (folder / "numbers.txt").write_text("1 2 3")
-    _, samples = watched(
-        lambda: search("toy", folder / "numbers.txt", out=out, trials=trials, seeds=0),
-        lambda: (time.time(), psutil.Process().memory_info().rss / 2**20),
+    TASKS["toy"], out, data = REFERENCE, bench.folder / "run", bench.folder / "numbers.txt"
+    data.write_text("1 2 3")
+    samples = watched(
+        lambda: search("toy", data, out=out, trials=500, seeds=0),
+        lambda: (time.time(), psutil.Process().memory_info().rss / 1e9),
         0.5,
     )
-    ends = ended_at(out)
-    for first in range(0, trials, 100):
-        part = ends[first : first + 100]
-        # The first few include the start of the second process.
-        cost = (part[-1] - part[9]) / 90
-        memory = max(size for at, size in samples if at <= part[-1])
-        print(f"Trials {first + 1}-{first + 100}: {cost:.3f} s a trial, driver {memory:.0f} MiB (target: both flat)")
+    # The first ten include the start of the other processes.
+    for first, last in ((10, 100), (400, 500)):
+        ends = ended_at(out)[first - 1 : last]
+        memory = max(size for at, size in samples if at <= ends[-1])
+        bench.record(f"trials {first + 1} to {last}, each", (ends[-1] - ends[0]) / (last - first), "s", peak_gb=memory)
 
-    runs = [shutil.copytree(out, folder / f"copy-{number}") for number in range(10_000 // trials)]
-    began = time.time()
-    command = [sys.executable, "-m", "pipelines", "results", *runs, "--format", "csv"]
-    lines = subprocess.run(command, capture_output=True, check=True).stdout.count(b"\n") - 1
-    print(f"results on {lines:,} rows, start-up included: {time.time() - began:.2f} s (target: under 3 s)")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["GEOSWIFT_CACHE"] = f"{scratch}/cache"
-        {"codex": codex, "many": many}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    runs = [shutil.copytree(out, bench.folder / f"copy-{number}") for number in range(20)]
+    taken = [run_command("results", *runs, "--format=csv").seconds for _ in range(bench.rounds)]
+    bench.record("geoswift results on 10,000 rows in 20 runs", taken, "s", at_most=3)
