@@ -32,7 +32,8 @@ def report(*runs: Run | PathOrUri, out: PathOrUri) -> None:
     parts, lines = [], []
     for name, run in zip(short_names(list(opened)), opened.values(), strict=True):
         evidence = read_evidence(run)
-        parts.append((f"{name}: {run.task} on {run.manifest['dataset']}", _sections(run, evidence)))
+        title = f"{run.task} on {run.manifest['dataset']}"
+        parts.append((title if name == run.task else f"{name}: {title}", _sections(run, evidence)))
         lines.append(overview.line(name, run, evidence))
     if len(parts) == 1:
         page = render(parts[0][0], [("", parts[0][1])])

@@ -20,11 +20,12 @@ def summary(run: Run, evidence: Evidence) -> Section:
         )
     else:
         figures = _figures(run, evidence)
-        caption = f"Of the settings of trial {kept.row['trial']}, whose model is kept."
+        caption = f"The model of trial {kept.row['trial']} is kept."
         if figures["seeds"] > 1:
-            caption += " Each figure is the mean over the seeds, with its sample deviation."
+            trials = ", ".join(str(row["trial"]) for row in same_but_for_seed(run, evidence.rows, kept.row))
+            caption = f"The mean and sample deviation of trials {trials}, which differ only in their seeds. {caption}"
         if kept.row["stage"] != "final":
-            caption += " They have had no final trial, so there are no test figures."
+            caption += " Its settings have had no final trial, so there are no test figures."
         blocks.append(Table("Result", [figures], caption))
         defaults = run.manifest["defaults"]
         settings = [

@@ -91,7 +91,7 @@ def draw_subgraph(
         arrow = {"arrowstyle": "-|>", "color": colours[kind], "lw": 1.5, "shrinkA": 0, "shrinkB": 0}
         arrow |= {"patchA": texts[tail].get_bbox_patch(), "patchB": texts[head].get_bbox_patch()}
         axes.annotate(
-            "", points[head], points[tail], arrowprops=arrow, zorder=4, in_layout=False, annotation_clip=False
+            "", points[head], points[tail], arrowprops=arrow, zorder=2, in_layout=False, annotation_clip=False
         )
     shown = [kind for kind in colours if kind in kinds]
     handles = [Line2D([], [], color=colours[kind], lw=3) for kind in shown]

@@ -54,12 +54,12 @@ def _ranking(run: Run, evidence: Evidence) -> list[Block]:
     }
     lines = [{name: value for name, value in line.items() if name not in hidden} for line in brief_results(run)]
     caption = (
-        f"Final trials first, joined over their seeds; then the best {evidence.objective}. Only final trials see the "
-        "test split. Settings that all trials share are left out."
+        f"Final trials first, their seeds joined under the first one's number; then the best {evidence.objective}. "
+        "Only final trials see the test split. Settings that all trials share are left out."
     )
     blocks: list[Block] = [Table("Ranking", lines[:_FIRST_LINES], caption)]
     if rest := lines[_FIRST_LINES:_MOST_LINES]:
-        cut = f"Of {len(lines):,} lines; `geoswift results` prints all." if len(lines) > _MOST_LINES else ""
+        cut = f"Of {len(lines):,} lines; the results command prints all." if len(lines) > _MOST_LINES else ""
         blocks.append(Table(f"The next {len(rest):,}", rest, cut, folded=True))
     return blocks
 
@@ -103,7 +103,8 @@ def _quality_against_cost(run: Run, evidence: Evidence) -> Chart:
         legend_above(figure)
 
     caption = (
-        "No complete trial is both better and faster than a numbered one. A pruned trial is cheap because it was cut."
+        "No complete trial is both better and faster than a numbered one. A pruned trial is cheap because it was cut. "
+        "The first trial of a process also pays for loading and compiling code."
     )
     return Chart("Quality against cost", caption, draw)
 

@@ -17,7 +17,7 @@ from pipelines.task import Value
 CURVATURE_TITLE, SPACES_TITLE, CHOICES_TITLE = "The data's curvature", "Spaces", "What the gate chose"
 
 _KINDS = {"P": "ball", "E": "flat", "D": "sphere"}
-_GEOMETRIES = {"P": "hyperbolic", "E": "Euclidean", "D": "spherical"}
+_GEOMETRIES = {"P": "hyperbolic (P)", "E": "Euclidean (E)", "D": "spherical (D)"}
 _MOST_INPUTS, _MOST_IN_A_GROUP, _AT_ONCE = 50_000, 4_000, 8192
 _OTHERS = "other combinations"
 

@@ -55,6 +55,8 @@ class TensorReporter:
 def _fit_against_rank(evidence: Evidence) -> list[Block]:
     objective = evidence.objective
     rows = [row for row in evidence.rows if row["status"] in ("complete", "pruned") and row[objective] is not None]
+    # With its reruns, the winner's rank would show the best of several seeds.
+    rows = [row for row in rows if row["stage"] == "search"] or rows
     if len({row["rank"] for row in rows}) < 2:
         return ["Fit against rank needs validated trials of two or more ranks, as in a search that leaves rank open."]
 
@@ -100,11 +102,11 @@ def _stability(kept: Kept, scores: np.ndarray, chance: float) -> Chart:
 def _components(model: SavedModel, factors: Sequence[np.ndarray], scores: np.ndarray) -> list[Block]:
     modes, mass = model.tables["modes"]["name"].to_pylist(), np.abs(factors[0])
     weights = mass.sum(0) / (mass.sum() or 1)
-    cut = f"The {_MOST_CARDS} heaviest of {len(weights):,}; `geoswift export` writes all." * (
+    cut = f"The {_MOST_CARDS} heaviest of {len(weights):,}; the export command writes all." * (
         len(weights) > _MOST_CARDS
     )
     blocks: list[Block] = [
-        "Heaviest first, and numbered as in `export` and `predict`. Each mode lists its largest entries, with their "
+        "Heaviest first, and numbered as by export and predict. Each mode lists its largest entries, with their "
         f"shares of the component's total size in that mode. {cut}"
     ]
     for r in np.argsort(-weights, kind="stable")[:_MOST_CARDS].tolist():
