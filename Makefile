@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/geoswift demo
 
 test: install-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: install-test
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,25 @@ from pipelines.cluster.start import environment, ray_session
 from pipelines.registry import TASKS
 
 ROOT = Path(__file__).parent.parent
+_FIRST = ("geoselect", "swift", "test_several_nodes", "test_searching", "test_start", "test_training", "test_demo")
+"""The libraries leave their compiled kernels to the other tests; and a long file must not be the last to start."""
+
+# Two test processes share the cores, so an idle thread must not spin. Read when torch and NumPy are imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process with their fixtures, and a library's with its kernels."""
+
+    def group(item):
+        folder = item.path.relative_to(ROOT / "tests").parts[0]
+        return folder if folder in _FIRST else item.path.stem
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: (*_FIRST, group(item)).index(group(item)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,7 +35,7 @@ def _sandbox(tmp_path_factory):
     os.environ.pop("RAY_ADDRESS", None)
     values = {
         "GEOSWIFT_CACHE": str(tmp_path_factory.mktemp("cache")),
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests" / "startup")]),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ACCESS_KEY_ID": "test-key-id",
         "AWS_SECRET_ACCESS_KEY": "test-secret-key",
@@ -29,6 +49,40 @@ def _sandbox(tmp_path_factory):
 def ray_instance(_sandbox):
     """One embedded Ray for all tests, with two CPUs on any machine."""
     with ray_session(num_cpus=2):
+        yield
+
+
+@pytest.fixture(scope="session")
+def in_process(ray_instance):
+    """A context in which searches and grids run their trials here, one at a time.
+
+    Tune's processes take seconds to start. This is for tests of what trials compute, not of where they run.
+    """
+    from pipelines.task import Worker
+    from pipelines.trials import loop, tuner
+    from pipelines.trials.spec import outcome_of
+
+    def run_trials(schedule, demand, concurrency):
+        while (spec := schedule.next()) is not None:
+            try:
+                outcome = loop.run_trial(spec, Worker())
+            except Exception as error:
+                outcome = outcome_of(error, 0.0)
+            schedule.ended(spec, outcome)
+
+    @contextmanager
+    def patched():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tuner, "run_trials", run_trials)
+            patch.setattr(loop, "use_threads", lambda count: None)
+            yield
+
+    return patched
+
+
+@pytest.fixture
+def trials_in_process(in_process):
+    with in_process():
         yield
 
 

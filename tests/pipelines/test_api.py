@@ -48,7 +48,7 @@ def test_a_mistake_in_a_frame_is_named_by_its_row():
         pipelines.inspect("rank", np.eye(50))
 
 
-def test_a_search_on_a_frame_answers_under_its_ids(ray_instance, tmp_path):
+def test_a_search_on_a_frame_answers_under_its_ids(trials_in_process, tmp_path):
     pairs = pd.DataFrame([(f"u{user}", f"{user % 2}-{item}") for user in range(20) for item in range(10)])
     pairs = pairs[:-1].set_axis(["user", "item"], axis=1)
     run = pipelines.search("rank", pairs, out=tmp_path, settings={"model": "ease"}, trials=2, seeds=1)

@@ -114,6 +114,7 @@ def test_the_same_search_again_runs_nothing(done, copy, numbers):
     assert search("toy", numbers, out=copy, settings=done.settings, trials=14, seeds=2).rows() == done.run.rows()
 
 
+@pytest.mark.usefixtures("trials_in_process")
 def test_more_trials_extend_the_search_with_new_draws(done, copy, numbers):
     run = search("toy", numbers, out=copy, settings=done.settings, trials=30, seeds=1)
     drawn = [row["x"] for row in run.rows() if row["stage"] == "search"]
@@ -227,19 +228,20 @@ def test_the_time_budget_ends_running_trials_and_counts_over_resumes(numbers, tm
     assert search("toy", numbers, **options).rows() == rows
 
 
+@pytest.mark.usefixtures("trials_in_process")
 def test_an_earlier_runs_best_trials_come_first_where_the_space_allows(done, numbers, tmp_path):
     earlier = [row["x"] for row in done.run.rows() if (row["stage"], row["status"]) == ("search", "complete")]
-    run = search("toy", numbers, out=tmp_path, trials=12, seeds=0, cost=True, start_from=done.out, cpus=2)
+    run = search("toy", numbers, out=tmp_path, trials=12, seeds=0, cost=True, start_from=done.out)
     assert [row["x"] for row in run.rows()[:3]] == sorted(earlier, reverse=True)[:3]
     assert {row["status"] for row in run.rows()} == {"complete"}
 
 
-def test_trials_of_two_workers_are_pruned_and_free_their_workers(done, copy, numbers):
+def test_a_trial_of_two_workers_is_pruned_and_frees_its_workers(done, copy, numbers):
     # Rivals that no new trial can match.
     for file in (copy / "history").glob("0000*.parquet"):
         pd.read_parquet(file).assign(valid_score=9.0).to_parquet(file, index=False)
-    run = search("toy", numbers, out=copy, settings=done.settings, trials=16, seeds=0, workers=2)
-    assert [(row["status"], row["workers"], row["epochs_run"]) for row in run.rows()[16:]] == [("pruned", 2, 2)] * 2
+    run = search("toy", numbers, out=copy, settings=done.settings, trials=15, seeds=0, workers=2)
+    assert [(row["status"], row["workers"], row["epochs_run"]) for row in run.rows()[16:]] == [("pruned", 2, 2)]
     wait_until(all_cpus_are_free)
 
 

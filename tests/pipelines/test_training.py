@@ -115,12 +115,13 @@ def test_one_workers_divergence_ends_the_training_with_its_reason(numbers, tmp_p
         open_run(tmp_path).model()
 
 
+@pytest.mark.usefixtures("trials_in_process")
 def test_a_grid_prepares_each_kind_of_data_once(numbers, tmp_path, monkeypatch):
     monkeypatch.setenv("GEOSWIFT_CACHE", str(tmp_path / "cache"))
     scales, prepare = [], toy.TASK.prepare
     monkeypatch.setattr(toy.TASK, "prepare", lambda d, s, out: scales.append(s.scale) or prepare(d, s, out))
     grid = [{"x": 0.1}, {"x": 0.2}, {"x": 0.3, "scale": 2}]
-    run = train_many("toy", numbers, out=tmp_path / "run", grid=grid, cpus=2)
+    run = train_many("toy", numbers, out=tmp_path / "run", grid=grid)
     assert [row["x"] for row in run.rows()] == [0.1, 0.2, 0.3]
     np.testing.assert_allclose(run.model().arrays["weights"], expected_weights(1, total=12))
     moved = shutil.copy(numbers, tmp_path)

@@ -20,7 +20,7 @@ ENDS = ["head", "relation", "tail"]
 
 
 @pytest.fixture(scope="module")
-def graph(ray_instance, tmp_path_factory):
+def graph(in_process, tmp_path_factory):
     """A trained run that has been moved and whose training files are gone, and its splits."""
     root = tmp_path_factory.mktemp("answers")
     triples = pd.read_csv(TASK.demo(root)[0], sep="\t", names=ENDS).sample(frac=1, random_state=0)
@@ -28,7 +28,9 @@ def graph(ray_instance, tmp_path_factory):
     (root / "data").mkdir()
     for name, split in splits.items():
         split.to_csv(root / "data" / f"{name}.csv", index=False)
-    train_many("link", root / "data", out=root / "run", grid=[{"pool": "P8+D8+E8", "k": 2, "epochs": 6, "lr": 0.03}])
+    settings = {"pool": "P8+D8+E8", "k": 2, "epochs": 6, "lr": 0.03}
+    with in_process():
+        train_many("link", root / "data", out=root / "run", grid=[settings])
     shutil.rmtree(root / "data")
     return (root / "run").rename(root / "moved"), splits
 

@@ -33,7 +33,7 @@ def test_lines_have_the_n_and_k_of_their_labels(study):
     assert all(shape.items() < line.labels.items() for shape, line in zip(found, study.lines, strict=False))
 
 
-@pytest.mark.usefixtures("ray_instance")
+@pytest.mark.usefixtures("trials_in_process")
 def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, capsys):
     graph, out = str(write_demo_graph(tmp_path, trees=0, cycles=3)), tmp_path / "out"
     rates = [{"lr": 1e-9}, {"lr": 0.03}, {"lr": 1e30}]

@@ -44,8 +44,10 @@ def shards(visits):
 
 
 @pytest.fixture(scope="module")
-def run(visits):
-    return search("tensor", visits, out=visits.parent / "run", settings={"epochs": 10, "folds": 3}, trials=3, seeds=1)
+def run(visits, in_process):
+    settings = {"epochs": 10, "folds": 3}
+    with in_process():
+        return search("tensor", visits, out=visits.parent / "run", settings=settings, trials=3, seeds=1)
 
 
 def test_workers_hold_whole_columns_and_together_the_whole_tensor(shards):
