@@ -176,7 +176,7 @@ def uniform_passes(nnz):
         costs[-1].values[:, 0], costs[-1].neighbours[:, 0] = 0, np.arange(size)
     fit = Fit(modes, swift.Options(rank=10), costs=costs)
     while True:
-        yield {"seconds": seconds(fit.step)}
+        yield {"seconds": seconds(fit.step, time.process_time)}
 
 
 @row
