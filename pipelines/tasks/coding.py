@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,6 +16,7 @@ from pipelines.reading import Source
 
 BYTES_PER_ROW = 120
 """Preparation's peak memory for each row, in the process that merges the blocks."""
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def read_blocks(sources: Mapping[str, Source], *, on_ray: bool) -> dict[str, pa.Table]:
@@ -96,7 +99,9 @@ def look_up(ids: pa.Array | pa.ChunkedArray, vocabulary: pa.Array | pa.ChunkedAr
 
 
 def machine_memory() -> int:
-    return psutil.virtual_memory().total
+    """In a container, the container's limit."""
+    limits = (file.read_text().strip() for file in _CONTAINER_LIMITS if os.access(file, os.R_OK))
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def _code_block(block: pa.Table) -> pa.Table:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
+
+import numpy as np
 
 from pipelines import storage
-from pipelines.runs.model import read_arrays, write_arrays
 from pipelines.task import Epoch, Location, Training, Worker
 
 _RECORD = "checkpoint.json"
 
 
 def _arrays(folder: Location, epoch: int, worker: Worker) -> Location:
-    return storage.child(folder, f"{epoch}-{worker.index}-of-{worker.count}.safetensors")
+    return storage.child(folder, f"{epoch}-{worker.index}-of-{worker.count}.npz")
 
 
 def _shape(worker: Worker) -> list[int | str]:
     return [worker.count, worker.device.partition(":")[0]]
 
 
+def _write(file: Location, state: Mapping[str, Any]) -> None:
+    """A few megabytes at a time. safetensors would first copy all of the state, which is most of a worker's memory."""
+    with storage.writing(file) if storage.is_local(file) else file.filesystem.open_output_stream(file.path) as stream:
+        np.savez(stream, **state)
+
+
 def save(folder: Location, training: Training, worker: Worker, history: Sequence[Epoch], seconds: float) -> None:
     epoch = history[-1].epoch
-    write_arrays(_arrays(folder, epoch, worker), training.state())
+    _write(_arrays(folder, epoch, worker), training.state())
     if worker.count > 1:
         import torch.distributed
 
@@ -41,7 +49,9 @@ def restore(folder: Location, training: Training, worker: Worker) -> tuple[list[
     if record is None or record["shape"] != _shape(worker):
         return [], 0.0
     history = [Epoch(**entry) for entry in record["history"]]
-    training.restore(read_arrays(_arrays(folder, history[-1].epoch, worker)))
+    file = _arrays(folder, history[-1].epoch, worker)
+    with file.filesystem.open_input_file(file.path) as stream, np.load(stream) as state:
+        training.restore(state)
     return history, record["seconds"]
 
 
