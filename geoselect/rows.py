@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from numpy import float32 as f32
 from torch import Tensor, nn
 
 from geoselect.fast import is_compiled
-from geoselect.fast.compiled import follow_torch_threads, prange, serial, threaded
+from geoselect.fast.adam_kernel import update
+from geoselect.fast.compiled import follow_torch_threads
 
 Lookup = Callable[[Tensor, Tensor], Tensor]
 """Takes a table and a vector of row numbers, and gives those rows."""
@@ -21,54 +23,33 @@ BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How one table is stepped."""
+
+    factor: float = 1.0
+    """Multiplies the learning rate."""
+    rowwise: bool = False
+    """Keep no momentum, and one second moment for a whole row. That is a third of Adam's memory and traffic."""
+
+
 def read(table: Tensor, index: Tensor) -> Tensor:
     """The lookup of a model that nobody is training by rows."""
     return table.index_select(0, index)
 
 
-@serial
-def _update_row(row: np.ndarray, mean: np.ndarray, square: np.ndarray, grad: np.ndarray, rate: f32, floor: f32) -> None:
-    for j in range(len(row)):
-        m = f32(BETAS[0]) * mean[j] + f32(1 - BETAS[0]) * grad[j]
-        v = f32(BETAS[1]) * square[j] + f32(1 - BETAS[1]) * grad[j] * grad[j]
-        # Moments that decay into denormal numbers would make every later step many times slower.
-        m, v = (f32(0) if abs(m) < f32(1e-30) else m), (f32(0) if v < f32(1e-36) else v)
-        mean[j], square[j] = m, v
-        row[j] -= rate * m / (np.sqrt(v) + floor)
-
-
-@threaded
-def _update_compiled(
-    table: np.ndarray,
-    moments: np.ndarray,
-    index: np.ndarray,
-    order: np.ndarray,
-    grad: np.ndarray,
-    rate: f32,
-    floor: f32,
-) -> None:
-    """`order` sorts `index`. The first of a row's gradients is overwritten with their sum."""
-    for place in prange(len(order)):
-        first = np.int64(place)
-        row, total = index[order[first]], grad[order[first]]
-        if first == 0 or index[order[first - 1]] != row:
-            other = first + 1
-            while other < len(order) and index[order[other]] == row:
-                more = grad[order[other]]
-                for j in range(len(total)):
-                    total[j] += more[j]
-                other += 1
-            _update_row(table[row], moments[row, 0], moments[row, 1], total, rate, floor)
-
-
 def _update_portable(table: Tensor, moments: Tensor, index: Tensor, grad: Tensor, rate: float, floor: float) -> None:
-    rows, place = index.unique(return_inverse=True)
-    # On CUDA, `index_put_` sums in a fixed order and `index_add_` does not, which would let workers drift apart.
-    total = grad.new_zeros(len(rows), grad.shape[1]).index_put_((place,), grad, accumulate=True)
-    mean = moments[rows, 0].lerp(total, 1 - BETAS[0])
-    square = moments[rows, 1].lerp(total.square(), 1 - BETAS[1])
-    moments[rows] = torch.stack([mean, square], 1)
-    table[rows] -= rate * mean / (square.sqrt() + floor)
+    # Every shape is known beforehand, so a GPU does not wait for the host: a row that occurs twice is written twice,
+    # with one value. On CUDA, `index_put_` sums in a fixed order, which keeps workers equal; `index_add_` does not.
+    place = torch.searchsorted(index.sort().values, index)
+    total = torch.zeros_like(grad).index_put_((place,), grad, accumulate=True)[place]
+    if moments.shape[1] == 1:
+        mean, square = total, moments[index, 0].lerp(total.square().mean(1, keepdim=True), 1 - BETAS[1])
+        moments[index, 0] = square
+    else:
+        mean, square = moments[index, 0].lerp(total, 1 - BETAS[0]), moments[index, 1].lerp(total.square(), 1 - BETAS[1])
+        moments[index] = torch.stack([mean, square], 1)
+    table[index] -= rate * mean / (square.sqrt() + floor)
 
 
 def _gather(mine: Tensor, sizes: list[int]) -> list[Tensor]:
@@ -102,10 +83,15 @@ class RowAdam:
     worker applies the sum of all workers' gradients, so their weights stay identical.
     """
 
-    def __init__(self, model: nn.Module, *, distributed: bool = False) -> None:
+    def __init__(self, model: nn.Module, *, distributed: bool = False, paces: Mapping[str, Pace] | None = None) -> None:
         self._tables = {name: table for name, table in model.named_parameters() if table.requires_grad}
-        self._moments = {name: table.new_zeros(len(table), 2, table[0].numel()) for name, table in self._tables.items()}
+        self._paces = {name: (paces or {}).get(name, Pace()) for name in self._tables}
+        self._moments = {
+            name: table.new_zeros(len(table), *((1, 1) if self._paces[name].rowwise else (2, table[0].numel())))
+            for name, table in self._tables.items()
+        }
         self._read: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._added: dict[str, tuple[Tensor, Tensor]] = {}
         self._distributed = distributed
         self._steps = 0
 
@@ -114,8 +100,14 @@ class RowAdam:
         self._read.append((table, index, rows))
         return rows
 
-    def _gradient(self, table: Tensor) -> tuple[Tensor, Tensor]:
+    def add(self, name: str, index: np.ndarray, grad: np.ndarray) -> None:
+        """Count hand-made gradients of some rows of a table in the next step."""
+        self._added[name] = torch.from_numpy(index), torch.from_numpy(grad)
+
+    def _gradient(self, name: str, table: Tensor) -> tuple[Tensor, Tensor]:
         parts = [(index, rows.grad) for read, index, rows in self._read if read is table and rows.grad is not None]
+        if name in self._added:
+            parts.append(self._added.pop(name))
         if table.grad is not None:
             parts.append((torch.arange(len(table), device=table.device), table.grad.reshape(len(table), -1)))
             table.grad = None
@@ -124,28 +116,20 @@ class RowAdam:
         parts.append((table.new_empty(0, dtype=torch.int64), table.new_empty(0, table[0].numel())))
         return torch.cat([index for index, _ in parts]), torch.cat([grad for _, grad in parts])
 
-    @torch.no_grad()
     def step(self, lr: float) -> None:
-        touched = [self._gradient(table) for table in self._tables.values()]
+        touched = [self._gradient(name, table) for name, table in self._tables.items()]
         self._read.clear()
         if self._distributed:
             touched = _exchange(touched)
         self._steps += 1
         correction = math.sqrt(1 - BETAS[1] ** self._steps)
-        rate, floor = lr * correction / (1 - BETAS[0] ** self._steps), EPSILON * correction
-        follow_torch_threads()
+        floor, parts = EPSILON * correction, follow_torch_threads()
         for (name, parameter), (index, grad) in zip(self._tables.items(), touched, strict=True):
-            table, moments = parameter.detach().view(len(parameter), -1), self._moments[name]
+            table, moments, pace = parameter.detach().view(len(parameter), -1), self._moments[name], self._paces[name]
+            rate = lr * pace.factor * correction / (1 if pace.rowwise else 1 - BETAS[0] ** self._steps)
             if is_compiled(table):
-                order = np.argsort(index.numpy(), kind="stable")
-                arrays = (
-                    table.numpy(),
-                    moments.numpy(),
-                    index.contiguous().numpy(),
-                    order,
-                    grad.contiguous().numpy(),
-                )
-                _update_compiled(*arrays, f32(rate), f32(floor))
+                arrays = table.numpy(), moments.numpy(), grad.contiguous().numpy()
+                update(arrays, index.numpy(), tuple(map(f32, (rate, floor, *BETAS))), parts)
             else:
                 _update_portable(table, moments, index, grad, rate, floor)
 

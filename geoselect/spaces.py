@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from geoselect.errors import InputError
-from geoselect.fast.distance_kernels import TILE
 from geoselect.pool import Pool
 from geoselect.settings import Settings
 
@@ -86,7 +85,6 @@ class Spaces(Stored):
         return torch.arange(len(self.pool), device=self.signs.device).repeat(inputs, 1)
 
     def _pieces(self, candidates: int, distances_each: int) -> Iterator[slice]:
-        # Whole tiles only, so that the kernels meet the same shapes whatever the batch.
         budget = CANDIDATES_AT_ONCE if self.signs.is_cpu else 16 * CANDIDATES_AT_ONCE
-        step = max(1, budget // max(1, distances_each) // TILE) * TILE
+        step = max(1, budget // max(1, distances_each))
         return (slice(start, start + step) for start in range(0, candidates, step))

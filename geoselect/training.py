@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from geoselect.errors import Diverged
 from geoselect.gate import Choice, combine, combine_from_all
-from geoselect.rows import RowAdam
+from geoselect.rows import Pace, RowAdam
 from geoselect.settings import Settings
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -69,10 +69,12 @@ class Training(ABC, Generic[Model]):
     _share = 1
     """How many examples form a group, which no worker splits."""
 
-    def __init__(self, model: Model, settings: Settings, device: str, distributed: bool) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, device: str, distributed: bool, paces: Mapping[str, Pace] | None = None
+    ) -> None:
         self._model, self._settings, self._device = model.to(device), settings, torch.device(device)
         self._worker, self._workers = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
-        self._optimiser = RowAdam(self._model, distributed=self._workers > 1)
+        self._optimiser = RowAdam(self._model, distributed=self._workers > 1, paces=paces)
         self._noise = torch.Generator(self._device)
         self._kept = copy.deepcopy(self._model).eval()
         self._epoch = self._stale = 0
@@ -83,12 +85,20 @@ class Training(ABC, Generic[Model]):
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         """The mean loss of this worker's groups in a batch [G, Q, ...]. Random draws are made for all of the batch."""
 
+    def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
+        """Give the optimiser the gradients of this worker's part of the batch's mean loss, and return that part."""
+        loss = self._loss(rng, batch, mine) * (len(batch[mine]) / len(batch))
+        loss.backward()
+        return loss.detach().double()
+
     @abstractmethod
     def _validate(self) -> Mapping[str, float]:
         """The current model's validation metrics; none without validation data."""
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array, np.int64)).to(self._device)
+        codes = torch.from_numpy(np.ascontiguousarray(array, np.int64))
+        # A copy from ordinary memory would wait for the GPU to finish the last step.
+        return codes.pin_memory().to(self._device, non_blocking=True) if self._device.type == "cuda" else codes
 
     def _sum_over_workers(self, array: np.ndarray) -> np.ndarray:
         if self._workers == 1:
@@ -108,15 +118,13 @@ class Training(ABC, Generic[Model]):
         order = np.resize(rng.permutation(len(examples)), (math.ceil(len(examples) / (groups * size)), groups, size))
         first, last = groups * self._worker // self._workers, groups * (self._worker + 1) // self._workers
         lr = settings.lr * settings.lr_decay**self._epoch
-        total = torch.zeros((), dtype=torch.float64, device=self._device)
+        total: Tensor | float = 0.0
         self._model.train()
         for rows in order:
             if last > first:
-                loss = self._loss(rng, examples[rows], slice(first, last)) * ((last - first) / groups)
-                loss.backward()
-                total += loss.detach()
+                total = total + self._backward(rng, examples[rows], slice(first, last))
             self._optimiser.step(lr)
-        return float(self._sum_over_workers(total.cpu().numpy())) / len(order)
+        return float(self._sum_over_workers(np.array(float(total)))) / len(order)
 
     def epochs(self) -> Iterator[Epoch]:
         """Train until `epochs` or `patience` runs out, yielding after each epoch. Raises `Diverged`."""

@@ -7,19 +7,29 @@ import numba
 import torch
 
 # Reordering sums lets loops vectorise. Assuming that there is no NaN would hide a diverged model, so that stays off.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy", "cache": True}
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+_NOT_FROM_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-inlined: _Decorator = numba.njit(forceinline=True, **_OPTIONS)
-serial: _Decorator = numba.njit(**_OPTIONS)
-threaded: _Decorator = numba.njit(parallel=True, **_OPTIONS)
+inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON, **_OPTIONS)
+inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON, **_OPTIONS)
+serial: _Decorator = numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+threaded: _Decorator = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
 prange: Callable[[int], range] = numba.prange
 
 
-def follow_torch_threads() -> None:
-    """Let the next kernel use as many threads as torch has."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+def follow_torch_threads() -> int:
+    """Let the next kernels use as many threads as torch has, and return their number."""
+    wanted = torch.get_num_threads()
+    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    numba.set_num_threads(threads)
     # The first call starts numba's threads, which resets the OpenMP count that torch shares.
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
+    if torch.get_num_threads() != wanted:
+        torch.set_num_threads(wanted)
+    return threads
+
+
+@inlined
+def share(count: int, part: int, parts: int) -> range:
+    """One thread's run of `count` tasks. No kernel's result depends on how they are shared out."""
+    return range(count * part // parts, count * (part + 1) // parts)

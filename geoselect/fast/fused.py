@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.fast import distance_kernels, query_kernels
+from geoselect.fast import own_kernels, query_kernels, shared_kernels
 from geoselect.fast.compiled import follow_torch_threads
 from geoselect.pool import Pool
 
 
 @cache
-def _bounds(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+def bounds(pool: Pool) -> tuple[np.ndarray, np.ndarray]:
+    """Where each space's columns, and its planes, start and end."""
     return np.array([0, *(s.stop for s in pool.columns)]), np.array([0, *(s.stop for s in pool.planes)])
 
 
@@ -21,27 +22,32 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
-def _zeros(*like: np.ndarray) -> list[np.ndarray]:
-    return [np.zeros(array.shape, np.float32) for array in like]
+def _zeros(*like: np.ndarray) -> tuple[np.ndarray, ...]:
+    return tuple(np.zeros(array.shape, np.float32) for array in like)
+
+
+def _distance_inputs(pool: Pool, *tensors: Tensor) -> tuple[tuple, np.ndarray, np.ndarray]:
+    *place, candidates = _arrays(*tensors)
+    table = candidates.reshape(-1, pool.dimensions)
+    return (bounds(pool)[0], *place), table, np.arange(len(table)).reshape(candidates.shape[:2])
 
 
 class Queries(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
-        spaces, c, heads, relation, alpha, beta = _arrays(*tensors[:-1])
-        cos, sin = _arrays(tensors[-1].cos(), tensors[-1].sin())
-        alpha = query_kernels.rotate_rows(*_bounds(pool), alpha, cos, sin)
-        ctx.layout, ctx.inputs = (*_bounds(pool), spaces, relation), (c, heads, alpha, beta, cos, sin)
+        spaces, c, heads, relation, alpha, beta, angles = _arrays(*tensors)
+        ctx.layout, ctx.inputs = (
+            (*bounds(pool), spaces, relation),
+            (c, heads, alpha, beta, np.cos(angles), np.sin(angles)),
+        )
         (out,) = _zeros(heads)
-        follow_torch_threads()
-        query_kernels.forward(*ctx.layout, *ctx.inputs, out)
+        query_kernels.forward(ctx.layout, ctx.inputs, out, follow_torch_threads())
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         by = _zeros(*ctx.inputs[:-1])
-        follow_torch_threads()
-        query_kernels.backward(*ctx.layout, *ctx.inputs, *_arrays(*grads), *by)
+        query_kernels.backward(ctx.layout, ctx.inputs, _arrays(*grads)[0], by, follow_torch_threads())
         by_c, by_heads, *by_relations = map(torch.from_numpy, by)
         return None, None, by_c, by_heads, None, *by_relations
 
@@ -49,34 +55,38 @@ class Queries(torch.autograd.Function):
 class OwnDistances(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
-        spaces, c, x, candidates = _arrays(*tensors)
-        out = np.empty((*spaces.shape, candidates.shape[1]), np.float32)
-        inputs = np.empty((4, *out.shape), np.float32)
-        follow_torch_threads()
-        distance_kernels.own_inputs(_bounds(pool)[0], spaces, c, x, candidates, inputs)
-        distance_kernels.own(*inputs.reshape(4, -1), out.reshape(-1))
-        ctx.c, ctx.inputs = c, (_bounds(pool)[0], spaces, inputs, x, candidates)
-        return torch.from_numpy(out)
+        place, table, index = _distance_inputs(pool, *tensors)
+        out = np.empty((5, *place[1].shape, index.shape[1]), np.float32)
+        own_kernels.forward(place, table, index, out, follow_torch_threads())
+        ctx.place, ctx.given = place, (table, index, out)
+        return torch.from_numpy(out[0])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        by = _zeros(ctx.c, *ctx.inputs[-2:])
-        distance_kernels.own_backward(*ctx.inputs, *_arrays(*grads), *by)
-        return None, None, *map(torch.from_numpy, by)
+        (table, index, _), by = ctx.given, _zeros(*ctx.place[2:], ctx.given[0])
+        own_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), by, follow_torch_threads())
+        return None, None, *map(torch.from_numpy, (*by[:2], by[2].reshape(*index.shape, table.shape[1])))
 
 
 class SharedDistances(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
-        ctx.inputs = _, spaces, _, _, candidates = _bounds(pool)[0], *_arrays(*tensors)
-        out = np.empty((*spaces.shape, candidates.shape[1]), np.float32)
-        follow_torch_threads()
-        distance_kernels.shared(*ctx.inputs, out)
-        return torch.from_numpy(out)
+        place, table, index = _distance_inputs(pool, *tensors)
+        out = np.empty((5 if any(ctx.needs_input_grad) else 1, *place[1].shape, index.shape[1]), np.float32)
+        shared_kernels.forward(place, table, index, out, follow_torch_threads())
+        ctx.place, ctx.given = place, (table, index, out)
+        return torch.from_numpy(out[0])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        by = _zeros(*ctx.inputs[-3:])
-        follow_torch_threads()
-        distance_kernels.shared_backward(*ctx.inputs, *_arrays(*grads), *by)
-        return None, None, *map(torch.from_numpy, by)
+        (table, index, _), by = ctx.given, _zeros(*ctx.place[2:], ctx.given[0])
+        shared_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), by, follow_torch_threads())
+        return None, None, *map(torch.from_numpy, (*by[:2], by[2].reshape(*index.shape, table.shape[1])))
+
+
+def scores(pool: Pool, place: tuple[Tensor, Tensor, Tensor], table: Tensor, terms: tuple[Any, ...]) -> Tensor:
+    log_weights, query_bias, bias, scale = terms
+    given = (*_arrays(table[:0] if log_weights is None else log_weights, query_bias, bias), np.float32(scale))
+    out = np.empty((len(query_bias), len(table)), np.float32)
+    shared_kernels.scores((bounds(pool)[0], *_arrays(*place)), *_arrays(table), given, out, follow_torch_threads())
+    return torch.from_numpy(out)

@@ -1,119 +1,103 @@
-"""d(x, expmap0(v))^2 and its derivatives from <x,v>, |x|^2, n = |v|^2 and c, in float32.
+"""d(x, expmap0(v))^2 and its derivatives from <x,v>, |x|^2, n = |v|^2 and c, on float32 vectors.
 
 With S = n sinc(cn)^2 and W = sinc(4cn), where sinc(u) = sin(sqrt u) / sqrt u and A(u) = asin(sqrt u) / sqrt u:
 
     z = (|x|^2 + (1 - c|x|^2) S - 2 W <x,v>) / (1 + c|x|^2),      d^2 = 4 z A(cz)^2
 
-Only polynomials, square roots and selections appear, so a loop over these functions vectorises. The polynomials are
-exact to float32 rounding over their range.
+Short polynomials cover the usual range of each function, to 3e-7 of its value at 0. A vector with a lane beyond that
+range also takes a longer way, which changes that lane alone.
 """
 
+import math
+
 import numpy as np
-from numpy import float32 as f32
+from numpy.polynomial import Chebyshev, Polynomial
 
-from geoselect import geometry, series
 from geoselect.fast.compiled import inlined
+from geoselect.fast.functions import log, polynomial
+from geoselect.fast.vectors import Vector, absolute, anywhere, rint, single, sqrt, where
+from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE
+from geoselect.series import COS, SIN
 
-ZERO, HALF, ONE, TWO, FOUR = f32(0), f32(0.5), f32(1), f32(2), f32(4)
-PI, EDGE, CAP = f32(np.pi), f32(geometry.TANGENT_EDGE), f32(geometry.ANTIPODE_CAP)
-SIN, COS, ASIN = (tuple(map(f32, terms)) for terms in (series.SIN, series.COS, series.ASIN))
+NEAR = 2.0
+"""The series of sinc(u)^2, of its slope and of W's slope hold to this |u|."""
+SINC2 = tuple((-1) ** k * 2 ** (2 * k + 1) / math.factorial(2 * k + 2) for k in range(9))
+SINC2_SLOPE = tuple(k * SINC2[k] for k in range(1, 9))
+W_SLOPE = tuple(k * (k + 1) * SINC2[k] for k in range(1, 9))
 
-# The closed forms of three slopes cancel near zero, where their series take over.
-NEAR_ZERO = f32(0.05)
-W_SLOPE = (f32(-2 / 3), f32(4 / 15), f32(-4 / 105), f32(8 / 2835))
-SINC2_SLOPE = (f32(-1 / 3), f32(4 / 45), f32(-1 / 105), f32(8 / 14175))
-A_SLOPE = (f32(1 / 6), f32(3 / 20), f32(15 / 112), f32(35 / 288))
-
-
-@inlined
-def _polynomial(u: f32, terms: tuple[f32, ...]) -> f32:
-    total = ZERO
-    for i in range(len(terms)):
-        total = total * u + terms[len(terms) - 1 - i]
-    return total
-
-
-@inlined
-def _sines(u: f32) -> tuple[f32, f32]:
-    """sinc(u) up to its sign, and sinc(4u). The angle stops at the ball's edge, and wraps around the sphere."""
-    angle = np.sqrt(abs(u))
-    kept = angle - PI * np.rint(angle / PI) if u > 0 else min(angle, EDGE)
-    shrink = kept / angle if angle > ONE else ONE
-    reduced = u * shrink * shrink
-    sinc = shrink * _polynomial(reduced, SIN)
-    return sinc, sinc * _polynomial(reduced, COS)
+ARC_FROM = -0.56
+"""From this u up to 1, A(u)^2 is the polynomial ARC2 of t = sqrt(1 - u) - 1, in which it has no steep end."""
+_ARC = Chebyshev.interpolate(
+    lambda t: ((np.arccos(t + 1 + 0j) / np.sqrt(-t * (t + 2) + 0j)).real ** 2 - 1) / t, 11, [-1, 0.25]
+)
+ARC2 = (1.0, *map(float, _ARC.convert(kind=Polynomial).coef))
+ARC2_SLOPE = (1 / 3, 16 / 45, 12 / 35, 512 / 1575)
 
 
 @inlined
-def tail(n: f32, c: f32) -> tuple[f32, f32]:
-    """S and W."""
-    sinc, w = _sines(c * n)
-    return n * sinc * sinc, w
-
-
-@inlined
-def tail_slopes(n: f32, c: f32) -> tuple[f32, f32, f32, f32, f32]:
-    """S, W, dS/dn, dS/dc and dW/d(cn)."""
+def tail(n: Vector, c: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """S, W, dS/dn, dS/dc and dW/d(cn). The angle stops at the ball's edge, and wraps around the sphere."""
     u = c * n
-    sinc, w = _sines(u)
-    sinc2 = sinc * sinc
-    free = ZERO if u < -EDGE * EDGE else ONE
-    near = abs(u) < NEAR_ZERO
-    sinc2_u = _polynomial(u, SINC2_SLOPE) if near else (free * w - sinc2) / u
-    w_u = _polynomial(u, W_SLOPE) if near else HALF * (free * (ONE - TWO * u * sinc2) - w) / u
-    return n * sinc2, w, free * w, n * n * sinc2_u, w_u
+    sinc2, sinc2_u, w_u = polynomial(u, SINC2), polynomial(u, SINC2_SLOPE), polynomial(u, W_SLOPE)
+    w = s_n = sinc2 + u * sinc2_u
+    far = absolute(u) > NEAR
+    if anywhere(far):
+        angle = sqrt(absolute(u))
+        stopped = u < -(TANGENT_EDGE**2)
+        shrink = (
+            where(u > 0.0, angle - math.pi * rint(angle * (1 / math.pi)), where(stopped, TANGENT_EDGE, angle)) / angle
+        )
+        reduced, free = u * shrink * shrink, where(stopped, 0.0, 1.0)
+        sinc = shrink * polynomial(reduced, SIN)
+        sinc2, w = where(far, sinc * sinc, sinc2), where(far, sinc * polynomial(reduced, COS), w)
+        s_n = free * w
+        sinc2_u = where(far, (s_n - sinc2) / u, sinc2_u)
+        w_u = where(far, 0.5 * (free * (1.0 - 2.0 * u * sinc2) - w) / u, w_u)
+    return n * sinc2, w, s_n, n * n * sinc2_u, w_u
 
 
 @inlined
-def _arc(u: f32) -> tuple[f32, f32]:
-    """A(u) and sqrt(1 - u). Halving the angle four times brings both signs of u within reach of one series."""
-    cos = np.sqrt(ONE - u)
-    half, product = cos, ONE
-    for _ in range(4):
-        half = np.sqrt(HALF + HALF * half)
-        product *= half
-    inverse = ONE / product
-    return inverse * _polynomial(u * inverse * inverse * f32(1 / 256), ASIN), cos
+def _arc(u: Vector) -> tuple[Vector, Vector]:
+    """A(u)^2, and the slope of u A(u)^2."""
+    cos = sqrt(1.0 - u)
+    squared = polynomial(cos - 1.0, ARC2)
+    far = u < ARC_FROM
+    if anywhere(far):
+        angle = log(sqrt(absolute(u)) + cos)
+        squared = where(far, angle * angle / absolute(u), squared)
+    return squared, sqrt(squared) / cos
 
 
 @inlined
-def _chord(dot: f32, xx: f32, c: f32, s: f32, w: f32) -> tuple[f32, bool, bool]:
-    """z, and whether it was raised to zero or lowered to the cap. A NaN stays a NaN."""
-    z = (xx + (ONE - c * xx) * s - TWO * w * dot) / (ONE + c * xx)
-    floored = z < ZERO
-    z = ZERO if floored else z
-    capped = c * z > CAP
-    return (CAP / c if capped else z), bool(floored), bool(capped)
+def query(xx: Vector, c: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """What `pair` needs of a query: |x|^2, c, 1 / (1 + c|x|^2) and 1 / c."""
+    return xx, c, 1.0 / (1.0 + c * xx), 1.0 / c
 
 
 @inlined
-def flat_pair(dot: f32, xx: f32, n: f32) -> f32:
-    """d^2 at c = 0."""
-    z = xx + n - TWO * dot
-    return ZERO if z < ZERO else FOUR * z
-
-
-@inlined
-def pair(dot: f32, xx: f32, c: f32, s: f32, w: f32) -> f32:
-    """d^2."""
-    z, _, _ = _chord(dot, xx, c, s, w)
-    a, _ = _arc(c * z)
-    return FOUR * z * a * a
-
-
-@inlined
-def pair_slopes(dot: f32, xx: f32, n: f32, c: f32) -> tuple[f32, f32, f32, f32]:
-    """The derivatives of d^2 by <x,v>, |x|^2, n and c."""
-    s, w, s_n, s_c, w_u = tail_slopes(n, c)
-    z, floored, capped = _chord(dot, xx, c, s, w)
+def pair(dot: Vector, n: Vector, of_query: tuple, of_tail: tuple) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """d^2, and its derivatives by <x,v>, |x|^2, n and c. The compiler drops those not used. A NaN stays a NaN."""
+    (xx, c, inverse, over_c), (s, w, s_n, s_c, w_u) = of_query, of_tail
+    z = (xx + (1.0 - c * xx) * s - 2.0 * w * dot) * inverse
+    floored, capped = z < 0.0, c * z > ANTIPODE_CAP
+    z = where(floored, 0.0, where(capped, ANTIPODE_CAP * over_c, z))
     u = c * z
-    a, cos = _arc(u)
-    a_u = _polynomial(u, A_SLOPE) if abs(u) < NEAR_ZERO else HALF * (ONE / cos - a) / u
-    by_numerator = ZERO if floored | capped else FOUR * a / (cos * (ONE + c * xx))
-    direct = -FOUR * z * a * a / c if capped else TWO * FOUR * z * z * a * a_u
+    arc, slope = _arc(u)
+    by_numerator = where(floored | capped, 0.0, 4.0 * inverse * slope)
+    direct = where(absolute(u) < 0.05, z * polynomial(u, ARC2_SLOPE), (where(capped, 0.0, slope) - arc) * over_c)
     return (
-        -TWO * w * by_numerator,
-        (ONE - c * s - u) * by_numerator,
-        ((ONE - c * xx) * s_n - TWO * dot * c * w_u) * by_numerator,
-        ((ONE - c * xx) * s_c - TWO * dot * n * w_u - xx * (s + z)) * by_numerator + direct,
+        4.0 * z * arc,
+        -2.0 * w * by_numerator,
+        (1.0 - c * s - u) * by_numerator,
+        ((1.0 - c * xx) * s_n - 2.0 * dot * c * w_u) * by_numerator,
+        ((1.0 - c * xx) * s_c - 2.0 * dot * n * w_u - xx * (s + z)) * by_numerator + 4.0 * z * direct,
     )
+
+
+@inlined
+def flat_pair(dot: Vector, n: Vector, xx: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """`pair` at c = 0."""
+    z = xx + n - 2.0 * dot
+    z = where(z < 0.0, 0.0, z)
+    by_c = (4 / 3) * (z * z + n * (4.0 * dot - n)) - 4.0 * xx * (n + z)
+    return 4.0 * z, single(-8.0), single(4.0), single(4.0), by_c

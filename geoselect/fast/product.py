@@ -1,61 +1,71 @@
-"""The matrix product inside the CPU kernels.
+"""The matrix product inside the CPU kernels: some rows of one matrix times a narrow panel of another.
 
 BLAS rounds an entry differently by its place in the matrix, so a query's scores, and with them its rank among near
 ties, would depend on its batch. Here every entry is summed in one order. The kernels' matrices are also small enough
 that BLAS would spend much of its time repacking them.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numpy import ndarray
 
-from geoselect.fast.compiled import serial
+from geoselect.fast.compiled import inlined, inner
+from geoselect.fast.vectors import LANES, Pointer, load, prefetch, shifted, single, store, transpose
 
-ROWS = 4
-LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
-"""A tile of ROWS x LANES sums fills eight vector registers."""
+PANEL = 2 * LANES
+"""Four rows of a panel's sums fill eight vector registers."""
 
 
-@intrinsic
-def _tile(_: Any, a: Any, b: Any, out: Any, row: Any, column: Any) -> Any:
-    """out[row : row + ROWS, column : column + LANES] of a @ b. Left to itself, LLVM keeps the sums in memory."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kinds, (first, start) = signature.args[:3], arguments[3:]
-        arrays = [context.make_array(kind)(context, builder, x) for kind, x in zip(kinds, arguments, strict=False)]
-        vector, lanes = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
-        kind = ir.FunctionType(vector, [vector] * 3)
-        fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-
-        def at(which: int, i: Any, j: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, kinds[which], arrays[which], [i, j])
-
-        rows = [builder.add(first, first.type(i)) for i in range(ROWS)]
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 1)) as loop:
-            right = builder.load(builder.bitcast(at(1, loop.index, start), vector.as_pointer()), align=4)
-            for i, total in zip(rows, sums, strict=True):
-                one = builder.insert_element(vector(None), builder.load(at(0, i, loop.index)), ir.IntType(32)(0))
-                left = builder.shuffle_vector(one, one, lanes(None))
-                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
-        for i, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), builder.bitcast(at(2, i, start), vector.as_pointer()), align=4)
-
-    return types.void(a, b, out, types.intp, types.intp), generate
+@inner
+def panel_rows(count: int) -> ndarray:
+    """Room for `count` rows of a panel and some spare ones, starting on a cache line."""
+    memory = np.empty((count + LANES + 1) * PANEL, np.float32)
+    start = np.int64(16 - (memory.ctypes.data >> 2 & 15))
+    return memory[start : start + (count + LANES) * PANEL].reshape(count + LANES, PANEL)
 
 
-@serial
-def round_up(n: int, multiple: int) -> int:
-    return -(-n // multiple) * multiple
+@inner
+def turn(table: Pointer, stride: int, index: Pointer, count: int, width: int, panel: Pointer, norms: Pointer) -> None:
+    """Make the first `width` numbers of `count` indexed rows the panel's columns, and take their squared norms."""
+    for first in range(0, count, LANES):
+        norm = single(0.0)
+        for j in range(0, width, LANES):
+            square = shifted(panel, j * PANEL + first)
+            for i in range(LANES):
+                source = shifted(table, index[min(first + i, count - 1)] * stride)
+                store(square, i * PANEL, LANES, load(source, j, width - j))
+                prefetch(source, j + width)
+            transpose(square, PANEL)
+            for i in range(LANES):
+                norm += load(square, i * PANEL, LANES) * load(square, i * PANEL, LANES)
+        store(norms, first, LANES, norm)
 
 
-@serial
-def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    """out = a @ b[: a.shape[1]] in float32. `out` has whole tiles, and the rows of `b` and `out` are contiguous."""
-    for column in range(0, out.shape[1], LANES):
-        for row in range(0, out.shape[0], ROWS):
-            _tile(a, b, out, row, column)  # type: ignore[call-arg]
+@inner
+def multiply(
+    a: Pointer, starts: Pointer, rows: int, step: int, panel: Pointer, depth: int, width: int, out: Pointer
+) -> None:
+    """out[i, :width] = the sum over k < depth of a[starts[i] + k * step] * panel[k, :width], for i < rows."""
+    for i in range(0, rows, 4):
+        a0, a1 = shifted(a, starts[i]), shifted(a, starts[min(i + 1, rows - 1)])
+        a2, a3 = shifted(a, starts[min(i + 2, rows - 1)]), shifted(a, starts[min(i + 3, rows - 1)])
+        p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = single(0.0)
+        if width > LANES:
+            for k in range(depth):
+                p, q, at = load(panel, k * PANEL, LANES), load(panel, k * PANEL + LANES, LANES), k * step
+                p0, p1, p2, p3 = p0 + p * a0[at], p1 + p * a1[at], p2 + p * a2[at], p3 + p * a3[at]
+                q0, q1, q2, q3 = q0 + q * a0[at], q1 + q * a1[at], q2 + q * a2[at], q3 + q * a3[at]
+        else:
+            for k in range(depth):
+                p, at = load(panel, k * PANEL, LANES), k * step
+                p0, p1, p2, p3 = p0 + p * a0[at], p1 + p * a1[at], p2 + p * a2[at], p3 + p * a3[at]
+        sums = (p0, q0, p1, q1, p2, q2, p3, q3)
+        for j in range(8):
+            store(out, i * PANEL + j * LANES, LANES, sums[j])
+
+
+@inlined
+def pack(table: Pointer, starts: Pointer, rows: int, width: int, panel: Pointer) -> None:
+    """Make `width` numbers from each of the `starts` on the panel's rows."""
+    for i in range(rows):
+        for j in range(0, PANEL, LANES):
+            store(panel, i * PANEL + j, LANES, load(table, starts[i] + j, width - j))

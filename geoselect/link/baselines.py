@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
 from geoselect.errors import InputError
+from geoselect.link.loss import contrast
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
@@ -85,9 +86,9 @@ class Baseline(Stored):
         return squares.clamp_min_(_LEAST_SQUARE).sqrt_().mul(-self.settings.scale).add_(self.settings.scale)
 
     def _compare_pairs(self, queries: Tensor, tails: Tensor) -> Tensor:
-        """The score [B] of each query against its own tail."""
-        near = self.settings.model in BY_DISTANCE
-        return self.settings.scale * (1 - (queries - tails).norm(dim=1) if near else (queries * tails).sum(1))
+        """The score [B, J] of each query against its own tails [B, J, D]."""
+        near, queries = self.settings.model in BY_DISTANCE, queries[:, None]
+        return self.settings.scale * (1 - (queries - tails).norm(dim=2) if near else (queries * tails).sum(2))
 
     def _cubes(self, rows: Tensor) -> Tensor:
         """The sum of the cubed moduli: the N3 penalty of Lacroix et al. (2018)."""
@@ -99,21 +100,20 @@ class Baseline(Stored):
     def loss(
         self, triples: Tensor, negatives: Tensor, lookup: Lookup = read, noise: torch.Generator | None = None
     ) -> Tensor:
-        """The loss of triples [B, 3], in G equal groups that each share a row of negatives [G, M]."""
-        settings, (heads, relations, tails) = self.settings, triples.unbind(1)
+        """The loss of triples [B, 3 + H], each with H negatives of its own, in G groups that share some [G, M]."""
+        settings, heads, relations, tails = self.settings, triples[:, 0], triples[:, 1], triples[:, 2:]
         # Three lookups, since the gradient of one that was split would be put together by a copy.
-        rows = [lookup(self.embeddings, index) for index in (heads, tails, negatives.flatten())]
+        rows = [lookup(self.embeddings, index) for index in (heads, tails.flatten(), negatives.flatten())]
         vectors = self._vectors(lookup(self.operators, relations))
-        penalised = rows[:2] if settings.model == "rotate" else [*rows[:2], vectors]
+        penalised = [rows[0], rows[1][:: tails.shape[1]], *([] if settings.model == "rotate" else [vectors])]
         if settings.dropout > 0:
             keep = 1 - settings.dropout
             draws = (torch.rand(each.shape, generator=noise, device=each.device) for each in rows)
             rows = [each * draw.lt_(keep).div_(keep) for each, draw in zip(rows, draws, strict=True)]
         queries, groups = self._query(rows[0], vectors), len(negatives)
-        true = self._compare_pairs(queries, rows[1])
+        own = self._compare_pairs(queries, rows[1].unflatten(0, tails.shape))
         rivals = self._compare(queries.unflatten(0, (groups, -1)), rows[2].unflatten(0, (groups, -1)))
-        right = negatives[:, None] == tails.view(groups, -1, 1)
-        loss = contrast(true, rivals.flatten(0, 1), right.flatten(0, 1), settings)
+        loss = contrast(torch.cat([own, rivals.flatten(0, 1)], 1), triples, negatives, settings, 1.0)
         if settings.reg > 0:
             loss = loss + settings.reg / len(triples) * sum(map(self._cubes, penalised))
         return loss
@@ -132,14 +132,3 @@ class Baseline(Stored):
     def relation_vectors(self) -> np.ndarray:
         """The vector r [2 * relations, D] of each relation, and then of each reciprocal."""
         return self._vectors(self.operators.detach()).cpu().numpy().copy()
-
-
-def contrast(true: Tensor, rivals: Tensor, right: Tensor, settings: LinkSettings) -> Tensor:
-    """The mean loss of scores `true` [B] against `rivals` [B, M], less the rivals that are the `right` answer.
-
-    The logistic loss weighs a triple's negatives by a softmax of `adversarial` times their scores (Sun et al., 2019).
-    """
-    if settings.loss == "softmax":
-        return -torch.cat([true[:, None], rivals.masked_fill(right, -torch.inf)], 1).log_softmax(1)[:, 0].mean()
-    weights = (settings.adversarial * rivals.detach()).masked_fill_(right, -1e30).softmax(1).masked_fill_(right, 0)
-    return (nn.functional.softplus(-true) + (weights * nn.functional.softplus(rivals)).sum(1)).mean()

@@ -66,6 +66,14 @@ class LinkModel(Spaces):
         model._load(arrays)
         return model
 
+    def _choose(self, heads: Tensor, relations: Tensor, lookup: Lookup, noise: torch.Generator | None) -> Choice | None:
+        """The gate's choice for queries whose heads are the embeddings [B, D]."""
+        if self.routes is not None:
+            return Choice.top(lookup(self.routes, relations % self.relations), self.settings.k)
+        if self.gate is not None:
+            return self.gate(torch.cat([heads, lookup(self.alpha, relations)], 1), generator=noise)
+        return None
+
     def _queries(
         self,
         heads: Tensor,
@@ -76,15 +84,12 @@ class LinkModel(Spaces):
         noise: torch.Generator | None = None,
     ) -> Queries:
         """`heads` are embeddings [B, D]. With `everywhere`, all spaces are computed, chosen or not."""
-        used, place = relations.unique(return_inverse=True)
+        used, place = relations, torch.arange(len(relations), device=relations.device)
+        if relations.is_cpu:
+            used, place = relations.unique(return_inverse=True)
         alpha, beta, angles = (lookup(each, used) for each in (self.alpha, self.beta, self.angles))
-        raw = lookup(self.raw_curvature, used if len(self.raw_curvature) > 1 else torch.zeros_like(used))
-        curvature = read(self._curvature(raw), place)
-        choice = None
-        if self.routes is not None:
-            choice = Choice.top(lookup(self.routes, relations % self.relations), self.settings.k)
-        elif self.gate is not None:
-            choice = self.gate(torch.cat([heads, read(alpha, place)], 1), generator=noise)
+        curvature = read(self._curvature(lookup(self.raw_curvature, used % len(self.raw_curvature))), place)
+        choice = self._choose(heads, relations, lookup, noise)
         spaces = self._all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
         points = fast.queries(self.pool, spaces, curvature, heads, place, alpha, beta, angles)
         return Queries(points, curvature, spaces, choice)
@@ -101,6 +106,12 @@ class LinkModel(Spaces):
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
         """The score [B, entities] of every entity as the tail of each query (entity, relation or reciprocal)."""
         heads, asked = self._ask(entities, relations)
+        if fast.is_compiled(asked.points):
+            logs = None if self.settings.combine == "sum" else torch.zeros(asked.spaces.shape)
+            if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
+                logs = asked.choice.weights.log()
+            terms = logs, self.biases[heads, 0], self.biases[:, 1], self.settings.scale
+            return fast.fused.scores(self.pool, (asked.spaces, asked.curvature, asked.points), self.embeddings, terms)
         out = self.embeddings.new_empty(len(heads), self.entities)
         scale, head_bias = self.settings.scale, self.biases[heads, :1]
         for piece in self._pieces(self.entities, asked.spaces.numel()):

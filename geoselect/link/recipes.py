@@ -12,6 +12,7 @@ COMPLEX = frozenset({"complex", "rotate"})
 _SHARED = {
     "pool": "E500",
     "k": 0,
+    "optimiser": "adam",
     "loss": "softmax",
     "negatives": 256,
     "share": 100,

@@ -1,11 +1,12 @@
 """The settings of link prediction."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from geoselect.link.recipes import baseline_recipe
+from geoselect.errors import InputError
+from geoselect.link.recipes import BASELINES, baseline_recipe
 from geoselect.settings import Settings
 
 PAPER = {
@@ -19,6 +20,7 @@ PAPER = {
     "loss": "logistic",
     "negatives": 50,
     "scale": 1.0,
+    "optimiser": "adam",
     "lr": 0.005,
     "lr_decay": 1.0,
     "patience": 10,
@@ -66,14 +68,27 @@ class LinkSettings(Settings):
     adversarial: float = Field(
         default=0.0, ge=0, description="The logistic loss weighs negatives by a softmax of this times their scores."
     )
-    reg: float = Field(default=0.0, ge=0, description="The weight of the N3 penalty on a triple's embeddings.")
-    dropout: float = Field(default=0.0, ge=0, lt=1, description="The share of entity coordinates dropped in training.")
+    reg: float = Field(default=0.0, ge=0, description="The weight of a baseline's N3 penalty.")
+    dropout: float = Field(
+        default=0.0, ge=0, lt=1, description="The share of entity coordinates that a baseline drops."
+    )
     negatives: int = Field(default=64, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
+    hard_negatives: int = Field(
+        default=0,
+        ge=0,
+        le=1024,
+        description="Further wrong answers for each triple, drawn from its relation's answers.",
+    )
     share: int = Field(default=50, ge=1, description="How many triples share one draw of negatives.")
     batch_size: int = Field(
         default=500, ge=1, description="Triples in a step, over all workers; rounded up to equal groups that share."
     )
-    lr: float = Field(default=0.005, gt=0, description="Adam's learning rate.")
+    optimiser: Literal["rowwise", "adam"] = Field(
+        default="rowwise",
+        description="Adam on the rows that a step touched. `rowwise` keeps one second moment for each entity and no "
+        "momentum, and gives angles a higher rate.",
+    )
+    lr: float = Field(default=0.005, gt=0, description="The learning rate.")
     lr_decay: float = Field(default=0.93, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
     init_scale: float = Field(default=1e-3, gt=0, description="The deviation of the first embeddings.")
     epochs: int = Field(default=40, ge=1, description="The most passes over the triples and their reciprocals.")
@@ -83,3 +98,9 @@ class LinkSettings(Settings):
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return PAPER if given.get("model") == "paper" else baseline_recipe(given)
+
+    @model_validator(mode="after")
+    def _penalties_apply(self) -> Self:
+        if self.model not in BASELINES and (self.reg or self.dropout):
+            raise InputError(f"model={self.model} has no reg or dropout: they are for {', '.join(BASELINES)}")
+        return self

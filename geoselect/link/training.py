@@ -6,56 +6,22 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from geoselect import fast
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
+from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
 from geoselect.link.recipes import BASELINES
 from geoselect.link.settings import LinkSettings
-from geoselect.rows import Lookup, read
-from geoselect.training import UNSEEN_BIAS, Training, gated_loss
+from geoselect.link.step import FusedStep
+from geoselect.rows import Pace
+from geoselect.training import UNSEEN_BIAS, Training
 
-
-def _task_loss(scores: Tensor, wrong: Tensor, kind: str) -> Tensor:
-    """`scores` [B, 1 + M] has the true tail first. `wrong` [B, 1 + M] marks the negatives that are not that tail."""
-    if kind == "softmax":
-        rivals = scores.masked_fill(~wrong, -torch.inf)
-        return -torch.cat([scores[:, :1], rivals[:, 1:]], 1).log_softmax(1)[:, 0].mean()
-    total = nn.functional.softplus(-scores[:, 0]).sum() + (nn.functional.softplus(scores) * wrong).sum()
-    return total / scores.numel()
-
-
-def batch_loss(
-    model: LinkModel, triples: Tensor, negatives: Tensor, lookup: Lookup = read, noise: torch.Generator | None = None
-) -> Tensor:
-    """The loss of triples [B, 3], in G equal groups that each share a row of negatives [G, M]."""
-    settings, pool = model.settings, model.pool
-    heads, relations, tails = triples.unbind(1)
-    index, sizes = torch.cat([heads, tails, negatives.flatten()]), [len(heads), len(tails), negatives.numel()]
-    head_rows, tail_rows, negative_rows = lookup(model.embeddings, index).split(sizes)
-    head_bias, tail_bias, negative_bias = lookup(model.biases, index).split(sizes)
-
-    asked = model._queries(head_rows, relations, lookup, everywhere=settings._trains_all_spaces, noise=noise)
-    where, size = (pool, asked.spaces, asked.curvature, asked.points), len(triples) // len(negatives)
-    to_negatives = fast.shared_distances if size > 1 else fast.own_distances
-    distances = torch.cat(
-        [
-            fast.own_distances(*where, tail_rows[:, None]),
-            to_negatives(*where, negative_rows.view(*negatives.shape, -1)),
-        ],
-        2,
-    )
-    shared_bias = negative_bias[:, 1].view_as(negatives).repeat_interleave(size, 0)
-    bias = head_bias[:, :1] + torch.cat([tail_bias[:, 1:], shared_bias], 1)
-    wrong = nn.functional.pad(negatives.repeat_interleave(size, 0) != tails[:, None], (1, 0))
-
-    def task_loss(scores: Tensor) -> Tensor:
-        return _task_loss(settings.scale * (scores + bias), wrong, settings.loss)
-
-    return gated_loss(task_loss, distances, asked.choice, settings)
+ROWWISE = {"embeddings": Pace(rowwise=True), "alpha": Pace(0.3), "beta": Pace(0.3), "angles": Pace(8)}
+"""An angle has radians to travel and a coordinate some hundredths. The factors were chosen on validation data."""
 
 
 class LinkTraining(Training[LinkModel | Baseline]):
@@ -71,17 +37,38 @@ class LinkTraining(Training[LinkModel | Baseline]):
         seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
         model = (Baseline if settings.model in BASELINES else LinkModel)(graph.entities, graph.relations, settings)
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
-        super().__init__(model, settings, device, distributed)
+        super().__init__(model, settings, device, distributed, ROWWISE if settings.optimiser == "rowwise" else {})
         self._seen, self._share = np.flatnonzero(seen), settings.share
         self._valid = both_directions(graph.valid, graph.relations)
         self._known = known_answers(np.concatenate([graph.train, graph.valid]), graph.relations)
+        if settings.hard_negatives:
+            pairs = np.unique(self._examples[:, 1] * graph.entities + self._examples[:, 2])
+            self._answers = pairs % graph.entities
+            self._first_answer = np.searchsorted(pairs, np.arange(2 * graph.relations + 1) * graph.entities)
+        self._fused = None
+        if isinstance(model, LinkModel) and fast.is_compiled(model.embeddings):
+            self._fused = FusedStep(model, self._optimiser, self._noise)
+
+    def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
+        """This worker's triples, each followed by its hard negatives, and its groups' shared negatives."""
+        settings = self._model.settings
+        shared = self._seen[rng.integers(len(self._seen), size=(len(batch), settings.negatives))]
+        if settings.hard_negatives:
+            first, stop = self._first_answer[batch[..., 1:2]], self._first_answer[batch[..., 1:2] + 1]
+            places = first + rng.random((*batch.shape[:2], settings.hard_negatives)) * (stop - first)
+            batch = np.concatenate([batch, self._answers[np.minimum(places.astype(np.int64), stop - 1)]], 2)
+        return batch[mine].reshape(-1, batch.shape[2]), shared[mine]
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
-        negatives = self._seen[rng.integers(len(self._seen), size=(len(batch), self._model.settings.negatives))]
-        triples = self._tensor(batch[mine]).flatten(0, 1)
+        triples, shared = map(self._tensor, self._draw(rng, batch, mine))
         if isinstance(self._model, Baseline):
-            return self._model.loss(triples, self._tensor(negatives[mine]), self._optimiser.lookup, self._noise)
-        return batch_loss(self._model, triples, self._tensor(negatives[mine]), self._optimiser.lookup, self._noise)
+            return self._model.loss(triples, shared, self._optimiser.lookup, self._noise)
+        return batch_loss(self._model, triples, shared, self._optimiser.lookup, self._noise)
+
+    def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
+        if self._fused is None:
+            return super()._backward(rng, batch, mine)
+        return self._fused(*self._draw(rng, batch, mine), len(batch[mine]) / len(batch))
 
     def _validate(self) -> Mapping[str, float]:
         if len(self._valid) == 0:

@@ -3,8 +3,10 @@ import pytest
 import torch
 
 from geoselect import InputError, LinkModel, LinkSettings
+from geoselect.link.loss import batch_loss
 from geoselect.link.plain import plain_scores
-from geoselect.link.training import batch_loss
+from geoselect.link.step import FusedStep
+from geoselect.rows import RowAdam
 
 RECIPES = [
     {"pool": "D6", "loss": "softmax"},
@@ -54,7 +56,8 @@ def test_the_loss_and_its_gradients_follow_the_equations(recipe, groups):
     if model.settings.loss == "softmax":
         wanted = -(true.exp() / (true.exp() + (false.exp() * counts).sum(1, keepdim=True))).log().mean()
     else:
-        wanted = -torch.cat([true.sigmoid().log(), (-false).sigmoid().log() * counts], 1).mean()
+        of_false = ((-false).sigmoid().log() * counts).sum(1, keepdim=True) / counts.sum(1, keepdim=True)
+        wanted = -(true.sigmoid().log() / 5 + of_false).mean()
 
     assert found.item() == pytest.approx(wanted.item(), rel=1e-4)
     # A sum's gate has no true gradient, only the straight-through one, and a network passes that on to its inputs.
@@ -80,8 +83,8 @@ def test_spaces_that_were_not_chosen_are_never_computed(recipe):
         for space in set(range(4)) - set(chosen):
             model.embeddings[1:, model.pool.columns[space]] = torch.nan
     assert torch.equal(model.scores([0], [0]), before)
-    loss = batch_loss(model, torch.tensor([[0, 0, 1]] * 2), torch.tensor([[2, 3]]))
-    assert loss.isfinite() == (model.settings.model == "paper")
+    loss = FusedStep(model, RowAdam(model), None)(np.array([[0, 0, 1]] * 2), np.array([[2, 3]]), 1.0)
+    assert np.isfinite(loss) == (model.settings.model == "paper")
 
 
 def test_a_relation_and_its_reciprocal_share_their_spaces():

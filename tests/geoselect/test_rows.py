@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from geoselect.rows import RowAdam
+from geoselect.rows import Pace, RowAdam
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -24,3 +24,22 @@ def test_row_adam_is_sparse_adam_on_tables_and_adam_on_the_rest(dtype):
             reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
     assert torch.equal(ours[0].weight[20:], untouched)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [1, 5, 37])
+def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, width):
+    torch.manual_seed(0)
+    model = torch.nn.Embedding(30, width, dtype=dtype)
+    wanted, squares = model.weight.detach().double().clone(), torch.zeros(30, 1, dtype=torch.float64)
+    optimiser = RowAdam(model, paces={"weight": Pace(2.0, rowwise=True)})
+    for step, index in enumerate(torch.randint(20, (8, 12)), 1):
+        grads = torch.randn(12, width, dtype=dtype)
+        optimiser.lookup(model.weight, index).backward(grads.clone())
+        optimiser.step(0.05)
+        for row in index.unique():
+            total = grads[index == row].double().sum(0)
+            squares[row] += 0.001 * (total.square().mean() - squares[row])
+            wanted[row] -= 2 * 0.05 * total / (squares[row] / (1 - 0.999**step)).sqrt()
+    torch.testing.assert_close(model.weight.detach().double(), wanted, rtol=1e-3, atol=1e-4)
+    assert optimiser.state()["weight"].numel() == 30

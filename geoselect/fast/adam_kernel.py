@@ -1,0 +1,96 @@
+"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.rows` has the rules."""
+
+import numpy as np
+from numpy import float32 as f32
+from numpy import ndarray
+
+from geoselect.fast.compiled import inlined, inner, prange, share, threaded
+from geoselect.fast.vectors import (
+    LANES,
+    Pointer,
+    absolute,
+    load,
+    prefetch,
+    row,
+    shifted,
+    single,
+    sqrt,
+    store,
+    total,
+    where,
+)
+
+PLACE_BITS = 28
+"""A key is a row's number, then this many bits for the place of one of its gradients."""
+PLACES = (1 << PLACE_BITS) - 1
+AHEAD = 2
+"""Rows are fetched from memory this many keys before their turn."""
+
+
+@inlined
+def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: tuple) -> None:
+    (means, later), (rate, floor, first_beta, second_beta) = moments, rates
+    squares = shifted(means, width)
+    for j in range(0, width, LANES):
+        g, left = load(grad, j, LANES), width - j
+        prefetch(later, 2 * j)
+        prefetch(later, 2 * j + LANES)
+        m = g + first_beta * (load(means, j, left) - g)
+        v = second_beta * load(squares, j, left) + (f32(1) - second_beta) * g * g
+        # Moments that decay into denormal numbers would make every later step many times slower.
+        m, v = where(absolute(m) < 1e-30, 0.0, m), where(v < 1e-36, 0.0, v)
+        store(means, j, left, m)
+        store(squares, j, left, v)
+        store(weights, j, left, load(weights, j, left) - rate * m / (sqrt(v) + floor))
+
+
+@inner
+def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarray) -> None:
+    (table, moments, grads), (rate, floor, _, second_beta) = arrays, rates
+    width, count, grad, kinds = table.shape[1], len(keys), row(room, 0), moments.shape[1]
+    for first in turns:
+        number, last = keys[first] >> PLACE_BITS, first + 1
+        if first > 0 and keys[first - 1] >> PLACE_BITS == number:
+            continue
+        while last < count and keys[last] >> PLACE_BITS == number:
+            last += 1
+        weights, later, norm = row(table, number), keys[min(last + AHEAD - 1, count - 1)], single(0.0)
+        mine, next_moments = row(moments, kinds * number), row(moments, kinds * (later >> PLACE_BITS))
+        for j in range(0, width, LANES):
+            prefetch(row(table, later >> PLACE_BITS), j)
+            prefetch(row(grads, later & PLACES), j)
+            g = load(row(grads, keys[first] & PLACES), j, width - j)
+            for other in range(first + 1, last):
+                g += load(row(grads, keys[other] & PLACES), j, width - j)
+            store(grad, j, LANES, g)
+            norm += g * g
+        if kinds == 2:
+            _adam(weights, (mine, next_moments), grad, width, rates)
+            continue
+        prefetch(next_moments, 0)
+        mine[0] = second_beta * mine[0] + (f32(1) - second_beta) * total(norm) / f32(width)
+        step = rate / (np.sqrt(mine[0]) + floor)
+        for j in range(0, width, LANES):
+            store(weights, j, width - j, load(weights, j, width - j) - step * load(grad, j, LANES))
+
+
+@inner
+def _part(arrays: tuple, keys: ndarray, rates: tuple, part: int, parts: int) -> None:
+    _some(arrays, keys, rates, share(len(keys), part, parts), np.empty(arrays[0].shape[1] + LANES, f32))
+
+
+@threaded
+def _update(arrays: tuple, keys: ndarray, rates: tuple, parts: int) -> None:
+    for part in prange(parts):
+        _part(arrays, keys, rates, np.int64(part), parts)
+
+
+def update(arrays: tuple, index: ndarray, rates: tuple, parts: int) -> None:
+    """Step the rows `index`, each by the sum of its gradients.
+
+    `arrays` is (the table, its moments [rows, 2, D] or [rows, 1, 1], the gradients), and `rates` is (rate, floor, the
+    two betas).
+    """
+    keys = index << PLACE_BITS | np.arange(len(index))
+    keys.sort()
+    _update(arrays, keys, rates, parts)

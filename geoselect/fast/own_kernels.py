@@ -1,0 +1,84 @@
+"""CPU kernels for the squared distances from each query to candidates of its own, and for their gradients.
+
+`place` is as in `shared_kernels`. Query b's candidates are the rows index[b] of `table`.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from geoselect.fast.compiled import inner, prange, share, threaded
+from geoselect.fast.pair_kernel import pair, query, tail
+from geoselect.fast.vectors import LANES, load, prefetch, row, shifted, single, store, total
+
+AHEAD = 3
+"""Rows are fetched from memory this many candidates before their turn."""
+
+
+@inner
+def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
+    ends, spaces, c, x = place
+    slots, count, rows = spaces.shape[1], index.shape[1], share(len(x), part, parts)
+    size = len(x) * slots * count
+    value, dots, xx = row(out, 0), shifted(row(out, 0), size), shifted(row(out, 0), 2 * size)
+    norms, curvatures = shifted(xx, size), shifted(xx, 2 * size)
+    for b in rows:
+        for j in range(count):
+            v, later = row(table, index[b, j]), row(table, row(index, 0)[min(b * count + j + AHEAD, index.size - 1)])
+            for slot in range(slots):
+                space, at = row(spaces, b)[slot], (b * slots + slot) * count + j
+                start, stop = (row(ends, 0)[space], row(ends, 0)[space + 1]) if space >= 0 else (0, 0)
+                dot = norm = own = single(0.0)
+                for i in range(start, stop, LANES):
+                    point, candidate = load(row(x, b), i, stop - i), load(v, i, stop - i)
+                    dot, norm, own = dot + point * candidate, norm + candidate * candidate, own + point * point
+                    prefetch(later, i)
+                dots[at], norms[at], xx[at], curvatures[at] = (
+                    total(dot),
+                    total(norm),
+                    total(own),
+                    row(c, b)[max(space, 0)],
+                )
+    last = rows.stop * slots * count
+    for at in range(rows.start * slots * count, last, LANES):
+        n, k, left = load(norms, at, last - at), load(curvatures, at, last - at), last - at
+        values = pair(load(dots, at, left), n, query(load(xx, at, left), k), tail(n, k))
+        for kind in range(5):
+            store(value, kind * size + at, left, values[kind])
+
+
+@threaded
+def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
+    """Fill out [5, B, K, J] with the squared distances and their four derivatives."""
+    for part in prange(parts):
+        _forward(place, table, index, out, np.int64(part), parts)
+
+
+@inner
+def _backward(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
+    (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
+    slots, count, size = spaces.shape[1], index.shape[1], grad.size
+    for b in share(len(x), part, parts):
+        for j in range(count):
+            v, later = row(table, index[b, j]), row(table, row(index, 0)[min(b * count + j + AHEAD, index.size - 1)])
+            for slot in range(slots):
+                space, at = row(spaces, b)[slot], (b * slots + slot) * count + j
+                if space < 0:
+                    continue
+                g, slope, stop = row(grad, 0)[at], shifted(row(slopes, 0), at), row(ends, 0)[space + 1]
+                by_dot, by_xx = single(g * slope[size]), single(np.float32(2) * g * slope[2 * size])
+                row(by_c, b)[space] += g * slope[4 * size]
+                for i in range(row(ends, 0)[space], stop, LANES):
+                    point, candidate = load(row(x, b), i, stop - i), load(v, i, stop - i)
+                    more = by_dot * candidate + by_xx * point
+                    store(row(by_x, b), i, stop - i, load(row(by_x, b), i, stop - i) + more)
+                    if len(by_rows):
+                        by_v = by_dot * point + 2.0 * candidate * (g * slope[3 * size])
+                        store(row(by_rows, b * count + j), i, stop - i, by_v)
+                    prefetch(later, i)
+
+
+@threaded
+def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
+    """From (table, index, what `forward` gave, its gradient), add to by (c, x), and write by (the rows, if given)."""
+    for part in prange(parts):
+        _backward(place, given, by, np.int64(part), parts)
