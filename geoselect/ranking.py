@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import Diverged, InputError
+from geoselect.fast import is_compiled
+from geoselect.fast.rank_kernel import leads
 
 SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""
@@ -59,9 +61,12 @@ def mean_ranks(scores: Tensor, answers: np.ndarray, known: Known, keys: np.ndarr
     own = require_finite(scores).gather(1, column)
     known.hide(scores, keys)
     scores.scatter_(1, column, own)
-    # A rival adds 1, 1/2 or 0 to the rank as the sign of its lead is 1, 0 or -1. Sums of 2^24 signs are exact.
-    lead = sum(part.sum(1).double() for part in scores.sub_(own).sign_().split(1 << 24, dim=1))
-    return torch.as_tensor((lead + scores.shape[1] + 1) / 2).cpu().numpy()
+    # A rival adds 1, 1/2 or 0 to the rank as the sign of its lead is 1, 0 or -1.
+    if is_compiled(scores):
+        lead = leads(scores.contiguous().numpy(), own.numpy()[:, 0].copy())
+    else:
+        lead = scores.sub_(own).sign_().sum(1, dtype=torch.float64).cpu().numpy()
+    return (lead + scores.shape[1] + 1) / 2
 
 
 def best(scores: Tensor, n: int) -> tuple[np.ndarray, np.ndarray]:

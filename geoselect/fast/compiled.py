@@ -7,14 +7,18 @@ import numba
 import torch
 
 # Reordering sums lets loops vectorise. Assuming that there is no NaN would hide a diverged model, so that stays off.
-_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-_NOT_FROM_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+_NOT_FROM_PYTHON: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON, **_OPTIONS)
-inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON, **_OPTIONS)
-serial: _Decorator = numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)
-threaded: _Decorator = numba.njit(parallel=True, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON)
+inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
+serial: _Decorator = numba.njit(cache=True, **_OPTIONS)
+threaded: _Decorator = numba.njit(parallel=True, cache=True, **_OPTIONS)
 prange: Callable[[int], range] = numba.prange
 
 

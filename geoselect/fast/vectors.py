@@ -211,11 +211,6 @@ def _whole_or_part(builder: Any, count: Any, whole: Callable[[], Any], part: Cal
 
 
 @_primitive
-def first_lanes(_: Any, count: Any) -> Any:
-    return _MASK(types.intp), lambda _, builder, __, values: _first(builder, values[0])
-
-
-@_primitive
 def load(_: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """Up to `count` float32 numbers from pointer[offset] on, and zeros in the other lanes."""
 

@@ -144,9 +144,9 @@ def rates(bench, contenders, unit):
 
 
 def bytes_a_triple(entities, share):
-    """What a step cannot avoid: reading and writing each distinct row that it touches, with Adam's two moments."""
+    """What a step cannot avoid: reading and writing each distinct row that it touches."""
     distinct = entities * -math.expm1(-BATCH * (2 + NEGATIVES / share) / entities)
-    return distinct * DIMENSIONS * 4 * 6 / BATCH
+    return distinct * DIMENSIONS * 4 * 2 / BATCH
 
 
 @row

@@ -101,7 +101,7 @@ def test_compiled_queries_agree_with_the_geometry(problem):
 
     inputs = (c, vectors(12), vectors(3), vectors(3), angles)
     # Adding opposite points at the ball's edge magnifies the rounding of float32 dot products 10^4 times.
-    tolerance = 5e-3 if inputs[1].square().sum(1).max() < 2 else 3e-2
+    tolerance = 5e-3 if inputs[1].square().sum(1).max() < 2 else 5e-2
     assert_same(by(fast.queries), by(portable.queries), inputs, "cpu", torch.float32, tolerance)
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from geoselect import Baseline, Graph, LinkModel, LinkSettings, LinkTraining, evaluate_links
-from geoselect.link.baselines import contrast
+from geoselect.link.loss import contrast
 from geoselect.link.recipes import BASELINES
 
 SMALL = {"pool": "E16", "batch_size": 120, "share": 40, "negatives": 20, "lr": 0.03, "valid_every": 5}
@@ -45,22 +45,20 @@ def test_scores_agree_with_pykeens_interactions(name):
 @pytest.mark.parametrize("name", BASELINES)
 def test_the_loss_is_that_of_the_scores_which_are_evaluated(name, loss):
     model = random_model(name, loss=loss, reg=0, dropout=0)
-    triples, negatives = (
-        torch.tensor([[0, 0, 1], [2, 3, 4], [5, 1, 6], [1, 2, 0]]),
-        torch.tensor([[1, 2, 3], [4, 5, 0]]),
-    )
-    scores, own = model.scores(triples[:, 0], triples[:, 1]), negatives.repeat_interleave(2, 0)
-    true, rivals = scores.gather(1, triples[:, 2:])[:, 0], scores.gather(1, own)
-    expected = contrast(true, rivals, own == triples[:, 2:], model.settings)
+    triples = torch.tensor([[0, 0, 1, 5], [2, 3, 4, 4], [5, 1, 6, 0], [1, 2, 0, 3]])
+    negatives = torch.tensor([[1, 2, 3], [4, 5, 0]])
+    candidates = torch.cat([triples[:, 2:], negatives.repeat_interleave(2, 0)], 1)
+    scores = model.scores(triples[:, 0], triples[:, 1]).gather(1, candidates)
+    expected = contrast(scores, triples, negatives, model.settings, 1.0)
     torch.testing.assert_close(model.loss(triples, negatives), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_the_losses_by_hand_leave_out_a_negative_that_is_the_answer():
-    scores = torch.tensor([0.0]), torch.tensor([[1.0, 3.0, 9.0]]).log(), torch.tensor([[False, False, True]])
-    assert contrast(*scores, LinkSettings(loss="softmax")) == pytest.approx(np.log(5))
+    scores = torch.tensor([[1.0, 1.0, 3.0, 9.0]]).log(), torch.tensor([[0, 0, 7, 1]]), torch.tensor([[2, 7]])
+    assert contrast(*scores, LinkSettings(loss="softmax"), 1.0) == pytest.approx(np.log(5))
     for adversarial, weights in [(0, [1 / 2, 1 / 2]), (2, [0.1, 0.9])]:
         settings = LinkSettings(loss="logistic", adversarial=adversarial)
-        assert contrast(*scores, settings) == pytest.approx(np.log(2) + np.dot(weights, np.log([2, 4])))
+        assert contrast(*scores, settings, 0.5) == pytest.approx(0.5 * np.log(2) + np.dot(weights, np.log([2, 4])))
 
 
 def test_reg_adds_the_cubed_moduli_of_a_triples_embeddings():

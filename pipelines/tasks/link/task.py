@@ -71,10 +71,13 @@ class LinkTask(gated.GatedTask):
         return gated.GatedTraining(training, data, test)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
+        drawn: dict[str, Value] = {}
+        if "hard_negatives" not in fixed and fixed.get("model") != "paper":
+            drawn["hard_negatives"] = trial.suggest_int("hard_negatives", 0, 8, step=4)
         if fixed.get("model") in BASELINES:
-            return _suggest_baseline(trial, fixed)
-        drawn = gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100), curvature=(0.03, 2.0))
-        return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 3e-2), "scale": (1.0, 10.0)})
+            return drawn | _suggest_baseline(trial, fixed)
+        drawn |= gated.suggest_spaces(trial, fixed, sizes=(16, 32, 64, 100), curvature=(0.03, 2.0))
+        return drawn | gated.suggest_log(trial, fixed, {"lr": (2e-3, 1.5e-2), "scale": (1.0, 10.0)})
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         return write_demo_graph(folder), {"epochs": 20, "batch_size": 250, "valid_every": 4, "lr_decay": 1.0}
