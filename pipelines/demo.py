@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from pipelines import progress
-from pipelines.cluster.start import ray_session
+from pipelines.cluster.start import is_embedded, ray_session
 from pipelines.registry import TASKS, get_task
 from pipelines.reproduce.table import subrun
 from pipelines.searching import search
@@ -22,16 +22,22 @@ def demo(*, out: PathOrUri = "runs/demo") -> None:
     out = os.fspath(out)
     folder = cache_folder() / "demo" if "://" in out else Path(out, "data")
     examples = {}
+    for name in TASKS:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        examples[name] = get_task(name).demo(folder / name)
     progress.say("Starting Ray on this machine")
     with ray_session():
-        for name in TASKS:
-            (folder / name).mkdir(parents=True, exist_ok=True)
-            data, settings = get_task(name).demo(folder / name)
+        if is_embedded():
+            from pipelines.trials.compiling import compile_kernels
+
+            progress.say("Compiling the kernels, which takes about a minute the first time")
+            # Ranking goes last, since most of its kernels are those of links.
+            compile_kernels({name: examples[name] for name in sorted(examples, key=lambda name: name == "rank")})
+        for name, (data, settings) in examples.items():
             progress.say(f"\nSearching {name} on {data}: {_TRIALS} trials, then the winner with {_SEEDS} seeds")
             run = search(name, data, out=subrun(out, name), settings=settings, trials=_TRIALS, seeds=_SEEDS)
             print(f"\n{name}\n{results_text(run, top=5)}", flush=True)
-            examples[name] = data
-    name, data = next(iter(examples.items()))
+    name, (data, _) = next(iter(examples.items()))
     run_folder = shlex.quote(subrun(out, name))
     print(
         "\nWhat to try next:\n"
