@@ -37,7 +37,7 @@ class Queries(torch.autograd.Function):
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
         spaces, c, heads, relation, alpha, beta, angles = _arrays(*tensors)
         ctx.layout, ctx.inputs = (
-            (*bounds(pool), spaces, relation),
+            (*bounds(pool), spaces, relation, relation),
             (c, heads, alpha, beta, np.cos(angles), np.sin(angles)),
         )
         (out,) = _zeros(heads)

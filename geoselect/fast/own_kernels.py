@@ -15,7 +15,7 @@ AHEAD = 3
 
 
 @inner
-def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
+def forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
     ends, spaces, c, x = place
     slots, count, rows = spaces.shape[1], index.shape[1], share(len(x), part, parts)
     size = len(x) * slots * count
@@ -26,7 +26,7 @@ def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: i
             v, later = row(table, index[b, j]), row(table, row(index, 0)[min(b * count + j + AHEAD, index.size - 1)])
             for slot in range(slots):
                 space, at = row(spaces, b)[slot], (b * slots + slot) * count + j
-                start, stop = (row(ends, 0)[space], row(ends, 0)[space + 1]) if space >= 0 else (0, 0)
+                start, stop = (row(ends, 0)[space], row(ends, 0)[space + 1])
                 dot = norm = own = single(0.0)
                 for i in range(start, stop, LANES):
                     point, candidate = load(row(x, b), i, stop - i), load(v, i, stop - i)
@@ -36,7 +36,7 @@ def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: i
                     total(dot),
                     total(norm),
                     total(own),
-                    row(c, b)[max(space, 0)],
+                    row(c, b)[space],
                 )
     last = rows.stop * slots * count
     for at in range(rows.start * slots * count, last, LANES):
@@ -50,11 +50,11 @@ def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: i
 def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
     """Fill out [5, B, K, J] with the squared distances and their four derivatives."""
     for part in prange(parts):
-        _forward(place, table, index, out, np.int64(part), parts)
+        forward_part(place, table, index, out, np.int64(part), parts)
 
 
 @inner
-def _backward(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
+def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
     (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
     slots, count, size = spaces.shape[1], index.shape[1], grad.size
     for b in share(len(x), part, parts):
@@ -62,8 +62,6 @@ def _backward(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> N
             v, later = row(table, index[b, j]), row(table, row(index, 0)[min(b * count + j + AHEAD, index.size - 1)])
             for slot in range(slots):
                 space, at = row(spaces, b)[slot], (b * slots + slot) * count + j
-                if space < 0:
-                    continue
                 g, slope, stop = row(grad, 0)[at], shifted(row(slopes, 0), at), row(ends, 0)[space + 1]
                 by_dot, by_xx = single(g * slope[size]), single(np.float32(2) * g * slope[2 * size])
                 row(by_c, b)[space] += g * slope[4 * size]
@@ -71,14 +69,13 @@ def _backward(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> N
                     point, candidate = load(row(x, b), i, stop - i), load(v, i, stop - i)
                     more = by_dot * candidate + by_xx * point
                     store(row(by_x, b), i, stop - i, load(row(by_x, b), i, stop - i) + more)
-                    if len(by_rows):
-                        by_v = by_dot * point + 2.0 * candidate * (g * slope[3 * size])
-                        store(row(by_rows, b * count + j), i, stop - i, by_v)
+                    by_v = by_dot * point + 2.0 * candidate * (g * slope[3 * size])
+                    store(row(by_rows, b * count + j), i, stop - i, by_v)
                     prefetch(later, i)
 
 
 @threaded
 def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
-    """From (table, index, what `forward` gave, its gradient), add to by (c, x), and write by (the rows, if given)."""
+    """From (table, index, what `forward` gave, its gradient), add to by (c, x), and write by the rows."""
     for part in prange(parts):
-        _backward(place, given, by, np.int64(part), parts)
+        backward_part(place, given, by, np.int64(part), parts)

@@ -1,7 +1,8 @@
 """CPU kernels for the RotX query and its gradients. `query_weights` has the formula.
 
-`layout` is (ends, planes, spaces, relation), and `inputs` is (c, heads, alpha, beta, cos, sin). A space of -1 is not
-computed. The (query, space) pairs are taken LANES at a time, so that their weights are worked out side by side.
+`layout` is (ends, planes, spaces, relation, target), and `inputs` is (c, heads, alpha, beta, cos, sin). A query reads
+the maps' row `relation`, and adds its gradients by them to the row `target`. The (query, space) pairs are taken LANES
+at a time, so that their weights are worked out side by side.
 """
 
 import numpy as np
@@ -68,14 +69,14 @@ def _read(rows: tuple, at: tuple, plane: int) -> tuple[tuple, Vector, Vector]:
 @inner
 def _some(layout: tuple, inputs: tuple, x: ndarray, by: tuple, pairs: ndarray, count: int, lanes: ndarray) -> None:
     """Write the points x of `count` pairs or, if `by` has rows, the gradients that follow from x as their own."""
-    (ends, planes, _, relation), (c, heads, alpha, beta, cos, sin) = layout, inputs
+    (ends, planes, _, relation, target), (c, heads, alpha, beta, cos, sin) = layout, inputs
     by_c, by_heads, by_alpha, by_beta, by_angles = by
     backward = len(by_c) > 0
     for stage in range(2):
         for i in range(count):
             b, space, mine = row(pairs, 0)[i], row(pairs, 1)[i], shifted(row(lanes, 0), i)
             r, start, first = row(relation, 0)[b], row(ends, 0)[space], row(planes, 0)[space]
-            width = row(ends, 0)[space + 1] - start
+            width, to = row(ends, 0)[space + 1] - start, row(target, 0)[b]
             rows = row(heads, b), row(alpha, r), row(beta, r), row(cos, r), row(sin, r)
             hh = aa = bb = ha = hb = ab = gh = ga = gb = single(0.0)
             for step in range(_steps(width)):
@@ -91,10 +92,10 @@ def _some(layout: tuple, inputs: tuple, x: ndarray, by: tuple, pairs: ndarray, c
                     y, by_t = _mix(hab, mine, 6, 7, 8), _plus(_mix(hab, mine, 4, 5, 2), mine[8 * LANES], g)
                     _put(row(by_heads, b), at, _plus(_mix(hab, mine, 0, 3, 4), mine[6 * LANES], g))
                     by_a, one = _plus(_mix(hab, mine, 3, 1, 5), mine[7 * LANES], g), np.float32(1)
-                    _put(row(by_alpha, r), at, _plus(_get(row(by_alpha, r), at), one, by_a))
-                    _put(row(by_beta, r), at, _plus(_get(row(by_beta, r), at), one, _turned(by_t, cosine, sine)))
+                    _put(row(by_alpha, to), at, _plus(_get(row(by_alpha, to), at), one, by_a))
+                    _put(row(by_beta, to), at, _plus(_get(row(by_beta, to), at), one, _turned(by_t, cosine, sine)))
                     torque = g[1] * y[0] - g[0] * y[1] - by_t[1] * t[0] + by_t[0] * t[1]
-                    store(row(by_angles, r), plane, at[3], load(row(by_angles, r), plane, at[3]) + torque)
+                    store(row(by_angles, to), plane, at[3], load(row(by_angles, to), plane, at[3]) + torque)
                 else:
                     _put(row(x, b), at, _turned(_mix(hab, mine, 6, 7, 8), cosine, sine))
             if stage == 0:
@@ -110,14 +111,14 @@ def _some(layout: tuple, inputs: tuple, x: ndarray, by: tuple, pairs: ndarray, c
 
 
 @inner
-def _part(layout: tuple, inputs: tuple, x: ndarray, by: tuple, part: int, parts: int) -> None:
-    spaces, relation = layout[2:]
+def run_part(layout: tuple, inputs: tuple, x: ndarray, by: tuple, part: int, parts: int) -> None:
+    spaces, _, target = layout[2:]
     pairs, lanes, count = np.empty((2, LANES), np.int64), np.zeros((10, LANES), np.float32), 0
     for b in range(len(spaces)):
         for slot in range(spaces.shape[1]):
             # One thread sums all the gradients of a relation's maps in a space.
-            owner = (relation[b] + spaces[b, slot]) % parts if len(by[0]) else ((b + 1) * parts - 1) // len(spaces)
-            if spaces[b, slot] >= 0 and owner == part:
+            owner = (target[b] + spaces[b, slot]) % parts if len(by[0]) else ((b + 1) * parts - 1) // len(spaces)
+            if owner == part:
                 pairs[0, count], pairs[1, count] = b, spaces[b, slot]
                 count += 1
             if count == LANES or (b == len(spaces) - 1 and slot == spaces.shape[1] - 1):
@@ -128,7 +129,7 @@ def _part(layout: tuple, inputs: tuple, x: ndarray, by: tuple, part: int, parts:
 @threaded
 def _run(layout: tuple, inputs: tuple, x: ndarray, by: tuple, parts: int) -> None:
     for part in prange(parts):
-        _part(layout, inputs, x, by, np.int64(part), parts)
+        run_part(layout, inputs, x, by, np.int64(part), parts)
 
 
 _NO_GRADIENTS = (np.empty((0, 0), np.float32),) * 5

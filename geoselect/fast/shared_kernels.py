@@ -1,7 +1,7 @@
 """CPU kernels for the squared distances from groups of queries to shared candidates, and for their gradients.
 
-`place` is (ends, spaces, c, x). `ends` [N + 1] bounds each space's columns, and the rest are as in `geoselect.fast`,
-but that a space of -1 is not computed. Group g's candidates are the rows index[g] of `table`.
+`place` is (ends, spaces, c, x). `ends` [N + 1] bounds each space's columns, and the rest are as in `geoselect.fast`.
+Group g's candidates are the rows index[g] of `table`.
 """
 
 import numpy as np
@@ -66,11 +66,11 @@ def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, tasks: 
 def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
     """Fill out [1 or 5, B, K, M] with the squared distances, and then with their four derivatives."""
     for part in prange(parts):
-        _forward_part(place, table, index, out, np.int64(part), parts)
+        forward_part(place, table, index, out, np.int64(part), parts)
 
 
 @inner
-def _forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
+def forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
     size, tasks = len(place[3]) // len(index), len(index) * place[2].shape[1] * -(-index.shape[1] // PANEL)
     room = (
         np.empty((3, size), np.int64),
@@ -137,7 +137,7 @@ def _backward(place: tuple, given: tuple, by: tuple, tasks: range, room: tuple) 
 
 
 @inner
-def _backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
+def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
     groups, count = given[1].shape
     size = len(place[3]) // groups
     most, weights = max(size, count), np.empty((size + 1, count), np.float32)
@@ -150,7 +150,7 @@ def _backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int)
 def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), write by (c, x, the rows [G * M, D]) where computed."""
     for part in prange(parts):
-        _backward_part(place, given, by, np.int64(part), parts)
+        backward_part(place, given, by, np.int64(part), parts)
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The CPU kernel for a link batch's loss and its gradients, from the squared distances on.
+"""The CPU kernel for a group of link queries' loss and its gradients, from the squared distances on.
 
 A query's candidates are J of its own, of which the first is the answer, and then the M that its group shares.
 `geoselect.link.loss` is the same loss in torch.
@@ -7,7 +7,7 @@ A query's candidates are J of its own, of which the first is the answer, and the
 import numpy as np
 from numpy import float32 as f32
 
-from geoselect.fast.compiled import inlined, inner, prange, share, threaded
+from geoselect.fast.compiled import inlined, inner
 from geoselect.fast.functions import exp, log
 from geoselect.fast.vectors import (
     LANES,
@@ -111,15 +111,15 @@ def _term(weights: Pointer, by_weights: Pointer, size: tuple, factor: f32, recip
 
 
 @inner
-def _queries(batch: tuple, terms: tuple, recipe: tuple, out: tuple, rows: range, room: tuple) -> None:
+def _queries(batch: tuple, terms: tuple, recipe: tuple, out: tuple, room: tuple) -> None:
     (heads, own_index, shared_index, own, shared, biases), (weights, factors) = batch, terms
     (losses, by_own, by_shared, by_weights, by_scores), (distances, grads, vectors) = out, room
     (size, slots, mine), others = own.shape, shared.shape[2]
     bias = row(vectors, 0)
-    for b in rows:
-        answer, of_head, group = own_index[b, 0], biases[heads[b], 0], row(shared_index, b * len(shared_index) // size)
+    for b in range(size):
+        answer, of_head = own_index[b, 0], biases[heads[b], 0]
         for j in range(mine + others):
-            entity = own_index[b, j] if j < mine else group[j - mine]
+            entity = own_index[b, j] if j < mine else shared_index[j - mine]
             bias[j] = f32(NEVER) if j > 0 and entity == answer else of_head + row(biases, entity)[1]
         for slot in range(slots):
             _copy(row(own, b * slots + slot), mine, row(distances, slot))
@@ -141,23 +141,16 @@ def _queries(batch: tuple, terms: tuple, recipe: tuple, out: tuple, rows: range,
 
 
 @inner
-def _part(batch: tuple, terms: tuple, recipe: tuple, out: tuple, part: int, parts: int) -> None:
-    size, slots, _ = batch[3].shape
-    width = -(-out[4].shape[1] // LANES) * LANES
-    room = np.zeros((slots, width), f32), np.zeros((slots, width), f32), np.zeros((5, width), f32)
-    for j in range(width):
-        room[2][0, j] = NEVER
-    _queries(batch, terms, recipe, out, share(size, part, parts), room)
-
-
-@threaded
-def loss(batch: tuple, terms: tuple, recipe: tuple, out: tuple, parts: int) -> None:
+def loss(batch: tuple, terms: tuple, recipe: tuple, out: tuple) -> None:
     """Fill `out`: each query's loss, and its gradients by the two distances, the weights and the candidates' biases.
 
-    `batch` is (heads, own index [B, J], shared index [G, M], own distances [B, K, J], shared distances [B, K, M],
+    `batch` is (heads, own index [B, J], shared index [M], own distances [B, K, J], shared distances [B, K, M],
     biases). `terms` is (weights [T, B, K], factors [T]): the loss is a sum over T weightings of the spaces, whose
     weights multiply the scores of a sum and are added to those of a log-sum-exp. `recipe` is (whether to sum, whether
     the loss is a softmax, scale, adversarial, the answer's weight in a logistic loss).
     """
-    for part in prange(parts):
-        _part(batch, terms, recipe, out, np.int64(part), parts)
+    slots, width = batch[3].shape[1], -(-out[4].shape[1] // LANES) * LANES
+    room = np.zeros((slots, width), f32), np.zeros((slots, width), f32), np.zeros((5, width), f32)
+    for j in range(width):
+        room[2][0, j] = NEVER
+    _queries(batch, terms, recipe, out, room)
