@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from geoselect import fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine, combine_from_all
+from geoselect.geometry import expmap0
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.rows import Lookup, read
@@ -84,7 +85,10 @@ class GatedRanker(Spaces, RankModel):
     @torch.no_grad()
     def scores(self, users: ArrayLike) -> Tensor:
         asked = self._codes("users", users, self.users)
-        u, out = self._tangent(self.user_embeddings[asked]), self.item_biases.new_empty(len(asked), self.items)
+        u, settings = self._tangent(self.user_embeddings[asked]), self.settings
+        if fast.is_compiled(u) and self.gate is None and (settings.similarity, settings.combine) == ("distance", "sum"):
+            return self._summed_scores(asked, u)
+        out = self.item_biases.new_empty(len(asked), self.items)
         with self._without_noise():
             for piece in self._pieces(self.items, len(asked) * len(self.pool)):
                 distances, choice = self._distances(asked, u, self._tangent(self.item_embeddings[None, piece]))
@@ -94,6 +98,15 @@ class GatedRanker(Spaces, RankModel):
                     found = combine(distances, self.settings.combine, choice)
                 out[:, piece] = found.view_as(out[:, piece]).add_(self.item_biases[piece, 0]).mul_(self.settings.scale)
         return out
+
+    def _summed_scores(self, users: Tensor, u: Tensor) -> Tensor:
+        """By one kernel. The points come from torch, so that a machine that only predicts compiles nothing else."""
+        c, k = self._curvature(self.raw_curvature), self.settings.k
+        points = torch.cat([expmap0(u[:, at], c[0, space]) for space, at in enumerate(self.pool.columns)], 1)
+        spaces = self._all_spaces(len(u)) if self.routes is None else Choice.top(self.routes[users], k).spaces
+        terms = None, u.new_zeros(len(u)), self.item_biases[:, 0], self.settings.scale
+        items = self._tangent(self.item_embeddings)
+        return fast.fused.scores(self.pool, (spaces, c.expand(len(u), -1), points), items, terms)
 
     @torch.no_grad()
     def tangents(self) -> tuple[np.ndarray, np.ndarray]:
