@@ -15,6 +15,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from pipelines import progress, storage
 from pipelines.errors import UserError
 from pipelines.runs.writer import own_version
@@ -88,6 +90,8 @@ def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Lo
             raise
         finally:
             storage.remove(staged)
+            # Or the driver would keep gigabytes that a worker on this machine needs.
+            pa.default_memory_pool().release_unused()
     return Prepared(storage.child(entry, stored["folder"]), Summary(**stored["summary"]), data_hash)
 
 

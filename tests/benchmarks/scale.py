@@ -1,4 +1,4 @@
-"""`geoswift train` for one epoch on large generated graphs, from text files to the saved model."""
+"""`geoswift train` for one epoch and with one thread on large generated graphs, from text files to the saved model."""
 
 import shutil
 
@@ -10,7 +10,7 @@ from tests.benchmarks.commands import assignments, run_command
 from tests.benchmarks.harness import row
 
 RELATIONS, PART_ROWS = 100, 2_500_000
-SETTINGS = {"pool": "D16+E16", "epochs": 1, "holdout_limit": 100}
+SETTINGS = {"pool": "D16+E16", "epochs": 1, "batch_size": 5000, "negatives": 16, "holdout_limit": 100}
 
 
 def write_graph(folder, entities, triples):
@@ -29,7 +29,7 @@ def trained(bench, entities):
 
     data, out, name = bench.folder / "data", bench.folder / "run", f"{entities:,} entities, {10 * entities:,} triples"
     write_graph(data, entities, 10 * entities)
-    cost = run_command("train", "link", data, "--out", out, *assignments(SETTINGS))
+    cost = run_command("train", "link", data, "--out", out, "--cpus=1", *assignments(SETTINGS))
     run = open_run(out)
     bench.record(f"{name}: the command", cost.seconds, "s", peak_gb=cost.peak_gb)
     bench.record(f"{name}: the epoch", run.history()["train_seconds"], "s")
