@@ -20,8 +20,8 @@ from geoselect.link.step import FusedStep
 from geoselect.rows import Pace
 from geoselect.training import UNSEEN_BIAS, Training
 
-ROWWISE = {"embeddings": Pace(rowwise=True), "alpha": Pace(0.3), "beta": Pace(0.3), "angles": Pace(8)}
-"""An angle has radians to travel and a coordinate some hundredths. The factors were chosen on validation data."""
+ROWWISE = {"embeddings": Pace(rowwise=True), "angles": Pace(8)}
+"""An angle has radians to travel and a coordinate some hundredths. The factor was chosen on validation data."""
 
 
 class LinkTraining(Training[LinkModel | Baseline]):

@@ -9,10 +9,15 @@ __all__ = ["REPRODUCTIONS", "reproduce"]
 
 REPRODUCTIONS: dict[str, str] = {
     # The name on the command line, and a function `(out: str, *, gpu: bool) -> None` in this package.
+    "link-baselines": "link_quality:run_baselines",
+    "link-best": "link_quality:run_best",
+    "link-gate": "link_gate:run",
+    "link-geometry": "link_geometry:run",
     "link-nk": "link_nk:run",
     "link-nk-reduced": "link_nk:run_reduced",
     "link-table1": "link_table1:run",
     "link-table1-reduced": "link_table1:run_reduced",
+    "link-variants": "link_quality:run_variants",
     "rank-movielens": "rank_movielens:run",
     "swift-bbc": "swift_bbc:run",
     "swift-eicu": "swift_eicu:run",

@@ -5,7 +5,15 @@ import pandas as pd
 import pytest
 
 from geoselect import LinkSettings, Pool
-from pipelines.reproduce import REPRODUCTIONS, find_reproduction, link_nk, link_table1
+from pipelines.reproduce import (
+    REPRODUCTIONS,
+    find_reproduction,
+    link_gate,
+    link_geometry,
+    link_nk,
+    link_quality,
+    link_table1,
+)
 from pipelines.reproduce.link_study import Line, Study, run_study
 from pipelines.tasks.link.demo import write_demo_graph
 
@@ -31,6 +39,25 @@ def test_table_1_compares_equal_widths_after_equal_tuning(study, width):
 def test_lines_have_the_n_and_k_of_their_labels(study):
     found = [{"n": len(Pool.parse(settings.pool)), "k": settings.k} for settings in settings_of(study)]
     assert all(shape.items() < line.labels.items() for shape, line in zip(found, study.lines, strict=False))
+
+
+def test_the_gates_rivals_have_the_active_dimensions_of_their_labels():
+    for line in link_gate.STUDY.lines:
+        candidates = [LinkSettings(**given) for given in line.candidates()]
+        assert {each.k * Pool.parse(each.pool).sizes[0] for each in candidates} == {line.labels["active"]}
+
+
+@pytest.mark.parametrize("study", [link_gate.STUDY, link_quality.RIVALS, link_quality.VARIANTS, link_quality.BEST])
+def test_every_line_gets_as_many_distinct_candidates(study):
+    assert len({len(line.grid) for line in study.lines}) == 1
+    assert len(set(settings_of(study))) == len(study.graphs) * len(study.lines) * len(study.lines[0].grid)
+
+
+def test_a_gate_that_has_not_learned_sends_relations_by_chance(monkeypatch):
+    monkeypatch.setattr(link_geometry, "_RECIPE", {"epochs": 1, "lr": 1e-9})
+    rows = link_geometry.table(8)
+    assert [row["chance"] for row in rows] == pytest.approx([1 / 3, 1 / 3, 0.4, 0.4])
+    assert all(row["share_se"] > 0 and abs(row["share"] - row["chance"]) < 4 * row["share_se"] for row in rows)
 
 
 @pytest.mark.usefixtures("trials_in_process")

@@ -1,0 +1,54 @@
+"""The default link model at full size: its variants on WN18RR, our best settings, and the usual baselines."""
+
+from geoselect.link.recipes import BASELINES, BY_DISTANCE
+from pipelines.reproduce.link_study import Given, Line, Study, run_study
+
+VARIANTS = Study(
+    "WN18RR at 500 dimensions, with the defaults and no tuning.",
+    [
+        Line({"model": "product 4D100+E100, the default"}, {}),
+        Line({"model": "one sphere"}, {"pool": "D500"}),
+        Line({"model": "our gate, K = 2 of 5"}, {"k": 2}),
+        Line({"model": "the paper's gate, K = 2 of 5"}, {"model": "paper"}),
+    ],
+    {"wn18rr": {}},
+    seeds=1,
+)
+BEST = Study(
+    "The settings that validated best on each graph.",
+    [Line({"model": "product"}, {})],
+    {"wn18rr": {}, "fb15k-237": {}},
+    seeds=3,
+)
+
+
+def _grid(model: str) -> list[Given]:
+    """Two rates, and two values of the setting that matters most besides."""
+    if model in BY_DISTANCE:
+        return [{"lr": lr, "scale": scale} for lr in (0.003, 0.01) for scale in (4, 10)]
+    if model in BASELINES:
+        return [{"lr": lr, "reg": reg} for lr in (0.01, 0.03) for reg in (0.01, 0.05)]
+    return [{"lr": lr, "scale": scale} for lr in (0.003, 0.01) for scale in (4, 8)]
+
+
+RIVALS = Study(
+    "The baselines at 160 dimensions. Each line is the best of four settings on validation data.",
+    [
+        Line({"model": model}, {"model": model, "pool": "E160" if model in BASELINES else "4D32+E32"}, _grid(model))
+        for model in ("geoselect", *BASELINES)
+    ],
+    {"codex-s": {"epochs": 16, "valid_every": 4, "lr_decay": 0.88, "hard_negatives": 4}},
+    seeds=3,
+)
+
+
+def run_variants(out: str, *, gpu: bool) -> None:
+    run_study(out, VARIANTS, gpu=gpu)
+
+
+def run_best(out: str, *, gpu: bool) -> None:
+    run_study(out, BEST, gpu=gpu)
+
+
+def run_baselines(out: str, *, gpu: bool) -> None:
+    run_study(out, RIVALS, gpu=gpu)
