@@ -27,6 +27,8 @@ _EMBEDDED = {
     # Our workers need their own HOME, so those that Ray starts in advance would go unused.
     "RAY_prestart_worker_first_driver": "0",
     "RAY_enable_worker_prestart": "0",
+    # Ray would lower the workers' priority, so that any other program on the machine starves them.
+    "RAY_worker_niceness": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 

@@ -32,6 +32,7 @@ def trained(bench, entities):
     cost = run_command("train", "link", data, "--out", out, "--cpus=1", *assignments(SETTINGS))
     run = open_run(out)
     bench.record(f"{name}: the command", cost.seconds, "s", peak_gb=cost.peak_gb)
+    bench.record(f"{name}: processor time of all its processes", cost.cpu_seconds, "s")
     bench.record(f"{name}: the epoch", run.history()["train_seconds"], "s")
     bench.record(f"{name}: all processes at their peak", cost.total_gb, "GB")
     foreseen = training_bytes(run.summary.counts["entities"], 32, run.summary.counts["train"])
@@ -50,6 +51,9 @@ def scale_small(bench):
 @row(on_request=True)
 def scale_large(bench):
     """5 million entities and 50 million triples, against a tenth of that."""
+    # Or compiling the kernels would count in the smaller run.
+    run_command("train", "link", "umls", "--out", bench.folder / "first", "--cpus=1", *assignments(SETTINGS))
     small, large = (trained(bench, entities) for entities in (500_000, 5_000_000))
     bench.record("growth in time", large.seconds / small.seconds, "times", at_most=12)
+    bench.record("growth in processor time", large.cpu_seconds / small.cpu_seconds, "times", at_most=12)
     bench.record("growth in memory", large.total_gb / small.total_gb, "times", at_most=12)
