@@ -30,6 +30,7 @@ def split_islands(columns: Columns, cost: Cost) -> Columns:
     Each is a transport problem of its own. Apart, each gets its own mass correction, which solves a lone nonzero in
     one sweep, and scalings of unrelated sizes never have to fit into one float's range.
     """
+    assert cost.neighbours is not None
     roots = islands(columns.starts, columns.rows, cost.neighbours)
     order = np.argsort(roots, kind="stable")
     starts = run_starts(roots[order, None])

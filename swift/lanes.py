@@ -25,7 +25,8 @@ _FLAGS: dict[str, Any] = {
     "_nrt": False,  # No kernel allocates, so none need count references to its arrays.
 }
 compiled: Callable[[Any], Any] = njit(cache=True, nogil=True, **_FLAGS)
-helper: Callable[[Any], Any] = njit(**(_FLAGS | {"no_cpython_wrapper": True, "forceinline": True}))
+_INLINED: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": True}
+helper: Callable[[Any], Any] = njit(**_INLINED)
 """For functions that only compiled code calls. Python's way into one takes as long to compile as the function."""
 
 operation: Callable[[Any], Any] = intrinsic

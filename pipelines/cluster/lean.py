@@ -33,7 +33,9 @@ def lean_node(dashboard: bool, meanwhile: Callable[[], object]) -> Iterator[None
 
     def start_and_await(node: Node, *args: Any, **options: Any) -> None:
         for port in () if dashboard else _AGENT_PORTS:
-            _raylet.persist_port(node.get_session_dir_path(), node.node_id, getattr(_raylet, port), -1)
+            _raylet.persist_port(  # type: ignore[attr-defined]
+                node.get_session_dir_path(), node.node_id, getattr(_raylet, port), -1
+            )
         start_raylet(node, *args, **options)
         meanwhile()
         # Ray itself looks for the new node only once a second.

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from ray.exceptions import RayError
 from ray.train import RunConfig, get_context
@@ -60,7 +60,7 @@ class _NoAutoscaler(FixedScalingPolicy):
 class _Trainer(DataParallelTrainer):
     def _initialize_and_run_controller(self, **parts: Any) -> Any:
         if is_embedded():
-            parts["scaling_policy"] = _NoAutoscaler(self.scaling_config)
+            parts["scaling_policy"] = _NoAutoscaler(cast(ScalingConfig, self.scaling_config))
         return super()._initialize_and_run_controller(**parts)
 
     def _create_default_callbacks(self) -> list[Any]:
