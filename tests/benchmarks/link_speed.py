@@ -4,6 +4,7 @@ A triple is one positive with its negatives, so a reciprocal counts as another. 
 against all entities.
 """
 
+import logging
 import math
 import shutil
 import time
@@ -14,7 +15,7 @@ import numpy as np
 from tests.benchmarks.harness import TUNED_ALLOCATOR, Contender, row, seconds
 
 DIMENSIONS, BATCH, NEGATIVES = 500, 500, 50
-PINNED = {"pool": "4D100+E100", "k": 2, "batch_size": BATCH, "negatives": NEGATIVES}
+PINNED = {"pool": "4D100+E100", "k": 2, "batch_size": BATCH, "negatives": NEGATIVES, "hard_negatives": 0}
 NEGATIVE_KINDS = {"shared": {}, "own": {"share": 1}}
 ALLOCATORS = {"as installed": {}, "tuned": TUNED_ALLOCATOR}
 
@@ -91,6 +92,7 @@ def pykeen_evaluation(graph, name):
     import torch
     from pykeen.evaluation import RankBasedEvaluator
 
+    logging.getLogger("torch_max_mem").setLevel(logging.ERROR)
     _, _, train, valid = graph
     model, asked, known = pykeen_model(graph, name, train)[0], torch.tensor(valid[:4]), [torch.tensor(train)]
 
@@ -168,7 +170,9 @@ def link_training(bench):
             bench.record(f"{name} / {peer}", rate[name] / rate[peer], "times", at_least=least)
         # Negatives are drawn from the entities of the triples trained on.
         touched = len(np.unique(graph[2][: int(len(graph[2]) * (0.3 if given else 1)), ::2]))
-        bench.record_share(name, traffic=rate[name] * bytes_a_triple(touched, LinkSettings(**given).share))
+        traffic = bytes_a_triple(touched, LinkSettings(**PINNED | given))
+        # A product for the scores and two for their gradients, in all five spaces.
+        bench.record_share(name, traffic=rate[name] * traffic, flops=rate[name] * 6 * DIMENSIONS * (1 + NEGATIVES))
     bench.record("ours, peak memory", max(peak[name] for name in contenders), "GB", at_most=2)
 
 
