@@ -15,9 +15,15 @@ VARIANTS = Study(
     seeds=1,
 )
 BEST = Study(
-    "The settings that validated best on each graph.",
-    [Line({"model": "product"}, {})],
-    {"wn18rr": {}, "fb15k-237": {}},
+    "The default pool with hard negatives. Each line is the best of two rates and two scales on validation data.",
+    [
+        Line(
+            {"model": "product 4D100+E100"},
+            {"hard_negatives": 4},
+            [{"lr": lr, "scale": scale} for lr in (0.002, 0.005) for scale in (2, 4)],
+        )
+    ],
+    {"wn18rr": {"valid_every": 8}, "fb15k-237": {"epochs": 12, "lr_decay": 0.8}},
     seeds=3,
 )
 

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 MOST_SPACES = 5
 RAY_DATA_BYTES = 16 << 20
 """Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
-BYTES_PER_WEIGHT = 16
-"""Four float32 copies: the weight, Adam's two moments, and the best epoch's weight."""
+BYTES_PER_WEIGHT = {"rowwise": 8, "adam": 16}
+"""By optimiser. In float32, the weight and the best epoch's weight; under `adam` also its two moments."""
 
 
 class GatedTask(ABC):
@@ -92,15 +92,15 @@ class GatedTraining:
         return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
 
 
-def training_bytes(rows: int, width: int, examples: int) -> int:
+def training_bytes(rows: int, width: int, examples: int, optimiser: str) -> int:
     """One worker's peak, for a table of `rows` x `width` and as many training triples or pairs as `examples`."""
-    return BYTES_PER_WEIGHT * rows * width + BYTES_PER_ROW * examples
+    return BYTES_PER_WEIGHT[optimiser] * rows * width + BYTES_PER_ROW * examples
 
 
-def check_memory(rows: int, what: str, pool: str, summary: Summary) -> None:
+def check_memory(rows: int, what: str, pool: str, summary: Summary, optimiser: str) -> None:
     """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
     width = Pool.parse(pool).dimensions
-    needed = training_bytes(rows, width, summary.counts["train"])
+    needed = training_bytes(rows, width, summary.counts["train"], optimiser)
     if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
             f"{rows:,} {what} of {width:,} dimensions need {needed / 1e9:,.1f} GB to train, and this machine has "

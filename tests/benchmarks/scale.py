@@ -35,7 +35,7 @@ def trained(bench, entities):
     bench.record(f"{name}: processor time of all its processes", cost.cpu_seconds, "s")
     bench.record(f"{name}: the epoch", run.history()["train_seconds"], "s")
     bench.record(f"{name}: all processes at their peak", cost.total_gb, "GB")
-    foreseen = training_bytes(run.summary.counts["entities"], 32, run.summary.counts["train"])
+    foreseen = training_bytes(run.summary.counts["entities"], 32, run.summary.counts["train"], "rowwise")
     bench.record(f"{name}: by the formula", foreseen / 1e9, "GB")
     for folder in (data, out):
         shutil.rmtree(folder)

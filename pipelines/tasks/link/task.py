@@ -58,7 +58,7 @@ class LinkTask(gated.GatedTask):
         return code_graph(sources, settings, on_ray=on_ray)
 
     def check(self, settings: Settings, summary: Summary) -> None:
-        gated.check_memory(summary.counts["entities"], "entities", settings.pool, summary)
+        gated.check_memory(summary.counts["entities"], "entities", settings.pool, summary, settings.optimiser)
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
         entities, relations, _ = data.sizes

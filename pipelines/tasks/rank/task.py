@@ -42,7 +42,7 @@ class RankTask(gated.GatedTask):
         if settings.model == "ease" and items > EASE_MAX_ITEMS:
             raise UserError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}; use model=geoselect.")
         if settings.model not in ("ease", "popularity"):
-            gated.check_memory(users + items, "users and items", settings.pool, summary)
+            gated.check_memory(users + items, "users and items", settings.pool, summary, "adam")
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
         users, items = data.sizes
