@@ -133,7 +133,8 @@ def _graph_rows(out: str, study: Study, graph: str, *, gpu: bool) -> list[dict[s
     test, table = Coded.of_model(tuning.model(), TASK.schema).splits["test"], []
     for line, given, (entry, first) in zip(study.lines, chosen, choices, strict=True):
         trials = _trials(rows, given)
-        model = geoselect.LinkModel.from_arrays(read_model(weights(first["trial"])).arrays, TASK.settings(**given))
+        arrays = read_model(weights(first["trial"])).arrays
+        model = geoselect.LinkModel.from_arrays(arrays, TASK.settings.model_validate(given))
         cells: dict[str, Value] = {"graph": name, **line.labels, **line.by_graph.get(graph, {})}
         if any(each.grid != ({},) for each in study.lines):
             cells["chosen"] = ", ".join(f"{setting}={value}" for setting, value in entry.items()) or None

@@ -170,7 +170,7 @@ def link_training(bench):
             bench.record(f"{name} / {peer}", rate[name] / rate[peer], "times", at_least=least)
         # Negatives are drawn from the entities of the triples trained on.
         touched = len(np.unique(graph[2][: int(len(graph[2]) * (0.3 if given else 1)), ::2]))
-        traffic = bytes_a_triple(touched, LinkSettings(**PINNED | given))
+        traffic = bytes_a_triple(touched, LinkSettings(**PINNED | given).share)
         # A product for the scores and two for their gradients, in all five spaces.
         bench.record_share(name, traffic=rate[name] * traffic, flops=rate[name] * 6 * DIMENSIONS * (1 + NEGATIVES))
     bench.record("ours, peak memory", max(peak[name] for name in contenders), "GB", at_most=2)
