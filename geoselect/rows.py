@@ -1,4 +1,4 @@
-"""Adam on the rows that a step touched, and their exchange between workers."""
+"""Adam on the rows that a step touched."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from numpy import float32 as f32
 from torch import Tensor, nn
 
+from geoselect.exchange import Exchange
 from geoselect.fast import is_compiled
 from geoselect.fast.adam_kernel import update
 from geoselect.fast.compiled import follow_torch_threads
@@ -52,28 +52,15 @@ def _update_portable(table: Tensor, moments: Tensor, index: Tensor, grad: Tensor
     table[index] -= rate * mean / (square.sqrt() + floor)
 
 
-def _gather(mine: Tensor, sizes: list[int]) -> list[Tensor]:
-    """Every worker's vector. They travel padded to one length, because NCCL takes neither ragged nor sparse tensors."""
-    padded = nn.functional.pad(mine, (0, max(sizes) - len(mine)))
-    everyone = [torch.empty_like(padded) for _ in sizes]
-    dist.all_gather(everyone, padded)
-    return [vector[:size] for vector, size in zip(everyone, sizes, strict=True)]
+def _updater(table: Tensor, moments: Tensor) -> Callable[[Tensor, Tensor, float, float, int], None]:
+    if not is_compiled(table):
+        return lambda index, grad, rate, floor, _: _update_portable(table, moments, index, grad, rate, floor)
+    arrays, betas = (table.numpy(), moments.numpy()), tuple(map(f32, BETAS))
 
+    def apply(index: Tensor, grad: Tensor, rate: float, floor: float, parts: int) -> None:
+        update((*arrays, grad.contiguous().numpy()), index.numpy(), (f32(rate), f32(floor), *betas), parts)
 
-def _exchange(touched: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
-    """Each table's row numbers and gradients from all workers, in the workers' order."""
-    indices, grads = zip(*touched, strict=True)
-    mine = torch.tensor([len(index) for index in indices], device=indices[0].device)
-    counts = [each.tolist() for each in _gather(mine, [len(mine)] * dist.get_world_size())]
-    sizes = [[n * grad.shape[1] for n, grad in zip(each, grads, strict=True)] for each in counts]
-    all_indices = _gather(torch.cat(indices), [sum(each) for each in counts])
-    all_grads = _gather(torch.cat([grad.flatten() for grad in grads]), [sum(each) for each in sizes])
-    index_parts = zip(*map(Tensor.split, all_indices, counts), strict=True)
-    grad_parts = zip(*map(Tensor.split, all_grads, sizes), strict=True)
-    return [
-        (torch.cat(index), torch.cat(grad).view(-1, like.shape[1]))
-        for index, grad, like in zip(index_parts, grad_parts, grads, strict=True)
-    ]
+    return apply
 
 
 class RowAdam:
@@ -90,9 +77,11 @@ class RowAdam:
             name: table.new_zeros(len(table), *((1, 1) if self._paces[name].rowwise else (2, table[0].numel())))
             for name, table in self._tables.items()
         }
+        flat = {name: table.detach().view(len(table), -1) for name, table in self._tables.items()}
+        self._updates = [_updater(flat[name], self._moments[name]) for name in self._tables]
         self._read: list[tuple[Tensor, Tensor, Tensor]] = []
         self._added: dict[str, tuple[Tensor, Tensor]] = {}
-        self._distributed = distributed
+        self._exchange = Exchange() if distributed else None
         self._steps = 0
 
     def lookup(self, table: Tensor, index: Tensor) -> Tensor:
@@ -119,19 +108,14 @@ class RowAdam:
     def step(self, lr: float) -> None:
         touched = [self._gradient(name, table) for name, table in self._tables.items()]
         self._read.clear()
-        if self._distributed:
-            touched = _exchange(touched)
+        if self._exchange:
+            touched = self._exchange(touched)
         self._steps += 1
         correction = math.sqrt(1 - BETAS[1] ** self._steps)
         floor, parts = EPSILON * correction, follow_torch_threads()
-        for (name, parameter), (index, grad) in zip(self._tables.items(), touched, strict=True):
-            table, moments, pace = parameter.detach().view(len(parameter), -1), self._moments[name], self._paces[name]
+        for pace, apply, (index, grad) in zip(self._paces.values(), self._updates, touched, strict=True):
             rate = lr * pace.factor * correction / (1 if pace.rowwise else 1 - BETAS[0] ** self._steps)
-            if is_compiled(table):
-                arrays = table.numpy(), moments.numpy(), grad.contiguous().numpy()
-                update(arrays, index.numpy(), tuple(map(f32, (rate, floor, *BETAS))), parts)
-            else:
-                _update_portable(table, moments, index, grad, rate, floor)
+            apply(index, grad, rate, floor, parts)
 
     def state(self) -> dict[str, Tensor]:
         return {**self._moments, "steps": torch.tensor([self._steps])}

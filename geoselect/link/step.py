@@ -1,4 +1,4 @@
-"""A link model's gradients on the CPU: one compiled kernel, with no autograd but the gate's.
+"""A link model's gradients on the CPU: one compiled kernel between the gate's choice and its lesson.
 
 `geoselect.link.loss.batch_loss` gives the same loss on any device, and the tests hold the two together.
 """
@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from numpy import float32 as f32
 from numpy import ndarray
-from torch import Tensor
 
 from geoselect.fast.compiled import follow_torch_threads
 from geoselect.fast.fused import bounds
-from geoselect.gate import Choice
-from geoselect.link import loss_kernel, step_kernel
+from geoselect.link import step_kernel
 from geoselect.link.model import LinkModel
+from geoselect.link.step_gate import gate_of
 from geoselect.rows import RowAdam
 
 
@@ -23,7 +22,7 @@ class FusedStep:
     """Hands a batch's gradients to the optimiser."""
 
     def __init__(self, model: LinkModel, optimiser: RowAdam, noise: torch.Generator) -> None:
-        self._model, self._optimiser, self._noise = model, optimiser, noise
+        self._model, self._optimiser, self._gate = model, optimiser, gate_of(model, optimiser, noise)
         self._tables = {name: table.detach().numpy() for name, table in model.named_parameters()}
         self._ends, self._planes = bounds(model.pool)
         self._kept: dict[tuple, ndarray] = {}
@@ -33,27 +32,6 @@ class FusedStep:
         if (name, shape) not in self._kept:
             self._kept[name, shape] = np.zeros(shape, f32)
         return self._kept[name, shape]
-
-    def _weighting(self, choice: Choice) -> Tensor:
-        """What multiplies each computed space's score in a sum, or is added to it in a log-sum-exp."""
-        settings = self._model.settings
-        if settings.combine == "sum":
-            return choice.straight_through()
-        logs = choice.logits.gather(1, choice.spaces).log_softmax(-1)
-        if settings.combine == "logsumexp":
-            logs = torch.zeros_like(logs)
-        if settings._trains_all_spaces:
-            return torch.full_like(choice.logits, loss_kernel.NEVER).scatter(1, choice.spaces, logs)
-        return logs
-
-    def _teach_gate(self, choice: Choice, weighting: Tensor, by_weights: ndarray, weight: float) -> float:
-        """Send the gradient by the gate's weighting, and that of the balance losses, back. Returns the latter."""
-        loss, balance = (weighting * torch.from_numpy(by_weights).view_as(weighting)).sum(), 0.0
-        if self._model.settings.balance > 0:
-            spread = weight * self._model.settings.balance * choice.balance()
-            loss, balance = loss + spread, spread.item()
-        loss.backward()
-        return balance
 
     @np.errstate(all="ignore")  # A diverged model is reported by its loss.
     def __call__(self, triples: ndarray, shared: ndarray, weight: float) -> float:
@@ -73,15 +51,13 @@ class FusedStep:
         raw, signs, angles = tables["raw_curvature"][curved], model.signs.numpy(), tables["angles"][used]
         c = (signs * np.logaddexp(raw, f32(0)))[relation].reshape(*shape, count)
 
-        gate_input = torch.from_numpy(table[heads if model.gate else heads[:0]]).requires_grad_()
-        choice = model._choose(gate_input, torch.from_numpy(relations), self._optimiser.lookup, self._noise)
+        gating = self._gate(heads, relations) if self._gate else None
         spaces, factors = np.tile(np.arange(count), (*shape, 1)), [1.0]
-        if choice is not None and not settings._trains_all_spaces:
-            spaces = choice.spaces.contiguous().numpy().reshape(*shape, -1)
-        weights = np.full((shape[0], 1 if choice is None else 2, *spaces.shape[1:]), settings.combine == "sum", f32)
-        if choice is not None:
-            weighting = self._weighting(choice)
-            weights[:, 0] = weighting.detach().numpy().reshape(spaces.shape)
+        if gating and not settings._trains_all_spaces:
+            spaces = gating.spaces.reshape(*shape, -1)
+        weights = np.full((shape[0], 2 if gating else 1, *spaces.shape[1:]), settings.combine == "sum", f32)
+        if gating:
+            weights[:, 0] = gating.weighting.reshape(spaces.shape)
             factors += [settings.pool_loss] * (settings.k < count and settings.pool_loss > 0)
 
         losses, by_weights, by_c = np.empty(shape, f32), np.empty_like(weights), np.empty_like(c)
@@ -99,10 +75,8 @@ class FusedStep:
         )
 
         loss = float(losses.sum())
-        if choice is not None:
-            loss += self._teach_gate(choice, weighting, np.ascontiguousarray(by_weights[:, 0]), weight)
-        if gate_input.grad is not None:
-            by_rows[:, : shape[1]] += gate_input.grad.numpy().reshape(*shape, -1)
+        if gating:
+            loss += gating.teach(by_weights[:, 0].reshape(len(heads), -1), weight, by_rows[:, : shape[1]])
         add("embeddings", index.ravel(), by_rows.reshape(index.size, -1))
         add("biases", index.ravel(), by_biases.reshape(index.size, -1))
         for name, grad in by_maps.items():
