@@ -11,7 +11,7 @@ import torch
 from numpy import float32 as f32
 from torch import Tensor, nn
 
-from geoselect.exchange import Exchange
+from geoselect.exchange import Exchange, Touched
 from geoselect.fast import is_compiled
 from geoselect.fast.adam_kernel import update
 from geoselect.fast.compiled import follow_torch_threads
@@ -33,6 +33,30 @@ class Pace:
     """Keep no momentum, and one second moment for a whole row. That is a third of Adam's memory and traffic."""
 
 
+@dataclass(frozen=True)
+class Factored:
+    """The gradients by the J candidates of each of B queries, on the CPU.
+
+    In each of N spaces, such a gradient is one number times the query's point plus another times the candidate's own
+    row. Writing those out would move more memory than all the rest of a step.
+    """
+
+    index: np.ndarray
+    """[B * J]: the candidates' rows."""
+    factors: np.ndarray
+    """[B * J, 2 N]: the two numbers of each space."""
+    points: np.ndarray
+    """[B, D]"""
+    ends: np.ndarray
+    """[N + 1]: the columns between the spaces."""
+
+    def emptied(self) -> Factored:
+        return Factored(self.index[:0], self.factors[:0], self.points[:0], self.ends)
+
+
+_NONE = Factored(np.zeros(0, np.int64), np.zeros((0, 0), f32), np.zeros((0, 0), f32), np.zeros(1, np.int64))
+
+
 def read(table: Tensor, index: Tensor) -> Tensor:
     """The lookup of a model that nobody is training by rows."""
     return table.index_select(0, index)
@@ -52,17 +76,6 @@ def _update_portable(table: Tensor, moments: Tensor, index: Tensor, grad: Tensor
     table[index] -= rate * mean / (square.sqrt() + floor)
 
 
-def _updater(table: Tensor, moments: Tensor) -> Callable[[Tensor, Tensor, float, float, int], None]:
-    if not is_compiled(table):
-        return lambda index, grad, rate, floor, _: _update_portable(table, moments, index, grad, rate, floor)
-    arrays, betas = (table.numpy(), moments.numpy()), tuple(map(f32, BETAS))
-
-    def apply(index: Tensor, grad: Tensor, rate: float, floor: float, parts: int) -> None:
-        update((*arrays, grad.contiguous().numpy()), index.numpy(), (f32(rate), f32(floor), *betas), parts)
-
-    return apply
-
-
 class RowAdam:
     """Adam that leaves a row and its moments alone unless the step read it through `lookup`.
 
@@ -77,8 +90,13 @@ class RowAdam:
             name: table.new_zeros(len(table), *((1, 1) if self._paces[name].rowwise else (2, table[0].numel())))
             for name, table in self._tables.items()
         }
-        flat = {name: table.detach().view(len(table), -1) for name, table in self._tables.items()}
-        self._updates = [_updater(flat[name], self._moments[name]) for name in self._tables]
+        self._flat = {name: table.detach().view(len(table), -1) for name, table in self._tables.items()}
+        self._compiled = {
+            name: (table.numpy(), self._moments[name].numpy())
+            for name, table in self._flat.items()
+            if is_compiled(table)
+        }
+        self._factored: dict[str, Factored] = {}
         self._read: list[tuple[Tensor, Tensor, Tensor]] = []
         self._added: dict[str, tuple[Tensor, Tensor]] = {}
         self._exchange = Exchange() if distributed else None
@@ -93,6 +111,10 @@ class RowAdam:
         """Count hand-made gradients of some rows of a table in the next step."""
         self._added[name] = torch.from_numpy(index), torch.from_numpy(grad)
 
+    def add_factored(self, name: str, gradients: Factored) -> None:
+        """Count these in the next step as well. All workers must have called this once before their first."""
+        self._factored[name] = gradients
+
     def _gradient(self, name: str, table: Tensor) -> tuple[Tensor, Tensor]:
         parts = [(index, rows.grad) for read, index, rows in self._read if read is table and rows.grad is not None]
         if name in self._added:
@@ -105,17 +127,36 @@ class RowAdam:
         parts.append((table.new_empty(0, dtype=torch.int64), table.new_empty(0, table[0].numel())))
         return torch.cat([index for index, _ in parts]), torch.cat([grad for _, grad in parts])
 
+    def _from_all_workers(self, exchange: Exchange, touched: Touched) -> Touched:
+        for each in self._factored.values():
+            # Points have no row numbers, so any of their length stand in.
+            pairs = (each.index, each.factors), (each.index[: len(each.points)], each.points)
+            touched = touched + [(torch.from_numpy(index), torch.from_numpy(values)) for index, values in pairs]
+        everyones = exchange(touched)
+        rest = ((index.numpy(), values.numpy()) for index, values in everyones[len(self._tables) :])
+        for name, each in self._factored.items():
+            self._factored[name] = Factored(*next(rest), next(rest)[1], each.ends)
+        return everyones[: len(self._tables)]
+
     def step(self, lr: float) -> None:
         touched = [self._gradient(name, table) for name, table in self._tables.items()]
         self._read.clear()
         if self._exchange:
-            touched = self._exchange(touched)
+            touched = self._from_all_workers(self._exchange, touched)
         self._steps += 1
         correction = math.sqrt(1 - BETAS[1] ** self._steps)
         floor, parts = EPSILON * correction, follow_torch_threads()
-        for pace, apply, (index, grad) in zip(self._paces.values(), self._updates, touched, strict=True):
+        for (name, pace), (index, grad) in zip(self._paces.items(), touched, strict=True):
             rate = lr * pace.factor * correction / (1 if pace.rowwise else 1 - BETAS[0] ** self._steps)
-            apply(index, grad, rate, floor, parts)
+            if name in self._compiled:
+                more = self._factored.get(name, _NONE)
+                arrays = *self._compiled[name], grad.contiguous().numpy(), more.factors, more.points, more.ends
+                update(
+                    arrays, np.concatenate([index.numpy(), more.index]), tuple(map(f32, (rate, floor, *BETAS))), parts
+                )
+            else:
+                _update_portable(self._flat[name], self._moments[name], index, grad, rate, floor)
+        self._factored = {name: each.emptied() for name, each in self._factored.items()}
 
     def state(self) -> dict[str, Tensor]:
         return {**self._moments, "steps": torch.tensor([self._steps])}

@@ -44,9 +44,21 @@ def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: tu
         store(weights, j, left, load(weights, j, left) - rate * m / (sqrt(v) + floor))
 
 
+@inlined
+def _add_factored(factored: tuple, place: int, weights: Pointer, grad: Pointer) -> None:
+    factors, points, ends = factored
+    both, point = row(factors, place), row(points, place // (len(factors) // len(points)))
+    for space in range(len(ends) - 1):
+        of_point, of_row, stop = both[2 * space], both[2 * space + 1], row(ends, 0)[space + 1]
+        if of_point != 0 or of_row != 0:
+            for j in range(row(ends, 0)[space], stop, LANES):
+                more = of_point * load(point, j, stop - j) + of_row * load(weights, j, stop - j)
+                store(grad, j, stop - j, load(grad, j, stop - j) + more)
+
+
 @inner
 def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarray) -> None:
-    (table, moments, grads), (rate, floor, _, second_beta) = arrays, rates
+    (table, moments, grads), (rate, floor, _, second_beta), factored = arrays[:3], rates, arrays[3:]
     width, count, grad, kinds = table.shape[1], len(keys), row(room, 0), moments.shape[1]
     for first in turns:
         number, last = keys[first] >> PLACE_BITS, first + 1
@@ -54,20 +66,33 @@ def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarra
             continue
         while last < count and keys[last] >> PLACE_BITS == number:
             last += 1
+        whole = first
+        while whole < last and keys[whole] & PLACES < len(grads):
+            whole += 1
         weights, later, norm = row(table, number), keys[min(last + AHEAD - 1, count - 1)], single(0.0)
         mine, next_moments = row(moments, kinds * number), row(moments, kinds * (later >> PLACE_BITS))
+        place = later & PLACES
+        if place < len(grads):
+            next_grad = row(grads, place)
+        else:
+            next_grad = row(factored[1], (place - len(grads)) // (len(factored[0]) // len(factored[1])))
+            prefetch(row(factored[0], place - len(grads)), 0)
         for j in range(0, width, LANES):
             prefetch(row(table, later >> PLACE_BITS), j)
-            prefetch(row(grads, later & PLACES), j)
-            g = load(row(grads, keys[first] & PLACES), j, width - j)
-            for other in range(first + 1, last):
+            prefetch(next_grad, j)
+            g = single(0.0)
+            for other in range(first, whole):
                 g += load(row(grads, keys[other] & PLACES), j, width - j)
             store(grad, j, LANES, g)
-            norm += g * g
+        for other in range(whole, last):
+            _add_factored(factored, (keys[other] & PLACES) - len(grads), weights, grad)
         if kinds == 2:
             _adam(weights, (mine, next_moments), grad, width, rates)
             continue
         prefetch(next_moments, 0)
+        for j in range(0, width, LANES):
+            g = load(grad, j, LANES)
+            norm += g * g
         mine[0] = second_beta * mine[0] + (f32(1) - second_beta) * total(norm) / f32(width)
         step = rate / (np.sqrt(mine[0]) + floor)
         for j in range(0, width, LANES):
@@ -88,8 +113,8 @@ def _update(arrays: tuple, keys: ndarray, rates: tuple, parts: int) -> None:
 def update(arrays: tuple, index: ndarray, rates: tuple, parts: int) -> None:
     """Step the rows `index`, each by the sum of its gradients.
 
-    `arrays` is (the table, its moments [rows, 2, D] or [rows, 1, 1], the gradients), and `rates` is (rate, floor, the
-    two betas).
+    `arrays` is (the table, its moments [rows, 2, D] or [rows, 1, 1], the whole gradients, and the factors, points and
+    ends of the factored ones, which come last in `index`). `rates` is (rate, floor, the two betas).
     """
     keys = index << PLACE_BITS | np.arange(len(index))
     keys.sort()

@@ -64,7 +64,7 @@ class OwnDistances(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (table, index, _), by = ctx.given, _zeros(*ctx.place[2:], ctx.given[0])
-        own_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), by, follow_torch_threads())
+        own_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), (*by, by[2][:0]), follow_torch_threads())
         return None, None, *map(torch.from_numpy, (*by[:2], by[2].reshape(*index.shape, table.shape[1])))
 
 

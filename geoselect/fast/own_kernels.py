@@ -10,6 +10,7 @@ from geoselect.fast.compiled import inner, prange, share, threaded
 from geoselect.fast.pair_kernel import pair, query, tail
 from geoselect.fast.vectors import LANES, load, prefetch, row, shifted, single, store, total
 
+TWO = np.float32(2)
 AHEAD = 3
 """Rows are fetched from memory this many candidates before their turn."""
 
@@ -55,7 +56,7 @@ def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: i
 
 @inner
 def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
-    (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
+    (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows, factors) = place, given, by
     slots, count, size = spaces.shape[1], index.shape[1], grad.size
     for b in share(len(x), part, parts):
         for j in range(count):
@@ -63,19 +64,26 @@ def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) 
             for slot in range(slots):
                 space, at = row(spaces, b)[slot], (b * slots + slot) * count + j
                 g, slope, stop = row(grad, 0)[at], shifted(row(slopes, 0), at), row(ends, 0)[space + 1]
-                by_dot, by_xx = single(g * slope[size]), single(np.float32(2) * g * slope[2 * size])
+                by_dot, by_xx, by_norm = g * slope[size], TWO * g * slope[2 * size], TWO * g * slope[3 * size]
                 row(by_c, b)[space] += g * slope[4 * size]
                 for i in range(row(ends, 0)[space], stop, LANES):
                     point, candidate = load(row(x, b), i, stop - i), load(v, i, stop - i)
                     more = by_dot * candidate + by_xx * point
                     store(row(by_x, b), i, stop - i, load(row(by_x, b), i, stop - i) + more)
-                    by_v = by_dot * point + 2.0 * candidate * (g * slope[3 * size])
-                    store(row(by_rows, b * count + j), i, stop - i, by_v)
-                    prefetch(later, i)
+                    if len(by_rows):
+                        store(row(by_rows, b * count + j), i, stop - i, by_dot * point + by_norm * candidate)
+                        prefetch(later, i)
+                if len(factors):
+                    both = row(factors, b * count + j)
+                    both[2 * space], both[2 * space + 1] = by_dot, by_norm
 
 
 @threaded
 def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
-    """From (table, index, what `forward` gave, its gradient), add to by (c, x), and write by the rows."""
+    """From (table, index, what `forward` gave, its gradient), add to by (c, x).
+
+    `by` ends with two forms of the gradients by the rows, of which the one that is not empty is written: whole, or as
+    the `factors` of `geoselect.rows.Factored`.
+    """
     for part in prange(parts):
         backward_part(place, given, by, np.int64(part), parts)

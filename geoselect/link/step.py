@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from numpy import float32 as f32
@@ -15,7 +17,10 @@ from geoselect.fast.fused import bounds
 from geoselect.link import step_kernel
 from geoselect.link.model import LinkModel
 from geoselect.link.step_gate import gate_of
-from geoselect.rows import RowAdam
+from geoselect.rows import Factored, RowAdam
+
+OWN_GROUP = 4
+"""Queries that share no negatives still go through the kernel in groups, as large as the cache holds their rows."""
 
 
 class FusedStep:
@@ -26,6 +31,9 @@ class FusedStep:
         self._tables = {name: table.detach().numpy() for name, table in model.named_parameters()}
         self._ends, self._planes = bounds(model.pool)
         self._kept: dict[tuple, ndarray] = {}
+        # A worker that never gets a group must still know the shapes of what the others send.
+        nothing = np.zeros((0, 2 * len(model.pool)), f32), np.zeros((0, model.pool.dimensions), f32)
+        optimiser.add_factored("embeddings", Factored(np.zeros(0, np.int64), *nothing, self._ends))
 
     def _room(self, name: str, *shape: int) -> ndarray:
         """An array that lasts from step to step, since fresh memory costs a page fault every 4 kB."""
@@ -40,7 +48,9 @@ class FusedStep:
         table, count, shape = tables["embeddings"], len(model.pool), (len(shared), len(triples) // len(shared))
         (heads, relations), own = np.ascontiguousarray(triples[:, :2].T), triples[:, 2:]
         if shape[1] == 1:
-            own, shared = np.concatenate([own, shared], 1), shared[:, :0]
+            size = math.gcd(len(triples), OWN_GROUP)
+            shape = len(triples) // size, size
+            own, shared = np.concatenate([own, shared], 1), shared[: shape[0], :0]
         own = np.ascontiguousarray(own).reshape(*shape, -1)
         index = np.concatenate([heads.reshape(shape), own.reshape(shape[0], -1), shared], 1)
 
@@ -61,7 +71,9 @@ class FusedStep:
             factors += [settings.pool_loss] * (settings.k < count and settings.pool_loss > 0)
 
         losses, by_weights, by_c = np.empty(shape, f32), np.empty_like(weights), np.empty_like(c)
-        by_rows, by_biases = self._room("rows", *index.shape, table.shape[1]), self._room("biases", *index.shape, 2)
+        whole, width = np.concatenate([heads.reshape(shape), shared], 1), table.shape[1]
+        by_rows, by_biases = self._room("rows", *whole.shape, width), self._room("biases", *index.shape, 2)
+        by_own, points = self._room("own", shape[0], own[0].size, 2 * count), self._room("points", *shape, width)
         by_maps = {name: self._room(name, len(heads), tables[name].shape[1]) for name in ("alpha", "beta", "angles")}
         maps = tables["alpha"][used], tables["beta"][used], np.cos(angles), np.sin(angles)
         places = relation.reshape(shape), target.reshape(shape), np.searchsorted(targets, bases)
@@ -70,14 +82,16 @@ class FusedStep:
             (self._ends, self._planes, table, tables["biases"], *maps),
             (index, own, *places, spaces, c, weights, np.array(factors, f32) * f32(weight / len(heads))),
             (settings.combine == "sum", settings.loss == "softmax", *numbers),
-            (losses, by_weights, by_c, by_rows, by_biases, *by_maps.values()),
+            (losses, by_weights, by_c, by_rows, by_own, points, by_biases, *by_maps.values()),
             follow_torch_threads(),
         )
 
         loss = float(losses.sum())
         if gating:
             loss += gating.teach(by_weights[:, 0].reshape(len(heads), -1), weight, by_rows[:, : shape[1]])
-        add("embeddings", index.ravel(), by_rows.reshape(index.size, -1))
+        add("embeddings", whole.ravel(), by_rows.reshape(-1, width))
+        factored = Factored(own.ravel(), by_own.reshape(own.size, -1), points.reshape(-1, width), self._ends)
+        self._optimiser.add_factored("embeddings", factored)
         add("biases", index.ravel(), by_biases.reshape(index.size, -1))
         for name, grad in by_maps.items():
             add(name, used[targets % len(used)], grad[: len(targets)])

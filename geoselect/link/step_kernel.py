@@ -45,15 +45,16 @@ def _by_biases(by_scores: ndarray, mine: int, out: ndarray) -> None:
 def _groups(model: tuple, batch: tuple, recipe: tuple, out: tuple, groups: range) -> None:
     ends, planes, table, biases, alpha, beta, cos, sin = model
     index, own, relation, target, first_target, spaces, c, weights, factors = batch
-    losses, by_weights, by_c, by_rows, by_biases, by_alpha, by_beta, by_angles = out
+    losses, by_weights, by_c, by_rows, by_own, queries, by_biases, by_alpha, by_beta, by_angles = out
     (_, size, mine), slots, width, one = own.shape, spaces.shape[2], table.shape[1], (np.int64(0), np.int64(1))
     split = size + size * mine
-    others, points = index.shape[1] - split, np.empty((3, size, width), f32)
-    heads, x, by_x, nothing = points[0], points[1], points[2], points[0, :0]
+    others, points = index.shape[1] - split, np.empty((2, size, width), f32)
+    heads, by_x, nothing = points[0], points[1], points[0, :0]
     near, far = np.empty((6, size, slots, mine), f32), np.empty((6, size, slots, others), f32)
     by_scores = np.empty((size, mine + others), f32)
     for g in groups:
         layout, inputs = (ends, planes, spaces[g], relation[g], target[g]), (c[g], heads, alpha, beta, cos, sin)
+        x = queries[g]
         place, shared = (ends, spaces[g], c[g], x), index[g, split:].reshape(1, others)
         _gather(table, index[g, :size], heads)
         query_kernels.run_part(layout, inputs, x, (nothing, nothing, nothing, nothing, nothing), *one)
@@ -70,15 +71,14 @@ def _groups(model: tuple, batch: tuple, recipe: tuple, out: tuple, groups: range
             _clear(by_map[first_target[g] : first_target[g + 1]])
         if slots < c.shape[2]:
             _clear(by_rows[g])
+            _clear(by_own[g])
         if others:
             shared_kernels.backward_part(
-                place, (table, shared, far[:5], far[5]), (by_c[g], by_x, by_rows[g, split:]), *one
+                place, (table, shared, far[:5], far[5]), (by_c[g], by_x, by_rows[g, size:]), *one
             )
         else:
             _clear(by_x)
-        own_kernels.backward_part(
-            place, (table, own[g], near[:5], near[5]), (by_c[g], by_x, by_rows[g, size:split]), *one
-        )
+        own_kernels.backward_part(place, (table, own[g], near[:5], near[5]), (by_c[g], by_x, nothing, by_own[g]), *one)
         query_kernels.run_part(layout, inputs, by_x, (by_c[g], by_rows[g, :size], by_alpha, by_beta, by_angles), *one)
 
 
@@ -89,7 +89,8 @@ def _part(model: tuple, batch: tuple, recipe: tuple, out: tuple, part: int, part
 
 @threaded
 def gradients(model: tuple, batch: tuple, recipe: tuple, out: tuple, parts: int) -> None:
-    """Fill `out`: (losses [G, Q], and the gradients by the weights, c, the rows, their biases, alpha, beta, angles).
+    """Fill `out`: the losses [G, Q]; the gradients by the weights, by c, and by the heads' and shared rows; the factors
+    and points of the own candidates' gradients; and the gradients by all rows' biases, alpha, beta and the angles.
 
     `model` is (ends, planes, embeddings, biases, and the alpha, beta, cosines and sines that `relation` indexes).
     `batch` is (the rows [G, Q + Q J + M], own candidates [G, Q, J], relation [G, Q], target [G, Q], first_target

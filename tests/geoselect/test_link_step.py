@@ -12,6 +12,7 @@ from geoselect import LinkModel, LinkSettings
 from geoselect.link.loss import batch_loss
 from geoselect.link.step import FusedStep
 from geoselect.rows import RowAdam
+from tests.geoselect.test_rows import written_out
 
 ENTITIES, RELATIONS = 30, 3
 
@@ -29,6 +30,10 @@ class Recorder:
         table = getattr(self.model, name)
         table.grad = torch.zeros_like(table) if table.grad is None else table.grad
         table.grad.index_add_(0, torch.from_numpy(index), torch.from_numpy(grad))
+
+    def add_factored(self, name, gradients):
+        if len(gradients.index):
+            self.add(name, gradients.index, written_out(gradients, getattr(self.model, name).detach().numpy()))
 
 
 @st.composite
@@ -72,7 +77,7 @@ def batch(seed, groups, size, hard, negatives):
     recipe=recipes(),
     seed=st.integers(0, 999),
     shape=st.tuples(
-        st.integers(1, 3), st.sampled_from([1, 2, 7]), st.sampled_from([0, 2]), st.sampled_from([1, 5, 40])
+        st.sampled_from([1, 2, 3, 8]), st.sampled_from([1, 2, 7]), st.sampled_from([0, 2]), st.sampled_from([1, 5, 40])
     ),
 )
 def test_the_fused_step_gives_the_loss_and_gradients_of_autograd(recipe, seed, shape):

@@ -1,7 +1,35 @@
+import numpy as np
 import pytest
 import torch
 
-from geoselect.rows import Pace, RowAdam
+from geoselect.rows import Factored, Pace, RowAdam
+
+
+def written_out(gradients, table):
+    of_point, of_row = (np.repeat(gradients.factors[:, half::2], np.diff(gradients.ends), 1) for half in (0, 1))
+    points = np.repeat(gradients.points, len(gradients.index) // len(gradients.points), 0)
+    return np.ascontiguousarray(of_point * points + of_row * table[gradients.index])
+
+
+@pytest.mark.parametrize("rowwise", [False, True])
+@pytest.mark.parametrize("sizes", [(1,), (2, 33, 16), (100, 7)])
+def test_factored_gradients_step_like_whole_ones_and_only_once(rowwise, sizes):
+    rng, ends = np.random.default_rng(0), np.cumsum([0, *sizes])
+    start = torch.tensor(rng.standard_normal((12, ends[-1]), np.float32))
+    models = [torch.nn.Embedding.from_pretrained(start.clone(), freeze=False) for _ in range(2)]
+    short, long = (RowAdam(model, paces={"weight": Pace(rowwise=rowwise)}) for model in models)
+    for _ in range(4):
+        index, grad = rng.integers(6, size=5), rng.standard_normal((5, ends[-1]), np.float32)
+        factors = rng.standard_normal((9, 2 * len(sizes)), np.float32) * (rng.random((9, 2 * len(sizes))) < 0.6)
+        more = Factored(rng.integers(3, 10, size=9), factors, rng.standard_normal((3, ends[-1]), np.float32), ends)
+        whole = written_out(more, models[1].weight.detach().numpy())
+        short.add("weight", index, grad)
+        short.add_factored("weight", more)
+        long.add("weight", np.concatenate([index, more.index]), np.concatenate([grad, whole]))
+        for optimiser in short, long, short, long:
+            optimiser.step(0.05)
+    torch.testing.assert_close(models[0].weight, models[1].weight, rtol=1e-4, atol=1e-5)
+    assert not torch.equal(models[0].weight[6:10], start[6:10])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -20,6 +20,7 @@ def trained(distributed):
     trainings = {
         "gated": LinkTraining(graph, LinkSettings(**link, k=2, share=10), distributed=distributed),
         "idle": LinkTraining(graph, LinkSettings(**link, share=30), distributed=distributed),
+        "own": LinkTraining(graph, LinkSettings(**link, share=1, hard_negatives=2), distributed=distributed),
         "noisy": LinkTraining(graph, LinkSettings(**link, share=10, model="paper"), distributed=distributed),
         "softmax": RankTraining(data, RankSettings(**common, batch_size=5, candidates=9), distributed=distributed),
         "hinge": RankTraining(data, RankSettings(**common, batch_size=30, loss="hinge"), distributed=distributed),
