@@ -82,12 +82,13 @@ class RankTraining(Training[RankModel]):
         """The cross-entropy of each user's items. A user with n of them weighs sqrt(n), as MAP weighs users alike."""
         items, stands_for = self._candidates(rng, users)
         rows, liked = self._known.pairs(users[mine])
-        columns = np.searchsorted(items, liked)
+        column = np.empty(self._data.items, np.int64)
+        column[items] = np.arange(len(items))
         weights = 1 / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
         weight, offset = (
             torch.tensor(x, dtype=torch.float32, device=self._device) for x in (weights, np.log(stands_for))
         )
-        places = self._tensor(rows * len(items) + columns)
+        places = self._tensor(rows * len(items) + column[liked])
 
         def task_loss(scores: Tensor) -> Tensor:
             return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
