@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -101,6 +102,10 @@ class RowAdam:
         self._added: dict[str, tuple[Tensor, Tensor]] = {}
         self._exchange = Exchange() if distributed else None
         self._steps = 0
+
+    def __getstate__(self) -> NoReturn:
+        """A copy's views would no longer share memory with its model, which would silently stop learning."""
+        raise TypeError("A training cannot be copied or pickled: pass its state() to a new one's restore()")
 
     def lookup(self, table: Tensor, index: Tensor) -> Tensor:
         rows = read(table.detach(), index).requires_grad_(table.requires_grad)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -71,3 +73,8 @@ def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, 
             wanted[row] -= 2 * 0.05 * total / (squares[row] / (1 - 0.999**step)).sqrt()
     torch.testing.assert_close(model.weight.detach().double(), wanted, rtol=1e-3, atol=1e-4)
     assert optimiser.state()["weight"].numel() == 30
+
+
+def test_a_copy_is_refused_because_it_would_step_arrays_of_its_own():
+    with pytest.raises(TypeError, match="restore"):
+        copy.deepcopy(RowAdam(torch.nn.Embedding(3, 2)))
