@@ -1,6 +1,7 @@
 """From the files of WN18RR to a validation MRR of .45, by `geoswift train` and by PyKEEN."""
 
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from tests.benchmarks.harness import TUNED_ALLOCATOR, Contender, row
 GOAL, LIMIT, THREADS = 0.45, 30, 2
 OURS = {"pool": "E64", "lr": 0.01, "scale": 4, "lr_decay": 0.9, "valid_every": 2}
 PEER = {"dimensions": 64, "batch_size": 1024, "negatives": 16, "lr": 0.01, "lr_decay": 0.93, "loss": "crossentropy"}
-"""For MuRE with reciprocal relations. Both were chosen by the time to the goal on the validation split."""
+"""For MuRE with reciprocal relations. These level off far below the goal, so they are unlikely to be its best."""
 
 
 def validation_mrr(model, train, valid):
@@ -50,6 +51,7 @@ def pykeen(folder, began, allowed, given):
     from pykeen.triples import CoreTriplesFactory, TriplesFactory
     from pykeen.triples.utils import load_triples
 
+    warnings.filterwarnings("ignore", "The epoch parameter")
     # One vocabulary for all three files, or PyKEEN would drop the triples of entities that training lacks.
     labelled = [load_triples(Path(folder, f"{split}.txt")) for split in ("train", "valid", "test")]
     whole = TriplesFactory.from_labeled_triples(np.concatenate(labelled))
@@ -120,6 +122,8 @@ def link_race(bench):
     peer = Contender(pykeen, folder, time.time(), LIMIT * np.median(taken), PEER, threads=THREADS, env=env)
     found = bench.compare({"peer": peer}, rounds=1)["peer"]
     ending = "reached the goal" if found["mrr"][0] >= GOAL else "stopped short of the goal"
-    bench.record(f"PyKEEN MuRE, tuned, {ending}", found["seconds"], "s", peak_gb=found.peak_gb)
+    bench.record(f"PyKEEN MuRE, tuned allocator, {ending}", found["seconds"], "s", peak_gb=found.peak_gb)
     bench.record("PyKEEN's best validation MRR", found["mrr"])
-    bench.record("PyKEEN / ours", found["seconds"] / np.median(taken), "times", at_least=LIMIT)
+    # A peer that was stopped has the ratio LIMIT by construction, which is no measurement.
+    if found["mrr"][0] >= GOAL:
+        bench.record("PyKEEN / ours", found["seconds"] / np.median(taken), "times", at_least=LIMIT)
