@@ -15,7 +15,7 @@ from pipelines.errors import UserError
 from pipelines.reading import Source, list_files
 from pipelines.task import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
 from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.coding import BYTES_PER_ROW, machine_memory
+from pipelines.tasks.coding import machine_memory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -92,19 +92,19 @@ class GatedTraining:
         return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
 
 
-def training_bytes(rows: int, width: int, examples: int, optimiser: str) -> int:
-    """One worker's peak, for a table of `rows` x `width` and as many training triples or pairs as `examples`."""
-    return BYTES_PER_WEIGHT[optimiser] * rows * width + BYTES_PER_ROW * examples
+def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> int:
+    """The largest process's peak, for a table of `rows` x `width` and what the training triples or pairs take."""
+    return BYTES_PER_WEIGHT[optimiser] * rows * width + data_bytes
 
 
-def check_memory(rows: int, what: str, pool: str, summary: Summary, optimiser: str) -> None:
+def check_memory(rows: int, what: str, pool: str, data_bytes: int, optimiser: str) -> None:
     """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
     width = Pool.parse(pool).dimensions
-    needed = training_bytes(rows, width, summary.counts["train"], optimiser)
+    needed = training_bytes(rows, width, data_bytes, optimiser)
     if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
             f"{rows:,} {what} of {width:,} dimensions need {needed / 1e9:,.1f} GB to train, and this machine has "
-            f"{machine_memory() / 1e9:,.1f} GB; set a smaller pool."
+            f"{machine_memory() / 1e9:,.1f} GB; set a smaller pool, or use less data."
         )
 
 

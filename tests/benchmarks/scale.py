@@ -26,6 +26,7 @@ def write_graph(folder, entities, triples):
 def trained(bench, entities):
     from pipelines.runs import open_run
     from pipelines.tasks.gated import training_bytes
+    from pipelines.tasks.link.task import BYTES_PER_TRIPLE
 
     data, out, name = bench.folder / "data", bench.folder / "run", f"{entities:,} entities, {10 * entities:,} triples"
     write_graph(data, entities, 10 * entities)
@@ -35,7 +36,9 @@ def trained(bench, entities):
     bench.record(f"{name}: processor time of all its processes", cost.cpu_seconds, "s")
     bench.record(f"{name}: the epoch", run.history()["train_seconds"], "s")
     bench.record(f"{name}: all processes at their peak", cost.total_gb, "GB")
-    foreseen = training_bytes(run.summary.counts["entities"], 32, run.summary.counts["train"], "rowwise")
+    foreseen = training_bytes(
+        run.summary.counts["entities"], 32, BYTES_PER_TRIPLE * run.summary.counts["train"], "rowwise"
+    )
     bench.record(f"{name}: by the formula", foreseen / 1e9, "GB")
     for folder in (data, out):
         shutil.rmtree(folder)

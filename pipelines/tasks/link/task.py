@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from pipelines.reporting.interface import Reporter
 
 
+BYTES_PER_TRIPLE = 280
+"""What a training triple adds to the peak of the largest process, as measured at 5 and at 50 million."""
 _BASELINE_WIDTHS = (32, 64, 128, 256, 500)
 """Up to the largest pool that a search of the gated model draws."""
 
@@ -58,7 +60,8 @@ class LinkTask(gated.GatedTask):
         return code_graph(sources, settings, on_ray=on_ray)
 
     def check(self, settings: Settings, summary: Summary) -> None:
-        gated.check_memory(summary.counts["entities"], "entities", settings.pool, summary, settings.optimiser)
+        data_bytes = BYTES_PER_TRIPLE * summary.counts["train"]
+        gated.check_memory(summary.counts["entities"], "entities", settings.pool, data_bytes, settings.optimiser)
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
         entities, relations, _ = data.sizes

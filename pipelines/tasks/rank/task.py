@@ -13,6 +13,7 @@ from pipelines.reading import Source
 from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
 from pipelines.tasks import gated
 from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.coding import BYTES_PER_ROW
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
@@ -42,7 +43,8 @@ class RankTask(gated.GatedTask):
         if settings.model == "ease" and items > EASE_MAX_ITEMS:
             raise UserError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}; use model=geoselect.")
         if settings.model not in ("ease", "popularity"):
-            gated.check_memory(users + items, "users and items", settings.pool, summary, "adam")
+            data_bytes = BYTES_PER_ROW * summary.counts["train"]
+            gated.check_memory(users + items, "users and items", settings.pool, data_bytes, "adam")
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
         users, items = data.sizes
