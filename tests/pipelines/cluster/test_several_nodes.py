@@ -93,7 +93,9 @@ def test_a_submitted_search_outlives_a_node_and_leaves_its_table_on_s3(cluster, 
     assert "Trial 1 lost a worker" in followed.stderr
     table = pd.read_parquet(f"{run.path}/results", filesystem=run.filesystem)
     assert table[["trial", "status", "epochs_run"]].to_numpy().tolist() == [[n, "complete", 8] for n in (1, 2, 3)]
-    assert next(event["epoch"] for event in events(trace) if event["node"] == second) == saved + 1
+    # The new node may take the waiting trial before the interrupted one.
+    interrupted = [event for event in events(trace) if event["x"] == events(trace)[0]["x"]]
+    assert next(event["epoch"] for event in interrupted if event["node"] == second) == saved + 1
     assert open_run(s3("run")).model().arrays
     assert storage.names(storage.child(run, "checkpoints")) == []
     assert "succeeded" in next(line for line in on(cluster, "jobs", "list").stdout.splitlines() if name in line)
