@@ -1,4 +1,4 @@
-"""Popularity and EASE, which are solved in closed form."""
+"""Popularity, EASE and ALS, which are solved without gradients."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from geoselect.errors import InputError
+from geoselect.pool import Pool
+from geoselect.rank.als import improve
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import EASE_MAX_ITEMS, RankSettings
+from geoselect.spaces import table
 
 
 class Baseline(RankModel):
@@ -41,9 +44,13 @@ class Baseline(RankModel):
         self.seen = self.seen.new_tensor(pairs[:, 1])
         self.counts[:] = torch.from_numpy(np.bincount(pairs[:, 1], minlength=self.items))
 
+    def _matrix(self) -> scipy.sparse.csr_array:
+        parts = np.ones(len(self.seen), np.float32), self.seen.cpu().numpy(), self.starts.cpu().numpy()
+        return scipy.sparse.csr_array(parts, shape=(self.users, self.items))
+
     @abstractmethod
     def solve(self) -> float:
-        """Fit X, and return the loss for each of its pairs."""
+        """Fit X for an epoch, and return the loss for each of its pairs."""
 
 
 class Popularity(Baseline):
@@ -67,10 +74,6 @@ class Ease(Baseline):
         super().__init__(users, items, settings)
         self.register_buffer("item_weights", torch.zeros(items, items))
 
-    def _matrix(self) -> scipy.sparse.csr_array:
-        parts = np.ones(len(self.seen), np.float32), self.seen.cpu().numpy(), self.starts.cpu().numpy()
-        return scipy.sparse.csr_array(parts, shape=(self.users, self.items))
-
     def solve(self) -> float:
         x = self._matrix()
         gram = torch.from_numpy((x.T @ x).toarray()).to(self.counts.device, torch.float64)
@@ -88,4 +91,31 @@ class Ease(Baseline):
         return torch.nn.functional.embedding_bag(seen, self.item_weights, offsets, mode="sum")
 
 
-BASELINES: Mapping[str, type[Baseline]] = {"popularity": Popularity, "ease": Ease}
+class Als(Baseline):
+    """Hu, Koren and Volinsky's ALS (2008): scores U V', which is fitted to X by least squares with a ridge `reg`.
+
+    A pair of X weighs `confidence`, and every other cell 1. An epoch improves U, and then V.
+    """
+
+    user_factors: Tensor
+    item_factors: Tensor
+
+    def __init__(self, users: int, items: int, settings: RankSettings) -> None:
+        super().__init__(users, items, settings)
+        width = Pool.parse(settings.pool).dimensions
+        self.register_buffer("user_factors", torch.zeros(users, width))
+        self.register_buffer("item_factors", table(items, width, settings.init_scale, [settings.seed, 0, 1]).data)
+
+    def solve(self) -> float:
+        x, given = self._matrix(), (self.settings.confidence, self.settings.reg)
+        # An item that training lacks would only add noise to the first users.
+        self.item_factors[self.counts == 0] = 0
+        improve(self.user_factors, self.item_factors, x, *given)
+        loss = improve(self.item_factors, self.user_factors, x.T.tocsr(), *given)
+        return (loss + self.settings.reg * float(self.user_factors.square().sum())) / len(self.seen)
+
+    def scores(self, users: ArrayLike) -> Tensor:
+        return self.user_factors[self._codes("users", users, self.users)] @ self.item_factors.T
+
+
+BASELINES: Mapping[str, type[Baseline]] = {"popularity": Popularity, "ease": Ease, "als": Als}

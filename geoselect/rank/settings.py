@@ -31,16 +31,18 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
     },
     "ease": {"reg": 300.0, "epochs": 1},
     "popularity": {"epochs": 1},
+    "als": {"pool": "E64", "reg": 30.0, "epochs": 16},
 }
 
 
 class RankSettings(Settings):
     """How a ranking model is built and trained."""
 
-    model: Literal["geoselect", "paper", "popularity", "ease"] = Field(
+    model: Literal["geoselect", "paper", "popularity", "ease", "als"] = Field(
         default="geoselect",
         description="`paper` changes the other defaults to those of Zhang and Jiang. The baselines `popularity` and "
-        "`ease` are solved in one epoch, and `ease` reads `reg` alone.",
+        "`ease` are solved in one epoch, and `ease` reads `reg` alone. The baseline `als` reads `reg`, "
+        "`confidence` and the width of `pool`.",
     )
     pool: str = Field(
         default="P100",
@@ -91,8 +93,11 @@ class RankSettings(Settings):
     negatives: int = Field(default=5, ge=1, le=4096, description="`hinge` takes the hardest of this many drawn items.")
     margin: float = Field(default=0.5, gt=0, description="The hinge's margin.")
     reg: float = Field(
-        default=0.0, ge=0, description="The weight of the squared lengths of a step's embeddings, or EASE's ridge."
+        default=0.0,
+        ge=0,
+        description="The weight of the squared lengths of a step's embeddings, or a baseline's ridge.",
     )
+    confidence: float = Field(default=3.0, gt=0, description="For `als`: a pair's weight, where other cells have 1.")
     batch_size: int = Field(default=128, ge=1, description="Users (`softmax`) or pairs (`hinge`) in a step.")
     lr: float = Field(default=0.02, gt=0, description="Adam's learning rate.")
     lr_decay: float = Field(default=0.95, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
@@ -111,6 +116,6 @@ class RankSettings(Settings):
     def _parts_fit(self) -> Self:
         if self.similarity == "dot" and any(Pool.parse(self.pool).signs):
             raise InputError(f"similarity=dot needs flat spaces, and the pool is {self.pool}: use a pool such as E100")
-        if self.model == "ease" and self.reg == 0:
-            raise InputError("model=ease needs reg above 0: try 300")
+        if self.model in ("ease", "als") and self.reg == 0:
+            raise InputError(f"model={self.model} needs reg above 0: try {RECIPES[self.model]['reg']:g}")
         return self

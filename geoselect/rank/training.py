@@ -57,7 +57,7 @@ class RankTraining(Training[RankModel]):
     def __init__(
         self, data: Interactions, settings: RankSettings, *, device: str = "cpu", distributed: bool = False
     ) -> None:
-        if settings.model in BASELINES:
+        if settings.model in ("popularity", "ease"):
             settings = settings.model_copy(update={"epochs": 1})
         model = _untrained(data, settings).to(device)
         if distributed:

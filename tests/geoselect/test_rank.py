@@ -3,6 +3,7 @@ import pytest
 import scipy.sparse
 import torch
 from sklearn.metrics import average_precision_score, ndcg_score, precision_score, recall_score
+from threadpoolctl import threadpool_limits
 
 from geoselect import Diverged, InputError, Interactions, RankModel, RankSettings, RankTraining, evaluate_ranking
 from geoselect.geometry import expmap0, squared_distance
@@ -17,7 +18,9 @@ RECIPES = [
     {"pool": "P4+D3+E4", "model": "paper"},
     {"pool": "P4+D3+E4", "k": 2, "gate": "pair"},
     {"model": "ease", "reg": 5},
+    {"model": "als", "pool": "E8", "reg": 1},
 ]
+FACTORS = ("user_factors", "item_factors")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
@@ -77,7 +80,7 @@ def test_scores_that_are_not_numbers_give_no_metric():
         evaluate_ranking(Given([[np.nan, 0.2, 0.9]]), [[0, 0]], [])
 
 
-@pytest.mark.parametrize("recipe", RECIPES[:-1])
+@pytest.mark.parametrize("recipe", RECIPES[:-2])
 def test_scores_follow_the_equations(recipe):
     model = RankTraining(tastes()[0], quick(recipe, 2)).fit()
     settings, (u, v) = model.settings, (torch.tensor(x).double() for x in model.tangents())
@@ -119,6 +122,27 @@ def test_ease_is_ridge_regression_of_each_item_on_the_others():
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("confidence", [0.5, 1, 4])
+def test_als_follows_implicit_from_the_same_start_and_reports_its_objective(confidence):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    x = np.random.default_rng(0).random((40, 30)) < 0.2
+    settings = RankSettings(model="als", pool="E6", reg=2, confidence=confidence, epochs=3, init_scale=0.3)
+    training = RankTraining(Interactions(40, 30, np.argwhere(x), []), settings)
+    with threadpool_limits(1, "blas"):
+        peer = AlternatingLeastSquares(6, regularization=2, alpha=confidence, iterations=3)
+        peer.user_factors, peer.item_factors = (training.model().arrays()[name].copy() for name in FACTORS)
+        peer.fit(scipy.sparse.csr_matrix(x, dtype=np.float32), show_progress=False)
+    losses = [epoch.loss for epoch in training.epochs()]
+    scores, arrays = training.model().scores(range(40)).numpy(), training.model().arrays()
+    np.testing.assert_allclose(scores, peer.user_factors @ peer.item_factors.T, atol=1e-3)
+    objective = (np.where(x, confidence, 1) * (x - scores) ** 2).sum() + 2 * sum(
+        (arrays[n] ** 2).sum() for n in FACTORS
+    )
+    assert losses[-1] == pytest.approx(objective / x.sum(), rel=1e-4)
+    assert losses == sorted(losses, reverse=True)
+
+
 def test_popularity_counts_each_training_user_once():
     data = Interactions(2, 3, [[0, 2], [0, 2], [1, 2], [1, 0]], [[0, 1]])
     assert RankTraining(data, RankSettings(model="popularity")).fit().scores([1]).tolist() == [[1, 0, 2]]
@@ -132,7 +156,7 @@ def test_u2_training_ends_although_a_user_has_seen_everything(loss):
     assert scores.argmin(1).tolist() == [3, 3, 3]
 
 
-@pytest.mark.parametrize("recipe", [RECIPES[2], RECIPES[4], RECIPES[6], RECIPES[8]])
+@pytest.mark.parametrize("recipe", [RECIPES[2], RECIPES[4], RECIPES[6], RECIPES[8], RECIPES[9]])
 def test_a_resumed_training_ends_like_an_unbroken_one(recipe):
     whole, first, second = (RankTraining(tastes()[0], quick(recipe, 4)) for _ in range(3))
     next(first.epochs())

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from geoselect import RankModel
-from geoselect.rank.baselines import Ease
+from geoselect.rank.baselines import Als, Ease
 from geoselect.rank.gated import GatedRanker
 from pipelines.answers.interface import Export
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
@@ -19,6 +19,10 @@ _EASE_NOTE = """\
 `items.parquet` gives each `item` its `count` of training users, and its `weights` on every item in the order of that
 file's rows. `interactions.parquet` holds the training pairs of `user` and `item`. A user's scores are the sum of the
 `weights` of their items.
+"""
+_ALS_NOTE = """\
+`users.parquet` gives each `user` an `embedding`. `items.parquet` gives each `item` its `count` of training users, and
+an `embedding`. A score is the dot product of the two embeddings.
 """
 _GATED_NOTE = """\
 | File | One row for each | Columns |
@@ -48,6 +52,9 @@ def export_ranking(model: RankModel, data: Coded) -> Export:
         pairs = pa.table({"user": users["user"].take(train[:, 0]), "item": data.ids["items"].take(train[:, 1])})
         items["weights"] = vectors(arrays["item_weights"])
         return Export({"items": pa.table(items), "interactions": pairs}, _EASE_NOTE)
+    if isinstance(model, Als):
+        users["embedding"], items["embedding"] = vectors(arrays["user_factors"]), vectors(arrays["item_factors"])
+        return Export({"users": pa.table(users), "items": pa.table(items)}, _ALS_NOTE)
     if not isinstance(model, GatedRanker):
         return Export({"items": pa.table(items)}, _POPULARITY_NOTE)
 

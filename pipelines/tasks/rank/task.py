@@ -62,6 +62,9 @@ class RankTask(gated.GatedTask):
             return {}
         if model == "ease":
             return gated.suggest_log(trial, fixed, {"reg": (10.0, 5000.0)})
+        if model == "als":
+            width = {} if "pool" in fixed else {"pool": f"E{trial.suggest_int('factors', 16, 256, log=True)}"}
+            return width | gated.suggest_log(trial, fixed, {"reg": (3.0, 150.0), "confidence": (1.0, 10.0)})
         curved = fixed.get("similarity") != "dot"
         drawn = gated.suggest_spaces(trial, fixed, sizes=(20, 32, 64, 100), curvature=(0.1, 4.0), curved=curved)
         if "loss" not in fixed and model != "paper":

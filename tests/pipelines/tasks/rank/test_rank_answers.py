@@ -34,7 +34,7 @@ def tastes(tmp_path_factory):
     return TASK.demo(tmp_path_factory.mktemp("tastes"))[0]
 
 
-@pytest.mark.parametrize("values", [{}, {"model": "paper"}, {"model": "ease"}, {"model": "popularity"}])
+@pytest.mark.parametrize("values", [{}, *({"model": name} for name in ("paper", "ease", "als", "popularity"))])
 def test_u2_a_user_who_has_seen_everything_gets_no_rows_and_is_counted(tmp_path, values):
     (tmp_path / "seen.csv").write_text("user,item\nu1,A\nu1,B\nbot,A\nbot,B\nbot,C")
     answers, _, summary = fitted(tmp_path / "seen.csv", **values)
@@ -110,6 +110,14 @@ def test_ease_scores_can_be_computed_from_its_export(tastes):
     first = ask(answers)[0].iloc[0]
     scores = items["weights"][items["item"].isin(pairs["item"][pairs["user"] == first["user"]])].sum()
     assert scores[list(items["item"]).index(first["item"])] == pytest.approx(first["score"], abs=1e-5)
+
+
+def test_als_scores_can_be_computed_from_its_export(tastes):
+    answers, _, _ = fitted(tastes, model="als", reg=1)
+    users, items = (table.to_pandas().set_index(table.column_names[0]) for table in answers.export().tables.values())
+    first = ask(answers)[0].iloc[0]
+    assert first["score"] > 0.1
+    assert users.embedding[first["user"]] @ items.embedding[first["item"]] == pytest.approx(first["score"], abs=1e-5)
 
 
 def test_an_item_that_the_user_rated_low_is_not_recommended(tmp_path):
