@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from pipelines import progress, storage
-from pipelines.cluster.resources import demand_of
+from pipelines.cluster.resources import demand_of, narrowed_to_free
 from pipelines.driver import Driver, Order, driving
 from pipelines.errors import GeoswiftError, UserError
 from pipelines.registry import get_task
@@ -32,7 +32,7 @@ def train(
 ) -> Run:
     """Train one model with Ray Train, test it, and keep it in the run folder `out`. The same call again resumes.
 
-    Each of the `workers` holds `cpus` CPUs (by default as many as fit, up to 16) and, with `gpu`, one GPU.
+    Each of the `workers` holds `cpus` CPUs (by default as many as are free, up to 16) and, with `gpu`, one GPU.
     Raises `UserError` for bad input, and `GeoswiftError` if the training diverges or fails.
     """
     found = get_task(task)
@@ -40,6 +40,8 @@ def train(
     order = Order(found, "train", data, out, [given_values(found, settings)], resolve, demand, widen=cpus is None)
     with driving(order) as driver:
         for plan in _begin(driver, seeds=1):
+            if order.widen:
+                driver.demand = narrowed_to_free(driver.demand)
             _train_on_workers(driver, plan)
         row = driver.writer.rows[max(driver.writer.rows)]
         if row["status"] == "diverged":

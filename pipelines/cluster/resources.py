@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ _MOST_THREADS = 16
 _MOST_NODES = 1000
 _WAITING_TRIALS = 4
 """An autoscaler adds nodes only for trials that wait, so this many do where its limits are unknown."""
+_RELEASE_S = 5.0
+"""Ray keeps the CPU of a task that has ended for about a second, and longer on a busy machine."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,18 @@ def widest(demand: Demand, nodes: Nodes) -> Demand:
     """The same workers with as many CPUs as fit, for a training that runs alone."""
     wider = (replace(demand, cpus=cpus) for cpus in range(_MOST_THREADS, 0, -1))
     return next((option for option in wider if trials_that_fit(option, nodes)), demand)
+
+
+def narrowed_to_free(demand: Demand) -> Demand:
+    """The same workers with fewer CPUs, if others hold some and leave room for that. Ray would wait for them all."""
+    from ray._private.state import available_resources_per_node
+
+    deadline = time.monotonic() + _RELEASE_S
+    while not trials_that_fit(demand, free := list(available_resources_per_node().values())):
+        if time.monotonic() > deadline:
+            return widest(demand, free)
+        time.sleep(0.1)
+    return demand
 
 
 def live_nodes() -> Nodes:

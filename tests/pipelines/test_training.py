@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import ray
 from pydantic import create_model
 
 from pipelines import storage
@@ -54,6 +55,16 @@ def test_train_writes_one_final_row_its_history_and_its_model(copy):
 
 def test_a_lone_worker_uses_all_the_cpus(trained):
     assert {tuple(event["threads"]) for event in events(trained / "trace")} == {(2,)}
+
+
+def test_a_lone_worker_does_not_wait_for_a_cpu_that_other_work_holds(numbers, tmp_path):
+    held = ray.util.placement_group([{"CPU": 1}])
+    try:
+        assert held.wait(60)
+        train("toy", numbers, out=tmp_path / "run", settings={"trace": str(tmp_path / "trace")})
+    finally:
+        ray.util.remove_placement_group(held)
+    assert {tuple(event["threads"]) for event in events(tmp_path / "trace")} == {(1,)}
 
 
 def test_spelling_out_a_default_is_the_same_training(trained, copy, numbers):
