@@ -18,6 +18,7 @@ REPRODUCTIONS: dict[str, str] = {
     "link-table1": "link_table1:run",
     "link-table1-reduced": "link_table1:run_reduced",
     "link-variants": "link_quality:run_variants",
+    "rank-baselines": "rank_baselines:run",
     "rank-movielens": "rank_movielens:run",
     "swift-bbc": "swift_bbc:run",
     "swift-eicu": "swift_eicu:run",

@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
 
-from pipelines.errors import GeoswiftError
-from pipelines.reproduce.table import publish, subrun
-from pipelines.runs.layout import Row
+from pipelines.reproduce.rank_study import tuned_and_tested
+from pipelines.reproduce.table import publish
 from pipelines.task import Value
-from pipelines.training import train_many
 
 DATA, SEEDS = "ml-100k", 5
-METRICS = ("map", "precision_10", "recall_10", "ndcg_10")
 POOL = "2P20+2D20+E20"
 PRODUCT: Mapping[str, Value] = {"k": 5, "combine": "sum"}
 STOPPING: Mapping[str, Value] = {"valid_every": 5, "patience": 2}
@@ -49,31 +45,11 @@ def entries() -> list[Entry]:
     ]
 
 
-def _rows_of(rows: Sequence[Row], settings: Mapping[str, Value], count: int) -> list[Row]:
-    """The complete trials that these settings gave, whatever their seed."""
-    from geoselect import RankSettings
-
-    wanted = RankSettings.model_validate(settings).model_dump(exclude={"seed"})
-    found = [row for row in rows if row["status"] == "complete" and wanted.items() <= row.items()]
-    if len(found) < count:
-        raise GeoswiftError(f"Only {len(found)} of {count} trials with {dict(settings)} completed; see their rows.")
-    return found
-
-
 def run(out: str, *, gpu: bool) -> None:
-    lines = entries()
-    grid = [settings for line in lines for settings in line.grid()]
-    tried = train_many("rank", DATA, out=subrun(out, "tuning"), grid=grid, gpu=gpu).rows()
-    chosen = [max(line.grid(), key=lambda settings: _rows_of(tried, settings, 1)[0]["valid_map"]) for line in lines]
-    finals = train_many("rank", DATA, out=subrun(out, "final"), grid=chosen, seeds=SEEDS, gpu=gpu).rows()
-    table = []
-    for line, settings in zip(lines, chosen, strict=True):
-        rows = _rows_of(finals, settings, SEEDS)
-        cells: dict[str, Value] = {"recipe": line.recipe, "model": line.spaces}
-        cells["chosen"] = f"{line.tuned} {settings[line.tuned]:g}" if len(line.values) > 1 else None
-        for metric in METRICS:
-            values = [row[f"test_{metric}"] for row in rows]
-            cells |= {metric: fmean(values), f"{metric}_std": stdev(values)}
-        table.append(cells)
+    lines, table = entries(), []
+    found = tuned_and_tested(DATA, out, [line.grid() for line in lines], seeds=SEEDS, gpu=gpu)
+    for line, (settings, metrics) in zip(lines, found, strict=True):
+        chosen = f"{line.tuned} {settings[line.tuned]:g}" if len(line.values) > 1 else None
+        table.append({"recipe": line.recipe, "model": line.spaces, "chosen": chosen, **metrics})
     caption = f"MovieLens 100K, each user's items split 70/10/20: test metrics over {SEEDS} seeds, tuned on validation"
     publish(out, table, caption=caption)

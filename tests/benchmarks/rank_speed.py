@@ -21,9 +21,11 @@ OURS = [{}, {"pool": "P64", "lr": 0.03}, {"pool": "E64", "lr": 0.03}, {"pool": "
 
 def movielens():
     from geoselect import Interactions
-    from tests.benchmarks.rank_quality import split_by_the_papers_protocol
+    from pipelines.reproduce.rank_baselines import unsplit
+    from tests.benchmarks.link_speed import coded
 
-    found = split_by_the_papers_protocol("ml-1m")
+    with unsplit("ml-1m") as file:
+        found = coded("rank", file)
     return Interactions(*found.sizes, found.splits["train"], found.splits["valid"])
 
 
@@ -45,7 +47,7 @@ def als_passes(data, given):
     """Not counted: making its matrix, and the set-up that each further call of `fit` repeats."""
     from implicit.cpu.als import AlternatingLeastSquares
 
-    from tests.benchmarks.rank_quality import Als
+    from tests.benchmarks.implicit_als import Als
 
     began, iterations = time.perf_counter(), []
     model = Als(data, 0, iterations=0, **given)
@@ -78,7 +80,7 @@ def to_goal(passes, data, grid, goal):
 @row
 def rank_fit(bench):
     """Time to 95% of ALS's final NDCG@10."""
-    from tests.benchmarks.rank_quality import Als
+    from tests.benchmarks.implicit_als import Als
 
     data, fastest = movielens(), {}
     final = ndcg(Als(data, 0, **BEST_ALS), data)
@@ -109,7 +111,7 @@ def our_top(data, given):
 
 
 def als_top(data):
-    from tests.benchmarks.rank_quality import Als
+    from tests.benchmarks.implicit_als import Als
 
     model = Als(data, 0, **BEST_ALS)
     while True:
