@@ -90,6 +90,14 @@ class Baseline(Stored):
         near, queries = self.settings.model in BY_DISTANCE, queries[:, None]
         return self.settings.scale * (1 - (queries - tails).norm(dim=2) if near else (queries * tails).sum(2))
 
+    def _relation_scores(self, heads: Tensor, tails: Tensor, lookup: Lookup) -> Tensor:
+        """A bilinear model's scores [B, 2 * relations] of every relation, for the loss of Chen et al. (2021)."""
+        if self.settings.model in COMPLEX:
+            real, imaginary = heads.chunk(2, -1)
+            heads = torch.cat([real, -imaginary], -1)
+        every = lookup(self.operators, torch.arange(len(self.operators), device=heads.device))
+        return self._compare(self._query(heads, tails), every)
+
     def _cubes(self, rows: Tensor) -> Tensor:
         """The sum of the cubed moduli: the N3 penalty of Lacroix et al. (2018)."""
         squares = rows.square()
@@ -114,6 +122,9 @@ class Baseline(Stored):
         own = self._compare_pairs(queries, rows[1].unflatten(0, tails.shape))
         rivals = self._compare(queries.unflatten(0, (groups, -1)), rows[2].unflatten(0, (groups, -1)))
         loss = contrast(torch.cat([own, rivals.flatten(0, 1)], 1), triples, negatives, settings, 1.0)
+        if settings.relation_loss > 0:
+            scores = self._relation_scores(rows[0], rows[1][:: tails.shape[1]], lookup)
+            loss = loss + settings.relation_loss * torch.nn.functional.cross_entropy(scores, relations)
         if settings.reg > 0:
             loss = loss + settings.reg / len(triples) * sum(map(self._cubes, penalised))
         return loss

@@ -69,6 +69,9 @@ class LinkSettings(Settings):
         default=0.0, ge=0, description="The logistic loss weighs negatives by a softmax of this times their scores."
     )
     reg: float = Field(default=0.0, ge=0, description="The weight of a baseline's N3 penalty.")
+    relation_loss: float = Field(
+        default=0.0, ge=0, description="For `distmult` and `complex`: the weight of predicting a triple's relation."
+    )
     dropout: float = Field(
         default=0.0, ge=0, lt=1, description="The share of entity coordinates that a baseline drops."
     )
@@ -103,4 +106,6 @@ class LinkSettings(Settings):
     def _penalties_apply(self) -> Self:
         if self.model not in BASELINES and (self.reg or self.dropout):
             raise InputError(f"model={self.model} has no reg or dropout: they are for {', '.join(BASELINES)}")
+        if self.relation_loss and self.model not in ("distmult", "complex"):
+            raise InputError(f"model={self.model} has no relation_loss: it is for distmult and complex")
         return self

@@ -69,6 +69,16 @@ def test_reg_adds_the_cubed_moduli_of_a_triples_embeddings():
     torch.testing.assert_close(penalised.loss(*batch) - plain.loss(*batch), 0.5 * cubes)
 
 
+@pytest.mark.parametrize("name", ["distmult", "complex"])
+def test_relation_loss_adds_the_cross_entropy_of_a_triples_relation(name):
+    plain, taught = (random_model(name, relation_loss=weight) for weight in (0, 0.5))
+    batch = torch.tensor([[0, 1, 2, 6], [4, 3, 5, 6]]), torch.tensor([[3]])
+    surprises = [-plain.scores([h] * 4, range(4))[:, t].log_softmax(0)[r] for h, r, t, _ in batch[0].tolist()]
+    torch.testing.assert_close(taught.loss(*batch) - plain.loss(*batch), 0.5 * sum(surprises) / 2)
+    with pytest.raises(ValueError, match="no relation_loss"):
+        LinkSettings(model="rotate", relation_loss=1)
+
+
 @pytest.mark.parametrize("name", BASELINES)
 def test_planted_structure_is_learned_and_survives_storage(name):
     graph, test, known = families()
