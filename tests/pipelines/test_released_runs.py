@@ -14,6 +14,7 @@ import pytest
 
 import pipelines
 from pipelines.registry import get_task
+from pipelines.runs.layout import setting_columns
 
 SMALL = {"link": {"pool": "P2+D2+E2", "k": 2}, "rank": {"pool": "P2+E2", "k": 1}, "tensor": {"rank": 2}}
 
@@ -41,6 +42,7 @@ def test_a_released_run_answers_as_it_did_and_its_search_goes_on(release, task, 
     after = pd.read_parquet(folder / "run" / "results")
     pd.testing.assert_frame_equal(after[: len(before)][before.columns], before)
     assert list(after.stage).count("search") == 3
+    assert set(setting_columns(get_task(task)).values()) <= set(after.columns)
 
 
 if __name__ == "__main__":

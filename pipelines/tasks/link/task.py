@@ -41,6 +41,8 @@ def _suggest_baseline(trial: optuna.Trial, fixed: Mapping[str, Value]) -> dict[s
         ranges = {"lr": (2e-3, 5e-2), "reg": (1e-3, 0.3)}
         if "dropout" not in fixed:
             drawn["dropout"] = trial.suggest_float("dropout", 0.0, 0.5, step=0.1)
+        if "relation_loss" not in fixed:
+            drawn["relation_loss"] = trial.suggest_float("relation_loss", 0.0, 1.0, step=0.25)
     if {**fixed, **drawn}["loss"] == "logistic":
         ranges["adversarial"] = (0.25, 4.0)
     return drawn | gated.suggest_log(trial, fixed, ranges)
