@@ -15,18 +15,13 @@ VARIANTS = Study(
     seeds=1,
 )
 BEST = Study(
-    "The default pool and ComplEx at 500 dimensions. Each line is the best of four settings on validation data.",
+    "The default pool with hard negatives. Each line is the best of two rates and two scales on validation data.",
     [
         Line(
             {"model": "product 4D100+E100"},
             {"hard_negatives": 4},
             [{"lr": lr, "scale": scale} for lr in (0.002, 0.005) for scale in (2, 4)],
-        ),
-        Line(
-            {"model": "ComplEx"},
-            {"model": "complex", "negatives": 512, "share": 500, "batch_size": 1000},
-            [{"reg": reg, "relation_loss": weight} for reg in (0.05, 0.1) for weight in (0, 1)],
-        ),
+        )
     ],
     {"wn18rr": {"valid_every": 8}, "fb15k-237": {"epochs": 12, "lr_decay": 0.8}},
     seeds=3,
