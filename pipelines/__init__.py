@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pipelines.errors import GeoswiftError, UserError
+from pipelines.base.errors import GeoswiftError, UserError
 
 __all__ = [
     "Evaluation",
@@ -25,24 +25,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from pipelines.answers.calls import evaluate, export, predict, write_predictions
-    from pipelines.answers.interface import Evaluation
-    from pipelines.api import inspect, search, train
+    from pipelines.api.answers import evaluate, export, predict, write_predictions
+    from pipelines.api.widening import inspect, search, train
     from pipelines.cluster.start import ray_session
-    from pipelines.reporting.calls import report
+    from pipelines.reporting.report import report
+    from pipelines.reporting.tables import results
     from pipelines.runs import Run, open_run
-    from pipelines.tables import results
-    from pipelines.task import Summary
+    from pipelines.tasks.contract import Summary
+    from pipelines.tasks.interface import Evaluation
 else:
     _HOMES = {
-        "answers.calls": ("evaluate", "export", "predict", "write_predictions"),
-        "answers.interface": ("Evaluation",),
-        "api": ("inspect", "search", "train"),
+        "api.answers": ("evaluate", "export", "predict", "write_predictions"),
+        "tasks.interface": ("Evaluation",),
+        "api.widening": ("inspect", "search", "train"),
         "cluster.start": ("ray_session",),
-        "reporting.calls": ("report",),
+        "reporting.report": ("report",),
         "runs": ("Run", "open_run"),
-        "tables": ("results",),
-        "task": ("Summary",),
+        "reporting.tables": ("results",),
+        "tasks.contract": ("Summary",),
     }
 
     def __getattr__(name: str) -> object:

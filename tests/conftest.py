@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipelines.cluster.start import environment, ray_session
-from pipelines.registry import TASKS
+from pipelines.tasks.registry import TASKS
 
 ROOT = Path(__file__).parent.parent
 _FIRST = ("geoselect", "swift", "test_several_nodes", "test_searching", "test_start", "test_training", "test_demo")
@@ -58,9 +58,9 @@ def in_process(ray_instance):
 
     Tune's processes take seconds to start. This is for tests of what trials compute, not of where they run.
     """
-    from pipelines.task import Worker
-    from pipelines.trials import loop, tuner
-    from pipelines.trials.spec import outcome_of
+    from pipelines.engine.trials import loop, tuner
+    from pipelines.engine.trials.spec import outcome_of
+    from pipelines.tasks.contract import Worker
 
     def run_trials(schedule, demand, concurrency):
         while (spec := schedule.next()) is not None:

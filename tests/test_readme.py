@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pipelines.registry import TASKS
+from pipelines.tasks.registry import TASKS
 
 README = (Path(__file__).parent.parent / "README.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"^```python\n(.*?)^```", README, re.MULTILINE | re.DOTALL)

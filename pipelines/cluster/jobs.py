@@ -16,9 +16,9 @@ from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
-from pipelines import progress, storage
+from pipelines.base import progress, storage
+from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.cluster.start import environment
-from pipelines.errors import GeoswiftError, UserError
 from pipelines.runs.writer import own_version
 
 # Nodes on one machine share the job's folder, and each deletes it and unpacks it anew under the running driver.
@@ -86,7 +86,7 @@ class Jobs:
 
     def submit(self, command: Sequence[str]) -> Job:
         """Send a `train`, `search` or `reproduce` command line, with our code and any small local data."""
-        from pipelines.cluster.parcel import pack
+        from pipelines.cli.parcel import pack
 
         with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
             words = pack(command, Path(folder))

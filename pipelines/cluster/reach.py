@@ -8,9 +8,9 @@ from typing import Any
 
 import ray
 
-from pipelines import storage
-from pipelines.errors import GeoswiftError, UserError
-from pipelines.task import Location
+from pipelines.base import storage
+from pipelines.base.errors import GeoswiftError, UserError
+from pipelines.tasks.contract import Location
 
 
 def _failing_nodes(probe: Callable[..., bool], *arguments: Any) -> list[str]:

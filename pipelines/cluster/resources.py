@@ -11,9 +11,9 @@ from pathlib import Path
 
 import yaml
 
-from pipelines import progress
+from pipelines.base import progress
+from pipelines.base.errors import UserError
 from pipelines.cluster.start import is_embedded
-from pipelines.errors import UserError
 
 _MOST_THREADS = 16
 _MOST_NODES = 1000

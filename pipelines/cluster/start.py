@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -109,7 +109,7 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
         from ray._private import ray_constants
         from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-        from pipelines.cluster.lean import lean_node
+        from pipelines.cluster.private import lean_node
 
         # Ray read its switch when it was first imported, which may have been earlier.
         ray_constants.ENABLE_RAY_CLUSTER = False

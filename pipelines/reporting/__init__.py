@@ -1,1 +1,1 @@
-"""`report`: runs as one HTML file that works offline."""
+"""What runs came to: tables of results, and the report."""

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.reporting.interface import Evidence, Kept
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.render.blocks import Evidence, Kept
 from pipelines.runs import Run
 from pipelines.runs.layout import Layout, Row
-from pipelines.runs.model import read_arrays
+from pipelines.tasks.model_files import read_arrays
 
 _ATTEMPTS = 3
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipelines.reporting.charts import label, legend_above, scale_x
-from pipelines.reporting.interface import BLUE, Bar, Block, Chart, Evidence, Section, Table
+from pipelines.render.blocks import BLUE, Bar, Block, Chart, Evidence, Section, Table
+from pipelines.render.charts import label, legend_above, scale_x
 from pipelines.reporting.trials import scatter_trials, scored
 from pipelines.runs import Run
 from pipelines.runs.layout import Row
-from pipelines.task import Value
+from pipelines.tasks.contract import Value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,8 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from pipelines.render.blocks import Block, Evidence, Section, Table
 from pipelines.reporting.evidence import same_but_for_seed, unfinished
-from pipelines.reporting.interface import Block, Evidence, Section, Table
 from pipelines.runs import Run
 from pipelines.runs.layout import Row
 

@@ -3,7 +3,7 @@
 import os
 from pkgutil import resolve_name
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 
 __all__ = ["REPRODUCTIONS", "reproduce"]
 
@@ -28,7 +28,7 @@ REPRODUCTIONS: dict[str, str] = {
 
 def reproduce(name: str, *, out: str | os.PathLike[str], gpu: bool = False) -> None:
     """Run the trainings of one published table in `out`, and print it. The same call again resumes."""
-    from pipelines import storage
+    from pipelines.base import storage
     from pipelines.cluster.start import ray_session
     from pipelines.reproduce.folder import claimed
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 from pyarrow.fs import FileType
 
-from pipelines import storage
-from pipelines.errors import UserError
+from pipelines.base import storage
+from pipelines.base.errors import UserError
 from pipelines.runs.lock import locked
-from pipelines.task import Location
+from pipelines.tasks.contract import Location
 
 _MARKER = "reproduction.json"
 _REPLACED = {"table.parquet", "table.md", "table.tex", "folds.parquet"}

@@ -8,7 +8,7 @@ import numpy as np
 
 import geoselect
 from pipelines.reproduce.table import publish
-from pipelines.task import Value
+from pipelines.tasks.contract import Value
 from pipelines.tasks.link.demo import write_demo_graph
 
 SEEDS = 10

@@ -17,16 +17,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import geoselect
-from pipelines import storage
-from pipelines.errors import GeoswiftError
+from pipelines.api.training import train_many
+from pipelines.base import storage
+from pipelines.base.errors import GeoswiftError
+from pipelines.engine.trials.spec import Spec
 from pipelines.reproduce.table import publish, subrun
 from pipelines.runs.layout import Row
-from pipelines.runs.model import read_model, write_model
-from pipelines.task import Location, SavedModel, Value
 from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Location, SavedModel, Value
 from pipelines.tasks.link import TASK
-from pipelines.training import train_many
-from pipelines.trials.spec import Spec
+from pipelines.tasks.model_files import read_model, write_model
 
 Given = Mapping[str, Value]
 

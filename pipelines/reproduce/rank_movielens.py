@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipelines.reproduce.rank_study import tuned_and_tested
 from pipelines.reproduce.table import publish
-from pipelines.task import Value
+from pipelines.tasks.contract import Value
 
 DATA, SEEDS = "ml-100k", 5
 POOL = "2P20+2D20+E20"

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
-from pipelines.errors import GeoswiftError
+from pipelines.api.training import train_many
+from pipelines.base.errors import GeoswiftError
 from pipelines.reproduce.table import subrun
 from pipelines.runs.layout import Row
-from pipelines.task import Value
+from pipelines.tasks.contract import Value
 from pipelines.tasks.rank import TASK
-from pipelines.training import train_many
 
 Given = Mapping[str, Value]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pipelines import progress
-from pipelines.datasets import find_data
-from pipelines.errors import UserError
+from pipelines.base import progress
+from pipelines.base.errors import UserError
+from pipelines.data.datasets import find_data
 from pipelines.reproduce.swift_study import FLAT, NAMES, Fold, Study, run_studies, spread
 from pipelines.reproduce.table import publish
 from pipelines.tasks.tensor.classes import code_classes, stratify

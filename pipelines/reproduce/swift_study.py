@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from pipelines import progress, storage
+from pipelines.base import progress, storage
 from pipelines.cluster.resources import Demand, admit, live_nodes, possible_nodes
 from pipelines.runs.writer import own_version
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features

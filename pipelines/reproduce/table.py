@@ -4,8 +4,8 @@ import re
 
 import pyarrow as pa
 
-from pipelines import progress, storage
-from pipelines.formats import FORMATS, Rows
+from pipelines.base import progress, storage
+from pipelines.render.formats import FORMATS, Rows
 
 
 def subrun(out: str, name: str) -> str:

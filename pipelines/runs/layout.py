@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipelines.storage import child
-from pipelines.task import Location, Task
+from pipelines.base.storage import child
+from pipelines.tasks.contract import Location, Task
 
 FORMAT = 1
 """Raised only for a change that an older version would misread. New columns and new keys are not such changes."""

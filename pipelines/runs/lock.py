@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from pipelines import progress, storage
-from pipelines.errors import GeoswiftError, StorageError, UserError
-from pipelines.task import Location
+from pipelines.base import progress, storage
+from pipelines.base.errors import GeoswiftError, StorageError, UserError
+from pipelines.tasks.contract import Location
 
 BEAT_S = 2.0
 _SILENT_BEATS = 6

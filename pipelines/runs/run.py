@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import FileType
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.registry import get_task
+from pipelines.base import storage
+from pipelines.base.errors import UserError
 from pipelines.runs.layout import COLUMNS_FILE, FORMAT, Layout, Row, row_name
-from pipelines.runs.model import has_model, read_model
-from pipelines.task import Location, SavedModel, Summary
+from pipelines.tasks.contract import Location, SavedModel, Summary
+from pipelines.tasks.model_files import has_model, read_model
+from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipelines import storage
+from pipelines.base import storage
+from pipelines.base.settings import defaults
 from pipelines.runs.layout import (
     COLUMNS_FILE,
     FORMAT,
@@ -24,10 +25,9 @@ from pipelines.runs.layout import (
     setting_columns,
 )
 from pipelines.runs.manifest import Request
-from pipelines.runs.model import has_model
 from pipelines.runs.run import read_manifest, read_results
-from pipelines.settings import defaults
-from pipelines.task import Summary, Task, Value
+from pipelines.tasks.contract import Summary, Task, Value
+from pipelines.tasks.model_files import has_model
 
 _SNAPSHOT_EVERY = 100
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 from torch import Tensor
 
 from geoselect import Pool
-from pipelines.answers.interface import Request
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
 from pipelines.tasks.coded import Coded, counted
-from pipelines.tasks.coding import look_up
+from pipelines.tasks.interface import Request
 
 Breakdown = list[Mapping[str, str | float]]
 

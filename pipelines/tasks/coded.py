@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from pipelines import storage
-from pipelines.task import Location, SavedModel
-from pipelines.tasks.coding import distinct_rows
+from pipelines.base import storage
+from pipelines.data.coding import distinct_rows
+from pipelines.tasks.contract import Location, SavedModel
 
 SPLITS = ("train", "valid", "test")
 _SHARD_ROWS = 1 << 21

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from geoselect.curvature import estimate_curvature
-from pipelines.task import Summary
 from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Summary
 
 
 def training_edges(data: Coded) -> np.ndarray:

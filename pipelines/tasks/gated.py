@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from geoselect import InputError, Pool
-from pipelines.errors import UserError
-from pipelines.reading import Source, list_files
-from pipelines.task import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
+from pipelines.base.errors import UserError
+from pipelines.data.coding import machine_memory
+from pipelines.data.reading import Source, list_files
 from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.coding import machine_memory
+from pipelines.tasks.contract import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
 
 if TYPE_CHECKING:
     import numpy as np

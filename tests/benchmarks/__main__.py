@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines import storage
+from pipelines.base import storage
 from pipelines.cluster.start import environment
 from tests.benchmarks.harness import ROWS, Bench
 

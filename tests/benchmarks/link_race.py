@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines import storage
+from pipelines.base import storage
 from tests.benchmarks.commands import assignments, run_command
 from tests.benchmarks.harness import Contender, row
 from tests.benchmarks.link_speed import ALLOCATORS
@@ -138,7 +138,7 @@ def our_turn(bench, folder, turn):
 @row(on_request=True)
 def link_race(bench):
     """Wall time from the files to validation MRR .45, start-up included. Each round has another seed."""
-    from pipelines.datasets import find_data
+    from pipelines.data.datasets import find_data
 
     folder, ours, theirs = find_data("wn18rr").path, [], {name: [] for name in ALLOCATORS}
     bench.record("ours, compiling the kernels first", our_turn(bench, folder, 0).seconds, "s")

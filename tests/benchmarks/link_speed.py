@@ -21,8 +21,8 @@ ALLOCATORS = {"as installed": {}, "tuned": TUNED_ALLOCATOR}
 
 
 def coded(task_name, name):
-    from pipelines.datasets import find_data
-    from pipelines.registry import get_task
+    from pipelines.data.datasets import find_data
+    from pipelines.tasks.registry import get_task
 
     task = get_task(task_name)
     return task._code(task._open(find_data(name), task.settings()), task.settings(), on_ray=False)[0]
@@ -228,7 +228,7 @@ def link_threads(bench):
 def link_workers(bench):
     """Two Ray Train workers against one, with a thread each and the same batches."""
     import pipelines
-    from pipelines.datasets import find_data
+    from pipelines.data.datasets import find_data
 
     data, taken = bench.folder / "data", {1: [], 2: []}
     data.mkdir()

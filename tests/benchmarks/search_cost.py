@@ -70,8 +70,8 @@ def watched(action, sample, every):
 @row
 def search_many(bench):
     """500 trivial trials, whose cost and memory should not grow, and `results` on 10,000 rows."""
-    from pipelines.registry import TASKS
-    from pipelines.searching import search
+    from pipelines.api.searching import search
+    from pipelines.tasks.registry import TASKS
     from tests.pipelines.toy import REFERENCE
 
     TASKS["toy"], out, data = REFERENCE, bench.folder / "run", bench.folder / "numbers.txt"

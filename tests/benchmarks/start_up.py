@@ -37,7 +37,7 @@ def start_train(bench):
 @row
 def start_predict(bench):
     """The top 10 for all MovieLens 1M users, from a moved run whose training files are gone."""
-    from pipelines.datasets import find_data
+    from pipelines.data.datasets import find_data
 
     data, run, out = (bench.folder / name for name in ("data", "run", "top.parquet"))
     shutil.copytree(find_data("ml-1m").path, data, copy_function=shutil.copyfile)

@@ -8,7 +8,7 @@ TAXI = {"rank": 10}
 
 def saved(name, folder):
     """`bbc` is 400 articles x 100 words x 100 words; `nyc-taxi` is 30 x 30 x 1,464, and 74% full."""
-    from pipelines.datasets import find_data
+    from pipelines.data.datasets import find_data
     from pipelines.reproduce.swift_bbc import bbc_folds
     from pipelines.tasks.tensor.settings import TensorData
     from pipelines.tasks.tensor.sources import read_corpus

@@ -35,8 +35,8 @@ def tensor_threads(bench):
 @row
 def tensor_workers(bench):
     """A SWIFT epoch of nyc-taxi on two Ray Train workers against one, with a thread each."""
+    from pipelines.api.training import train
     from pipelines.cluster.start import ray_session
-    from pipelines.training import train
 
     def epochs(workers, turn):
         out = bench.folder / f"{workers}-{turn}"

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.registry import TASKS
-from pipelines.task import Epoch, SavedModel, Summary
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.tasks.contract import Epoch, SavedModel, Summary
+from pipelines.tasks.registry import TASKS
 
 REFERENCE = "tests.pipelines.toy:TASK"
 

@@ -13,12 +13,12 @@ from geoselect import Baseline, LinkModel, evaluate_links
 from geoselect.link.evaluation import summarise
 from geoselect.link.graph import known_answers, query_keys
 from geoselect.ranking import Known, best
-from pipelines.answers.interface import Evaluation, Export, Questions, Request
-from pipelines.errors import UserError
-from pipelines.task import SavedModel
+from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.coding import look_up
+from pipelines.tasks.contract import SavedModel
+from pipelines.tasks.interface import Evaluation, Export, Questions, Request
 from pipelines.tasks.link.data import SCHEMA, open_triples
 from pipelines.tasks.link.export import export_baseline, export_links
 from pipelines.tasks.link.settings import Settings, TripleSettings

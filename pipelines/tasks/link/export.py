@@ -8,10 +8,10 @@ import pyarrow as pa
 from geoselect import Baseline, LinkModel
 from geoselect.link.graph import both_directions
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
-from pipelines.answers.interface import Export
+from pipelines.data.coding import distinct_rows
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.coding import distinct_rows
+from pipelines.tasks.interface import Export
 
 _CHOICES_AT_ONCE = 8192
 _NOTE = """\

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import Field
 
 import geoselect
-from pipelines.reading import ReadSettings, column_setting
+from pipelines.data.reading import ReadSettings, column_setting
 from pipelines.tasks.splitting import SplitSettings
 
 

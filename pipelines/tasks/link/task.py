@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import geoselect
 from geoselect.link.recipes import BASELINES, BY_DISTANCE
-from pipelines.reading import Source
-from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.data.reading import Source
 from pipelines.tasks import gated
 from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.contract import Location, Metrics, SavedModel, Summary, Training, Value, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, open_splits
 from pipelines.tasks.link.demo import write_demo_graph
 from pipelines.tasks.link.settings import GraphSettings, Settings
@@ -19,8 +19,8 @@ from pipelines.tasks.link.settings import GraphSettings, Settings
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.answers.interface import Answers
-    from pipelines.reporting.interface import Reporter
+    from pipelines.render.blocks import Reporter
+    from pipelines.tasks.interface import Answers
 
 
 BYTES_PER_TRIPLE = 280

@@ -12,13 +12,13 @@ import torch
 
 from geoselect import RankEvaluation, RankModel, evaluate_ranking
 from geoselect.ranking import Known, best
-from pipelines.answers.interface import Evaluation, Export, Questions, Request
-from pipelines.errors import UserError
-from pipelines.reading import read_ids
-from pipelines.task import SavedModel
+from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
+from pipelines.data.reading import read_ids
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.coding import look_up
+from pipelines.tasks.contract import SavedModel
+from pipelines.tasks.interface import Evaluation, Export, Questions, Request
 from pipelines.tasks.rank.data import SCHEMA, USER
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.settings import Settings, UserSettings

@@ -8,9 +8,9 @@ import pyarrow as pa
 from geoselect import RankModel
 from geoselect.rank.baselines import Als, Ease
 from geoselect.rank.gated import GatedRanker
-from pipelines.answers.interface import Export
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import Coded
+from pipelines.tasks.interface import Export
 
 _POPULARITY_NOTE = """\
 `items.parquet` gives each `item` its `count` of training users, which is its score for every user.

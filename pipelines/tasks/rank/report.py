@@ -8,10 +8,10 @@ import numpy as np
 
 from geoselect import RankModel
 from geoselect.rank.gated import GatedRanker
-from pipelines.reporting.interface import Evidence, Section, Table
-from pipelines.task import Value
+from pipelines.render.blocks import Evidence, Section, Table
 from pipelines.tasks import gated_report
 from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Value
 from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.rank.data import SCHEMA
 

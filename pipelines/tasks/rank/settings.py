@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 import geoselect
-from pipelines.reading import ReadSettings, column_setting
+from pipelines.data.reading import ReadSettings, column_setting
 from pipelines.tasks.splitting import SplitSettings
 
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import geoselect
 from geoselect.rank.settings import EASE_MAX_ITEMS
-from pipelines.errors import UserError
-from pipelines.reading import Source
-from pipelines.task import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.base.errors import UserError
+from pipelines.data.coding import BYTES_PER_ROW
+from pipelines.data.reading import Source
 from pipelines.tasks import gated
 from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.coding import BYTES_PER_ROW
+from pipelines.tasks.contract import Location, Metrics, SavedModel, Summary, Training, Value, Worker
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
@@ -21,8 +21,8 @@ from pipelines.tasks.rank.settings import InteractionSettings, Settings
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.answers.interface import Answers
-    from pipelines.reporting.interface import Reporter
+    from pipelines.render.blocks import Reporter
+    from pipelines.tasks.interface import Answers
 
 
 class RankTask(gated.GatedTask):

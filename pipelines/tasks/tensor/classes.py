@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.errors import UserError
-from pipelines.reading import Column
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column
 from pipelines.tasks.tensor.corpus import encode, positions
 
 CLASS = Column("label", aliases=("class", "category", "target"), required=False, blank=True)

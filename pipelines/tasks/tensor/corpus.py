@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 from swift import SparseTensor
 from swift.memory import machine_memory
 

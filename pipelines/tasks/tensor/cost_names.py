@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 from pipelines.tasks.tensor.settings import listed
 
 FILE_SETTINGS = {"matrix": "cost_matrices", "embeddings": "embeddings"}

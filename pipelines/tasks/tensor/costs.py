@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 import swift
-from pipelines.errors import UserError
-from pipelines.reading import Column, column_names, open_table
-from pipelines.task import Location
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column, column_names, open_table
+from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.corpus import positions
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName
 from pipelines.tasks.tensor.settings import TensorData

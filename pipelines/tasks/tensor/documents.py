@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from pipelines.errors import UserError
-from pipelines.reading import Column, list_files, open_table
-from pipelines.task import Location
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column, list_files, open_table
+from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Baskets, Corpus
 from pipelines.tasks.tensor.settings import TensorData

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import scipy.sparse
 from pyarrow.fs import FileType
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.reading import Column, open_table
-from pipelines.task import Location
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column, open_table
+from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.corpus import Baskets, Corpus, distinct_names, encode, per_sample, positions
 from pipelines.tasks.tensor.settings import TensorData, listed
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from pipelines.answers.interface import Request
-from pipelines.errors import UserError
-from pipelines.reading import Column, open_table
-from pipelines.task import Location
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column, open_table
+from pipelines.tasks.contract import Location
+from pipelines.tasks.interface import Request
 from pipelines.tasks.tensor.corpus import Cells, positions
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus

@@ -7,22 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipelines.reporting.charts import label, legend_above, scale_x
-from pipelines.reporting.interface import (
-    BLUE,
-    COLOURS,
-    GREY,
-    ORANGE,
-    Bar,
-    Block,
-    Card,
-    Chart,
-    Evidence,
-    Kept,
-    Section,
-    Table,
-)
-from pipelines.task import SavedModel, Value
+from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Card, Chart, Evidence, Kept, Section, Table
+from pipelines.render.charts import label, legend_above, scale_x
+from pipelines.tasks.contract import SavedModel, Value
 from pipelines.tasks.tensor.stability import chance_score, match_scores
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 from swift import Cost, Factorisation, Options
 
 FORMAT = 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, field_validator
 
-from pipelines.reading import ReadSettings, column_setting
+from pipelines.data.reading import ReadSettings, column_setting
 
 if TYPE_CHECKING:
     from swift import Options

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from pipelines import storage
-from pipelines.runs.model import read_model, write_model
-from pipelines.task import Location, SavedModel, Worker
+from pipelines.base import storage
+from pipelines.tasks.contract import Location, SavedModel, Worker
+from pipelines.tasks.model_files import read_model, write_model
 from pipelines.tasks.tensor.costs import CostFile
 from pipelines.tasks.tensor.splits import Splits, View
 from swift import Cost, SparseTensor

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from pyarrow.fs import FileType
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.reading import Column, ReadSettings, list_files, open_table
-from pipelines.task import Location
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.data.reading import Column, ReadSettings, list_files, open_table
+from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor import coordinates, documents, events
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Corpus, per_sample, positions

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from pipelines.errors import UserError
+from pipelines.base.errors import UserError
 from pipelines.tasks.tensor.classes import code_classes, stratify
 from pipelines.tasks.tensor.corpus import Cells, Corpus
 from pipelines.tasks.tensor.settings import TensorData

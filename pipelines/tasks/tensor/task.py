@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipelines.errors import UserError
-from pipelines.task import Location, SavedModel, Summary, Training, Value, Worker
+from pipelines.base.errors import UserError
+from pipelines.tasks.contract import Location, SavedModel, Summary, Training, Value, Worker
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.answers.interface import Answers
-    from pipelines.reporting.interface import Reporter
+    from pipelines.render.blocks import Reporter
+    from pipelines.tasks.interface import Answers
     from pipelines.tasks.tensor.shards import Shard
 
 

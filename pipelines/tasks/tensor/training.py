@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipelines.task import Epoch, Metrics, SavedModel, Worker
+from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Worker
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.cost_names import cost_names
 from pipelines.tasks.tensor.costs import build_cost

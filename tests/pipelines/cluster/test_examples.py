@@ -8,7 +8,7 @@ import ray
 import typer
 import yaml
 
-from pipelines.cli import app
+from pipelines.cli.commands import app
 
 ROOT = Path(__file__).parents[3]
 

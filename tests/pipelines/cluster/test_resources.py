@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pipelines.base.errors import UserError
 from pipelines.cluster import resources
 from pipelines.cluster.resources import (
     Demand,
@@ -14,7 +15,6 @@ from pipelines.cluster.resources import (
     trials_to_start,
     widest,
 )
-from pipelines.errors import UserError
 
 HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 1}
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from pyarrow.fs import FileSelector
 
-from pipelines import storage
-from pipelines.registry import get_task
+from pipelines.base import storage
+from pipelines.engine.trials.checkpoint import epochs_saved
 from pipelines.runs import open_run
-from pipelines.trials.checkpoint import epochs_saved
+from pipelines.tasks.registry import get_task
 from tests.pipelines.cluster import harness
 from tests.pipelines.cluster.harness import wait_until
 from tests.pipelines.toy_runs import events, run_command, start_command

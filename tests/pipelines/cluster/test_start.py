@@ -9,9 +9,9 @@ from ipaddress import ip_address
 
 import pytest
 
+from pipelines.base.errors import UserError
 from pipelines.cluster import start
-from pipelines.errors import UserError
-from pipelines.registry import get_task
+from pipelines.tasks.registry import get_task
 
 
 def test_an_embedded_ray_neither_calls_nor_listens_beyond_loopback(tmp_path):

@@ -13,16 +13,16 @@ import numpy as np
 import pytest
 
 import pipelines
-from pipelines import storage
+from pipelines.base import storage
+from pipelines.base.settings import defaults
 from pipelines.cluster.resources import demand_of
-from pipelines.registry import get_task, task_reference
+from pipelines.engine.trials import loop
+from pipelines.engine.trials.spec import Spec
 from pipelines.runs.layout import Layout
 from pipelines.runs.manifest import Request
 from pipelines.runs.writer import RunWriter
-from pipelines.settings import defaults
-from pipelines.task import Worker
-from pipelines.trials import loop
-from pipelines.trials.spec import Spec
+from pipelines.tasks.contract import Worker
+from pipelines.tasks.registry import get_task, task_reference
 from tests.pipelines.reporting.browser import chromium
 
 NAMES = ["<script>", "</svg><img src=x>", r"$\frac{a$ & $b", "{{ 6*7 }} 東京 🙂"]

@@ -9,14 +9,15 @@ import pytest
 
 import pipelines
 from geoselect import Pool
-from pipelines import cli, storage
+from pipelines import cli
+from pipelines.base import storage
+from pipelines.base.settings import defaults
+from pipelines.render.subgraph import sample_edges
 from pipelines.reporting.importance import importance
-from pipelines.reporting.subgraph import sample_edges
 from pipelines.runs.layout import Layout, as_table, history_schema
 from pipelines.runs.manifest import Request
 from pipelines.runs.writer import RunWriter
-from pipelines.settings import defaults
-from pipelines.task import Summary
+from pipelines.tasks.contract import Summary
 from pipelines.tasks.gated_report import Choices, spaces_table
 from pipelines.tasks.tensor.stability import chance_score, match_scores
 from tests.pipelines.toy import TASK
@@ -142,4 +143,4 @@ def test_a_user_and_an_item_of_one_name_are_two_nodes():
 def test_the_template_is_package_data():
     root = Path(pipelines.__file__).parent.parent
     shipped = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["package-data"]
-    assert [file.name for file in (root / "pipelines/reporting").glob("*.html")] == shipped["pipelines.reporting"]
+    assert [file.name for file in (root / "pipelines/render").glob("*.html")] == shipped["pipelines.render"]

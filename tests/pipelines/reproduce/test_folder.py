@@ -1,7 +1,7 @@
 import pytest
 
-from pipelines import storage
-from pipelines.errors import UserError
+from pipelines.base import storage
+from pipelines.base.errors import UserError
 from pipelines.reproduce import reproduce
 from pipelines.reproduce.folder import claimed
 

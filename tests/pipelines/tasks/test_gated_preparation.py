@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from pipelines import UserError, storage
-from pipelines.reading import Source
-from pipelines.registry import get_task
-from pipelines.task import Worker
+from pipelines import UserError
+from pipelines.base import storage
+from pipelines.data.reading import Source
 from pipelines.tasks import gated
+from pipelines.tasks.contract import Worker
+from pipelines.tasks.registry import get_task
 
 
 def prepared(task, data, out):

@@ -6,8 +6,8 @@ import torch
 import geoselect
 from geoselect.geometry import distance, expmap0, mobius_add
 from geoselect.link.recipes import BASELINES
-from pipelines import storage
-from pipelines.task import SavedModel, Summary
+from pipelines.base import storage
+from pipelines.tasks.contract import SavedModel, Summary
 from pipelines.tasks.link import TASK
 from pipelines.tasks.link.data import code_graph, open_splits
 

@@ -4,10 +4,11 @@ import pytest
 
 import pipelines
 from geoselect import Pool
-from pipelines import UserError, storage
-from pipelines.reading import text
-from pipelines.task import Worker
-from pipelines.tasks import coding
+from pipelines import UserError
+from pipelines.base import storage
+from pipelines.data import coding
+from pipelines.data.reading import text
+from pipelines.tasks.contract import Worker
 from pipelines.tasks.link import TASK
 from pipelines.tasks.link.data import code_graph, open_splits
 

@@ -3,7 +3,8 @@ import optuna
 import pytest
 
 import pipelines
-from pipelines import UserError, storage
+from pipelines import UserError
+from pipelines.base import storage
 from pipelines.tasks.rank import TASK
 from pipelines.tasks.rank.data import code_interactions, open_splits
 

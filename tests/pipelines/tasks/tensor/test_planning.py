@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import swift
-from pipelines.errors import UserError
-from pipelines.storage import locate
+from pipelines.base.errors import UserError
+from pipelines.base.storage import locate
 from pipelines.tasks.tensor import TASK
 from pipelines.tasks.tensor.classes import class_metrics
 from pipelines.tasks.tensor.cost_names import cost_names

@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
-from pipelines.answers.interface import Request
-from pipelines.errors import UserError
-from pipelines.storage import locate
+from pipelines.base.errors import UserError
+from pipelines.base.storage import locate
+from pipelines.tasks.interface import Request
 from pipelines.tasks.tensor.queries import read_queries
 from pipelines.tasks.tensor.settings import TensorData
 

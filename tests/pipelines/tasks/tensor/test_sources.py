@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipelines.errors import UserError
-from pipelines.storage import locate
+from pipelines.base.errors import UserError
+from pipelines.base.storage import locate
 from pipelines.tasks.tensor import TASK
 from pipelines.tasks.tensor.settings import TensorSettings
 from pipelines.tasks.tensor.sources import read_corpus

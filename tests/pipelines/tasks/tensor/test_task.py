@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 
 import swift
-from pipelines.answers.calls import evaluate, export, predict
-from pipelines.errors import UserError
-from pipelines.runs.model import read_arrays, write_arrays
-from pipelines.searching import search
-from pipelines.storage import locate
-from pipelines.task import Worker
+from pipelines.api.answers import evaluate, export, predict
+from pipelines.api.searching import search
+from pipelines.api.training import train
+from pipelines.base.errors import UserError
+from pipelines.base.storage import locate
+from pipelines.tasks.contract import Worker
+from pipelines.tasks.model_files import read_arrays, write_arrays
 from pipelines.tasks.tensor import TASK
 from pipelines.tasks.tensor.demo import write_demo_visits
 from pipelines.tasks.tensor.settings import TensorSettings
-from pipelines.training import train
 
 pytestmark = pytest.mark.usefixtures("ray_instance")
 

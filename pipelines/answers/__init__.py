@@ -1,1 +1,0 @@
-"""What a trained run is for: predictions, evaluation and export."""

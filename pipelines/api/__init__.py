@@ -1,0 +1,1 @@
+"""The public calls. `pipelines` offers them under their own names."""

@@ -1,0 +1,168 @@
+"""`predict`, `evaluate` and `export` for a run of any task."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from pipelines.base import progress, storage
+from pipelines.base.errors import UserError
+from pipelines.base.storage import PathOrUri
+from pipelines.cluster.start import will_embed
+from pipelines.data.frames import Data, as_file
+from pipelines.data.reading import Column, ReadSettings, read_ids
+from pipelines.data.writing import ENDINGS, write_tables
+from pipelines.engine.spreading import answer_on_cluster
+from pipelines.runs import Run, open_run
+from pipelines.tasks.contract import Location
+from pipelines.tasks.interface import Answers, Choosing, Evaluation, Request
+from pipelines.tasks.registry import get_task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LISTED = Column(
+    "id", aliases=("item", "entity", "entities", "movie", "product", "sku", "code", "head", "tail"), setting=""
+)
+_BATCHES_WORTH_SPREADING = 8
+_EXPORT_TITLE = "# Exported by geoswift\n\n"
+
+
+def predict(
+    run: Run | PathOrUri,
+    queries: Data | None = None,
+    *,
+    top: int = 10,
+    keep_known: bool = False,
+    allow: Data | None = None,
+    deny: Data | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Answer queries with a run's model, under the user's own ids.
+
+    `queries` are triples with `?` for one end (link), users or None for all (rank), or new samples (tensor).
+    `allow` and `deny` list the entities or items that may and may not be answers. `settings` say how files are written.
+    """
+    return pa.concat_tables(_predictions(run, queries, top, keep_known, allow, deny, settings or {})).to_pandas()
+
+
+def write_predictions(
+    run: Run | PathOrUri,
+    queries: Data | None = None,
+    *,
+    out: PathOrUri,
+    top: int = 10,
+    keep_known: bool = False,
+    allow: Data | None = None,
+    deny: Data | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> int:
+    """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
+    run = _opened(run)
+    file = _destination(run, out)
+    if not file.path.lower().endswith(ENDINGS):
+        raise UserError(f"{os.fspath(out)} names no format; end it in {' or '.join(ENDINGS)}.")
+    for given in (queries, allow, deny):
+        if isinstance(given, str | os.PathLike) and storage.locate(given).path == file.path:
+            raise UserError(f"{os.fspath(out)} is also an input; write the predictions to another file.")
+    return write_tables(_predictions(run, queries, top, keep_known, allow, deny, settings or {}), file)
+
+
+def evaluate(run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test") -> Evaluation:
+    """Compute a run's figures again from its saved model, overall and by group."""
+    if split not in ("valid", "test"):
+        raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
+    return _answers(_opened(run)).evaluate(split)
+
+
+def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
+    """Write a run's model into a folder as labelled Parquet tables, with a note on their use. Returns their names."""
+    run = _opened(run)
+    folder, exported = _destination(run, out), _answers(run).export()
+    tables = {f"{name}.parquet": table for name, table in exported.tables.items()}
+    note = storage.child(folder, "README.md")
+    earlier = _exported_files(note)
+    for name in ("README.md", *tables):
+        if name not in earlier and storage.exists(storage.child(folder, name)):
+            raise UserError(f"{os.fspath(out)} already holds a {name} that is no export's; choose another folder.")
+    for name in earlier - {"README.md", *tables}:
+        storage.remove(storage.child(folder, name))
+    # The note goes first, so that an interrupted export is known for ours and can be repeated.
+    storage.write_bytes(note, f"{_EXPORT_TITLE}Tables: {', '.join(tables)}\n\n{exported.note}".encode())
+    for name, table in tables.items():
+        storage.write_table(storage.child(folder, name), table)
+    return ["README.md", *tables]
+
+
+def _exported_files(note: Location) -> set[str]:
+    """What an earlier export wrote into the note's folder."""
+    text = storage.read_bytes(note).decode(errors="replace") if storage.exists(note) else ""
+    listed = re.match(rf"{_EXPORT_TITLE}Tables: (.*)", text)
+    present = storage.names(Location(note.filesystem, note.path.rpartition("/")[0])) if listed else []
+    return {"README.md", *listed[1].split(", ")}.intersection(present) if listed else set()
+
+
+def _opened(run: Run | PathOrUri) -> Run:
+    return run if isinstance(run, Run) else open_run(run)
+
+
+def _destination(run: Run, out: PathOrUri) -> Location:
+    location = storage.locate(out)
+    if (location.path + "/").startswith((f"{run.location.path}/results/", f"{run.location.path}/history/")):
+        raise UserError(f"{os.fspath(out)} lies in the run's own records; write somewhere else.")
+    return location
+
+
+def _answers(run: Run) -> Answers:
+    return get_task(run.task).answers(run.model(), run.settings())
+
+
+def _predictions(
+    run: Run | PathOrUri,
+    queries: Data | None,
+    top: int,
+    keep_known: bool,
+    allow: Data | None,
+    deny: Data | None,
+    settings: Mapping[str, Any],
+) -> Iterator[pa.Table]:
+    if top < 1:
+        raise UserError(f"top is {top}; ask for 1 or more.")
+    run = _opened(run)
+    answers = _answers(run)
+    with ExitStack() as files:
+        request = Request(
+            None if queries is None else storage.locate(files.enter_context(as_file(queries, "queries"))),
+            settings,
+            top,
+            keep_known,
+            None if allow is None else _listed(allow, "allow", settings, answers),
+            () if deny is None else _listed(deny, "deny", settings, answers),
+        )
+        questions = answers.questions(request)
+    for note in questions.notes:
+        progress.say(note)
+    slices = [questions.rows.slice(start, questions.batch) for start in range(0, len(questions.rows), questions.batch)]
+    # Prediction uses a cluster that is there, and never starts one.
+    if len(slices) >= _BATCHES_WORTH_SPREADING and not will_embed():
+        yield from answer_on_cluster(run, slices, request)
+    else:
+        for rows in slices:
+            yield answers.predict(rows, request)
+
+
+def _listed(ids: Data, name: str, settings: Mapping[str, Any], answers: Answers) -> Sequence[str]:
+    if isinstance(ids, Sized) and not isinstance(ids, str) and not len(ids):
+        return ()
+    reading = Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
+    known = answers.candidates if isinstance(answers, Choosing) else pa.array([], pa.string())
+    with as_file(ids, name) as path:
+        listed, warnings = read_ids(storage.locate(path), _LISTED, reading, known)
+    for warning in warnings:
+        progress.say(warning)
+    return listed.to_pylist()

@@ -1,0 +1,49 @@
+"""`demo`: a small real search of every task, on generated data."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from pipelines.api.searching import search
+from pipelines.base import progress
+from pipelines.base.storage import PathOrUri, cache_folder
+from pipelines.cluster.start import is_embedded, ray_session
+from pipelines.reporting.tables import results_text
+from pipelines.reproduce.table import subrun
+from pipelines.tasks.registry import TASKS, get_task
+
+_TRIALS, _SEEDS = 6, 2
+
+
+def demo(*, out: PathOrUri = "runs/demo") -> None:
+    """Search each task's generated data into `out/<task>`, and print the tables and what to try next."""
+    out = os.fspath(out)
+    folder = cache_folder() / "demo" if "://" in out else Path(out, "data")
+    examples = {}
+    for name in TASKS:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        examples[name] = get_task(name).demo(folder / name)
+    progress.say("Starting Ray on this machine")
+    with ray_session():
+        if is_embedded():
+            from pipelines.engine.trials.compiling import compile_kernels
+
+            progress.say("Compiling the kernels, which takes about a minute the first time")
+            # Ranking goes last, since most of its kernels are those of links.
+            compile_kernels({name: examples[name] for name in sorted(examples, key=lambda name: name == "rank")})
+        for name, (data, settings) in examples.items():
+            progress.say(f"\nSearching {name} on {data}: {_TRIALS} trials, then the winner with {_SEEDS} seeds")
+            run = search(name, data, out=subrun(out, name), settings=settings, trials=_TRIALS, seeds=_SEEDS)
+            print(f"\n{name}\n{results_text(run, top=5)}", flush=True)
+    name, (data, _) = next(iter(examples.items()))
+    run_folder = shlex.quote(subrun(out, name))
+    print(
+        "\nWhat to try next:\n"
+        f"  geoswift results {run_folder} --format latex\n"
+        f"  geoswift evaluate {run_folder}\n"
+        f"  geoswift export {run_folder} --out exported\n"
+        f"  geoswift inspect {name} {shlex.quote(str(data))}\n"
+        f"  geoswift search {name} YOUR_FILE --out runs/mine --trials 30"
+    )

@@ -1,0 +1,173 @@
+"""Files on a disk or in an object store. Every file written here appears whole or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from pipelines.base.errors import StorageError, UserError
+from pipelines.tasks.contract import Location
+
+PathOrUri = str | os.PathLike[str]
+
+
+def locate(place: PathOrUri) -> Location:
+    text = os.fspath(place)
+    if not text:
+        raise UserError("A path is empty; give a file, a folder or a URI.")
+    if "://" not in text:
+        # Workers have other working directories.
+        return Location(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
+    refuse_credentials(text)
+    try:
+        filesystem, path = fs.FileSystem.from_uri(text)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot open {text}: {error}. Give a path, or a URI such as s3://bucket/folder.") from error
+    return Location(filesystem, path.rstrip("/"))
+
+
+def refuse_credentials(uri: str) -> None:
+    """A key in a URI would reach logs, job listings and messages."""
+    options = " ".join(name for name, _ in parse_qsl(uri.partition("?")[2]))
+    in_options = re.search("key|secret|token|sig|password|credential", options, re.IGNORECASE)
+    if in_options or urlsplit(uri).password is not None or ":" in uri.partition("://")[2].rpartition("@")[0]:
+        raise UserError("A URI must not hold a key; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead.")
+
+
+def is_local(location: Location) -> bool:
+    return isinstance(location.filesystem, fs.LocalFileSystem)
+
+
+def show(location: Location) -> str:
+    return location.path if is_local(location) else f"{location.filesystem.type_name}://{location.path}"
+
+
+def child(location: Location, *names: str) -> Location:
+    return Location(location.filesystem, posixpath.join(location.path, *names))
+
+
+def cache_folder() -> Path:
+    """Where downloads and prepared data are kept on this machine."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "geoswift"
+    return Path(os.environ.get("GEOSWIFT_CACHE") or default).expanduser().absolute()
+
+
+def kind(location: Location) -> fs.FileType:
+    try:
+        return location.filesystem.get_file_info(location.path).type
+    except OSError as error:
+        raise UserError(f"Cannot reach {show(location)}; check the address and your access to it: {error}") from error
+
+
+def exists(location: Location) -> bool:
+    return kind(location) != fs.FileType.NotFound
+
+
+def names(folder: Location) -> list[str]:
+    """What the folder holds, without files that are still being written. Empty for a missing folder."""
+    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, allow_not_found=True))
+    return sorted(info.base_name for info in found if not info.base_name.startswith("."))
+
+
+def remove(location: Location) -> None:
+    """Delete a file or a folder, if it is there."""
+    with suppress(FileNotFoundError):
+        if kind(location) == fs.FileType.Directory:
+            location.filesystem.delete_dir(location.path)
+        else:
+            location.filesystem.delete_file(location.path)
+
+
+@contextmanager
+def writing(location: Location) -> Iterator[pa.NativeFile]:
+    """A stream whose content replaces the file once the block ends without an error."""
+    with _replacing(location) as path, location.filesystem.open_output_stream(path, compression=None) as stream:
+        yield stream
+
+
+@contextmanager
+def _replacing(location: Location) -> Iterator[str]:
+    folder, name = posixpath.split(location.path)
+    # Parquet readers skip names that start with a dot.
+    temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
+    with _storing(location):
+        try:
+            if is_local(location):
+                os.makedirs(folder, exist_ok=True)
+            yield temporary
+            if is_local(location):
+                # Or a machine that loses power could leave the name without the content.
+                with open(temporary, "rb+") as file:
+                    os.fsync(file.fileno())
+            location.filesystem.move(temporary, location.path)
+        except BaseException:
+            with suppress(OSError):
+                location.filesystem.delete_file(temporary)
+            raise
+
+
+@contextmanager
+def _storing(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise StorageError(
+            f"Cannot write {show(location)}: {reason}. Earlier files are whole; mend this and run the command again."
+        ) from error
+
+
+def write_bytes(location: Location, content: bytes | pa.Buffer) -> None:
+    if is_local(location):
+        with writing(location) as stream:
+            stream.write(content)
+        return
+    # One upload is atomic already, and an object store's move is a copy.
+    with _storing(location), location.filesystem.open_output_stream(location.path, compression=None) as stream:
+        stream.write(content)
+
+
+def read_bytes(location: Location) -> bytes:
+    with location.filesystem.open_input_stream(location.path, compression=None) as stream:
+        return stream.read()
+
+
+def write_json(location: Location, value: Any) -> None:
+    write_bytes(location, json.dumps(value, indent=1).encode())
+
+
+def read_json(location: Location) -> Any:
+    """None for a missing file."""
+    try:
+        return json.loads(read_bytes(location))
+    except FileNotFoundError:
+        return None
+
+
+def write_table(location: Location, table: pa.Table) -> None:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer)
+    write_bytes(location, buffer.getvalue())
+
+
+def read_table(location: Location) -> pa.Table:
+    # One request, so a file that is replaced meanwhile is still read as one version.
+    return pq.ParquetFile(pa.BufferReader(read_bytes(location))).read(use_threads=False)
+
+
+def copy(source: Location, target: Location) -> None:
+    """Copy one file."""
+    with source.filesystem.open_input_stream(source.path, compression=None) as reading, writing(target) as stream:
+        stream.upload(reading, buffer_size=1 << 22)

@@ -1,0 +1,68 @@
+"""The `predict`, `evaluate` and `export` commands. They import what they need when they run."""
+
+import json
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder or URI.")]
+
+
+class Split(StrEnum):
+    valid = "valid"
+    test = "test"
+
+
+def predict(
+    run: RunFolder,
+    out: Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")],
+    queries: Annotated[
+        str | None,
+        Argument(metavar="[QUERIES]", help="Triples with ? for one end, users (by default all), or new samples."),
+    ] = None,
+    top: Annotated[int, Option(metavar="N", help="Answers for each query.")] = 10,
+    keep_known: Annotated[bool, Option("--keep-known", help="Keep the answers that training already knew.")] = False,
+    allow: Annotated[str | None, Option(metavar="FILE", help="The only entities or items to answer with.")] = None,
+    deny: Annotated[str | None, Option(metavar="FILE", help="Entities or items never to answer with.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="How QUERIES is written, such as header=false.")
+    ] = None,
+) -> None:
+    """Answer queries with a run's model, under your own ids."""
+    from pipelines.api.answers import write_predictions
+    from pipelines.base import progress
+    from pipelines.base.settings import read_options
+
+    settings = read_options(None, assignments or [])[0]
+    rows = write_predictions(
+        run, queries, out=out, top=top, keep_known=keep_known, allow=allow, deny=deny, settings=settings
+    )
+    progress.say(f"Wrote {rows:,} rows to {out}")
+
+
+def evaluate(
+    run: RunFolder,
+    split: Annotated[Split, Option(case_sensitive=False, help="The split to evaluate.")] = Split.test,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compute a run's figures again from its model, with breakdowns."""
+    from pipelines.api.answers import evaluate
+    from pipelines.render.formats import FORMATS
+
+    result = evaluate(run, split=split.value)
+    if as_json:
+        print(json.dumps({"split": result.split, **result.metrics, "breakdowns": result.breakdowns}))
+        return
+    tables = [[{"split": result.split, **result.metrics}]]
+    for name, rows in result.breakdowns.items():
+        tables.append([{name if key == "group" else key: value for key, value in row.items()} for row in rows])
+    print(*(FORMATS["table"](rows) for rows in tables if rows), sep="\n\n")
+
+
+def export(run: RunFolder, out: Annotated[str, Option(metavar="DIR", help="The folder to write into.")]) -> None:
+    """Write a run's model as labelled Parquet tables."""
+    from pipelines.api.answers import export
+    from pipelines.base import progress
+
+    progress.say(f"Wrote {', '.join(export(run, out=out))} to {out}")

@@ -1,0 +1,223 @@
+"""The `geoswift` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from pipelines.base.errors import GeoswiftError, UserError
+from pipelines.cli import answers
+from pipelines.cli import jobs as job_commands
+
+app = typer.Typer(
+    help="Gated geometric embeddings and Wasserstein tensor factorisation on Ray.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Task = Annotated[str, Argument(metavar="TASK", help="link, rank or tensor.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A file, a folder, a URI, or a public set such as wn18rr.")]
+Out = Annotated[str, Option(metavar="RUN", help="The run folder or URI. The same command again resumes it.")]
+Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="Settings, and for a search their `space`.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; a search keeps it fixed.")]
+Workers = Annotated[int, Option(metavar="N", help="Workers that share each training.")]
+Gpu = Annotated[bool, Option("--gpu", help="Give each worker a GPU.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    markdown = "markdown"
+    latex = "latex"
+
+
+def _settings(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
+    """A file's `space` is for searches; one file can serve every command."""
+    from pipelines.base.settings import read_options
+
+    return read_options(config, assignments or [])[0]
+
+
+@app.command()
+def demo(out: Out = "runs/demo") -> None:
+    """Run a small search of each task on generated data."""
+    from pipelines.api.demo import demo
+
+    demo(out=out)
+
+
+@app.command()
+def inspect(
+    task: Task,
+    data: Data,
+    config: Config = None,
+    assignments: Set = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    curvature: Annotated[bool, Option("--curvature", help="Estimate the training graph's curvature too.")] = False,
+) -> None:
+    """Say how the data is understood, and what it holds."""
+    from pipelines.api.inspection import inspect
+
+    summary = inspect(task, data, settings=_settings(config, assignments), curvature=curvature)
+    if as_json:
+        print(json.dumps({**summary.counts, "notes": list(summary.notes), "warnings": list(summary.warnings)}))
+    else:
+        print(*summary.notes, *(f"{name}: {count}" for name, count in summary.counts.items()), sep="\n")
+    for warning in summary.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+@app.command()
+def train(
+    task: Task,
+    data: Data,
+    out: Out,
+    config: Config = None,
+    assignments: Set = None,
+    workers: Workers = 1,
+    gpu: Gpu = False,
+    cpus: Annotated[int | None, Option(metavar="N", help="CPUs for each worker. [default: all, up to 16]")] = None,
+) -> None:
+    """Train one model and test it."""
+    from pipelines.api.training import train
+    from pipelines.reporting.tables import results_text
+
+    run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
+    print(results_text(run))
+
+
+@app.command()
+def search(
+    task: Task,
+    data: Data,
+    out: Out,
+    config: Config = None,
+    assignments: Set = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Trials in all. [default: 30; no limit with --time]")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="2h", help="The time budget of the trials, over all resumes.")] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Seeds with which the winner is trained and tested.")] = 3,
+    workers: Workers = 1,
+    gpu: Gpu = False,
+    cpus: Annotated[int, Option(metavar="N", help="CPUs for each worker.")] = 1,
+    trials_per_gpu: Annotated[int, Option(metavar="N", help="Trials that share one GPU.")] = 1,
+    parallel: Annotated[int | None, Option(metavar="N", help="Most trials at once. [default: all that fit]")] = None,
+    prune: Annotated[bool, Option(help="End trials early that fall behind.")] = True,
+    cost: Annotated[bool, Option("--cost", help="Seek quality and few seconds as two objectives.")] = False,
+    start_from: Annotated[str | None, Option(metavar="RUN", help="Try an earlier search's best trials first.")] = None,
+) -> None:
+    """Search settings on validation data, then test the winner."""
+    from pipelines.api.searching import search
+    from pipelines.base.settings import read_options
+    from pipelines.reporting.tables import results_text
+
+    settings, space = read_options(config, assignments or [])
+    run = search(
+        task,
+        data,
+        out=out,
+        settings=settings,
+        space=space,
+        trials=trials,
+        time=time,
+        seeds=seeds,
+        workers=workers,
+        gpu=gpu,
+        cpus=cpus,
+        trials_per_gpu=trials_per_gpu,
+        parallel=parallel,
+        prune=prune,
+        cost=cost,
+        start_from=start_from,
+    )
+    print(results_text(run, top=10))
+
+
+@app.command()
+def results(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")],
+    top: Annotated[int | None, Option(metavar="N", help="Show the first N lines.")] = None,
+    style: Annotated[Format, Option("--format", case_sensitive=False, help="How to write the table.")] = Format.table,
+    where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as model=ease or 'lr<0.1'.")] = None,
+    group_by: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Show the best line of each value.")] = None,
+    pareto: Annotated[bool, Option("--pareto", help="Show the trials unbeaten in quality and seconds.")] = False,
+) -> None:
+    """Show the trials of runs, with mean and deviation over seeds."""
+    from pipelines.reporting.tables import results_text
+
+    columns = [name for names in group_by or [] for name in names.split(",")]
+    if text := results_text(*runs, style=style.value, top=top, where=where or [], group_by=columns, pareto=pareto):
+        print(text)
+    else:
+        print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
+
+
+for _command in (answers.evaluate, answers.predict, answers.export):
+    app.command()(_command)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")],
+    out: Annotated[str, Option(metavar="FILE.html", help="The file to write.")],
+) -> None:
+    """Write one offline HTML page on runs and their models."""
+    from pipelines.base import progress
+    from pipelines.reporting.report import report
+
+    report(*runs, out=out)
+    progress.say(f"Wrote {out}")
+
+
+@app.command()
+def reproduce(
+    name: Annotated[str, Argument(metavar="NAME", help="Such as swift-bbc or rank-movielens.")],
+    out: Out,
+    gpu: Gpu = False,
+) -> None:
+    """Reproduce a published table from the raw data."""
+    from pipelines.reproduce import reproduce
+
+    reproduce(name, out=out, gpu=gpu)
+
+
+app.command()(job_commands.submit)
+app.add_typer(job_commands.jobs, name="jobs")
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command line, and return its exit status."""
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("geoswift", arguments or ["--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except KeyboardInterrupt:
+        print("\nStopped. Run the same command again to go on from here.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        sys.stdout = None  # The reader has gone, as `head` does; Python would try to flush once more.
+        return 0
+    except (GeoswiftError, OSError) as error:
+        return _refuse(str(error), 2 if isinstance(error, UserError) else 1)
+    except typer.TyperException as error:
+        return _refuse(f"{error.format_message().rstrip('.')}. See geoswift --help.", 2)
+    return 0
+
+
+def _refuse(message: str, status: int) -> int:
+    print("Error:", " ".join(line.strip() for line in message.splitlines()), file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""The user's files: finding, reading, coding and writing them."""

@@ -1,0 +1,88 @@
+"""Data in memory as a file, so that it goes through the same reader and checks as any other."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Set
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines.base.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import scipy.sparse
+
+Data: TypeAlias = (
+    "str | os.PathLike[str] | pd.DataFrame | pa.Table | scipy.sparse.sparray | scipy.sparse.spmatrix | Collection[Any]"
+)
+"""A path, a URI or a public set's name; a table; a sparse array; or a list of rows or of ids."""
+_WIDEST_ROWS = 16
+
+
+@contextmanager
+def as_file(data: Data, name: str) -> Iterator[str]:
+    """A path as it is, and anything else as a temporary Parquet file, which messages call `name`."""
+    if isinstance(data, str | os.PathLike):
+        yield os.fspath(data)
+        return
+    with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
+        file = Path(folder, f"{name}.parquet")
+        pq.write_table(_table(data, name), file)
+        try:
+            yield str(file)
+        except UserError as error:
+            raise UserError(str(error).replace(str(file), name)) from None
+
+
+def _table(data: Any, name: str) -> pa.Table:
+    import pandas as pd
+    import scipy.sparse
+
+    if isinstance(data, pa.Table):
+        return data
+    if scipy.sparse.issparse(data):
+        cells = scipy.sparse.coo_array(data, copy=True)
+        cells.sum_duplicates()
+        cells.eliminate_zeros()
+        modes = ["row", "column"] if cells.ndim == 2 else [f"mode{mode + 1}" for mode in range(cells.ndim)]
+        return pa.table([*cells.coords, cells.data.astype(float)], [*modes, "value"])
+    if (
+        hasattr(data, "schema")
+        and hasattr(data, "__arrow_c_stream__")
+        and not isinstance(data, pd.DataFrame | pd.Series)
+    ):
+        # Through pandas, a polars frame or a record batch would lose its column names.
+        return pa.table(data)
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] > _WIDEST_ROWS:
+        raise UserError(
+            f"{name} has {data.shape[1]:,} columns, and an array is read as rows of ids; "
+            "give a matrix of values as scipy.sparse.coo_array(matrix)."
+        )
+    if isinstance(data, Set):
+        data = sorted(data, key=str)
+    try:
+        # Objects, so that a column of whole numbers with one ? or None is not made floats.
+        frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, dtype=object)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"{name} is a {type(data).__name__}; give a path, a DataFrame, an Arrow table, a sparse array or a list."
+        ) from None
+    if frame is data and any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
+        frame = frame.reset_index()
+    return pa.table([_column(column) for _, column in frame.items()], [str(label) for label in frame.columns])
+
+
+def _column(column: pd.Series) -> pa.Array:
+    """Anything can stand in a column that is not wanted, so what Parquet might not store becomes text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        cells = pa.array(column, from_pandas=True)
+        if not pa.types.is_struct(cells.type):
+            return cells
+    return pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True)

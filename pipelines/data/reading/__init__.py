@@ -1,0 +1,18 @@
+"""The one table reader: files as people have them in, Arrow blocks of checked columns out."""
+
+from pipelines.data.reading.folders import find_splits, list_files
+from pipelines.data.reading.ids import read_ids
+from pipelines.data.reading.settings import Column, ReadSettings, column_setting
+from pipelines.data.reading.table import Source, column_names, open_table
+
+__all__ = [
+    "Column",
+    "ReadSettings",
+    "Source",
+    "column_names",
+    "column_setting",
+    "find_splits",
+    "list_files",
+    "open_table",
+    "read_ids",
+]

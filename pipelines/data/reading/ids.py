@@ -1,0 +1,68 @@
+"""A list of ids that a model should know, which settles what the file alone leaves open."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.base.errors import UserError
+from pipelines.data.reading.columns import by_name
+from pipelines.data.reading.folders import list_files
+from pipelines.data.reading.settings import Column, ReadSettings
+from pipelines.data.reading.table import open_table
+from pipelines.data.reading.text import BLOCK_CHARACTERS, TextFile
+from pipelines.tasks.contract import Location
+
+
+def read_ids(
+    location: Location, column: Column, settings: ReadSettings, known: pa.Array
+) -> tuple[pa.Array, Sequence[str]]:
+    """The distinct ids in the file's order, perhaps none, and warnings.
+
+    One id a line looks like a table where ids hold commas, and like a header where the first is `code`. So whole
+    lines are taken if more of them are `known`, unless the settings say how the file is written.
+    """
+    is_open = settings.separator is None and settings.header is None and not (column.pick or settings.skip_lines)
+    lines = _lines(location, settings, known) if is_open else None
+    if lines is not None and not len(lines):
+        return lines, []
+    whole = 0 if lines is None else _count_known(lines, known)
+    try:
+        source = open_table(location, [column], settings)
+        blocks = [block[column.name].combine_chunks() for part in source.parts for block in part.blocks()]
+    except UserError:
+        if lines is None or 2 * whole <= len(lines):
+            raise
+        return _without_header(lines, column, known), []
+    ids = pa.chunked_array(blocks, pa.string()).unique()
+    names, found = source.parts[0].names, _count_known(ids, known)
+    if lines is not None and (whole > found or (whole == found > 0 and len(names) > 1)):
+        return _without_header(lines, column, known), []
+    return ids, source.warnings
+
+
+def _lines(location: Location, settings: ReadSettings, known: pa.Array) -> pa.Array | None:
+    """The distinct trimmed lines, without quotes that are no part of an id, if this is one text file."""
+    first, *others = list_files(location)
+    try:
+        with closing(TextFile(first, settings.encoding)) as file:
+            text = "".join(iter(lambda: file.take(BLOCK_CHARACTERS), ""))
+    except (UserError, OSError):
+        return None
+    lines = pc.utf8_trim_whitespace(pa.array(text.split("\n"), pa.string()))
+    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(lines, 1, -1), '""', '"')
+    quoted = pc.match_substring_regex(lines, r'^"([^"]|"")*"$')
+    lines = pc.if_else(pc.and_not(quoted, pc.is_in(lines, known)), unquoted, lines)
+    return None if others else lines.filter(pc.not_equal(lines, "")).unique()
+
+
+def _count_known(ids: pa.Array, known: pa.Array) -> int:
+    return pc.sum(pc.is_in(ids, known), min_count=0).as_py()
+
+
+def _without_header(lines: pa.Array, column: Column, known: pa.Array) -> pa.Array:
+    is_header = not _count_known(lines[:1], known) and by_name(lines[:1].to_pylist(), [column], plurals=True)
+    return lines[1:] if is_header else lines

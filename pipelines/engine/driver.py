@@ -1,0 +1,262 @@
+"""What `train` and `search` share: the checks before any training, the run folder, and a trial's way into it."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyarrow.fs import FileType
+
+from pipelines.base import progress, storage
+from pipelines.base.errors import StorageError, UserError
+from pipelines.base.settings import defaults, resolve
+from pipelines.cluster import resources
+from pipelines.cluster.resources import Demand
+from pipelines.cluster.start import is_embedded, ray_session, will_embed
+from pipelines.data.datasets import find_data
+from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
+from pipelines.engine.trials import checkpoint
+from pipelines.engine.trials.spec import Outcome, Spec
+from pipelines.runs.layout import Layout, Row
+from pipelines.runs.lock import locked
+from pipelines.runs.manifest import Request, changed_defaults, differences
+from pipelines.runs.run import read_manifest
+from pipelines.runs.writer import Plan, RunWriter
+from pipelines.tasks.contract import Location, Task, Value
+from pipelines.tasks.registry import task_reference
+
+_RECOUNT_S = 5.0
+_MOST_DEATHS = 3
+"""A trial whose process dies this often with no checkpoint in between is taken to be the cause."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A command's arguments, checked as far as they can be without reading the data."""
+
+    task: Task
+    command: str
+    data: storage.PathOrUri
+    out: storage.PathOrUri
+    given: Sequence[Mapping[str, Value]]
+    resolve: Callable[[Task, Mapping[str, Value]], Any]
+    demand: Demand
+    widen: bool = False
+    """Give the workers all the CPUs that fit."""
+    space: Mapping[str, Any] = field(default_factory=dict)
+    cost: bool = False
+    parallel: int | None = None
+
+
+@contextmanager
+def driving(order: Order) -> Iterator[Driver]:
+    """Refuse what is wrong, cheapest check first; then hold the run's lock and Ray."""
+    for given in order.given:
+        order.resolve(order.task, given)
+    data, layout = find_data(order.data), Layout(storage.locate(order.out))
+    _refuse_foreign_folder(layout)
+    if order.demand.gpus and will_embed():
+        import torch
+
+        if not torch.cuda.is_available():
+            raise UserError(f"--gpu was given, but torch {torch.__version__} finds no CUDA device; leave out --gpu.")
+    is_new = not storage.exists(layout.root)
+    # Ray prints news of its nodes to standard output, which is for results.
+    with locked(layout.root) as check_lock, redirect_stdout(sys.stderr):
+        try:
+            driver = Driver(order, data, layout, check_lock)
+            # Ray Train's clean-up after a killed trial asks the dashboard.
+            with ray_session(dashboard=order.command == "search" and order.demand.workers > 1):
+                driver.join_cluster()
+                yield driver
+        except UserError:
+            if is_new and storage.is_local(layout.root) and not storage.names(layout.root):
+                storage.remove(layout.root)
+            raise
+
+
+def _refuse_foreign_folder(layout: Layout) -> None:
+    if storage.kind(layout.root) == FileType.File:
+        raise UserError(f"{storage.show(layout.root)} is a file; give a folder as --out.")
+    if read_manifest(layout) is None:
+        ours = {"results", "history", "trials", "models", "checkpoints", "errors", "best.json", "standing.json"}
+        if clash := ours.intersection(storage.names(layout.root)):
+            raise UserError(f"{storage.show(layout.root)} holds {min(clash)} but is not a run; give another --out.")
+
+
+class Driver:
+    writer: RunWriter
+    """From `begin` on."""
+
+    def __init__(self, order: Order, data: Location, layout: Layout, check_lock: Callable[[], None]) -> None:
+        self.order, self.task, self.layout = order, order.task, layout
+        self._data, self._check_lock = data, check_lock
+        self._prepared: dict[str, Prepared] = {}
+        self._hashes: dict[tuple[str, ...], str] = {}
+        self._deaths: Counter[tuple[int, int]] = Counter()
+        self.demand, self._to_start, self._counted_at = order.demand, 1, 0.0
+
+        stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
+        same_task = stored if stored and stored["task"] == self.task.name else None
+        self._kept_defaults = changed_defaults(same_task, defaults(self.task))
+        self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
+        """For each entry of `order.given`."""
+        self._request = Request(
+            self.task.name,
+            order.command,
+            self._hash(self.settings[0]),
+            order.given,
+            defaults(self.task),
+            order.space,
+            order.cost,
+        )
+        if stored and (found := differences(stored, self._request, self._spelled_out)):
+            raise UserError(
+                f"{storage.show(layout.root)} holds another run: {'; '.join(found)}. "
+                "Repeat its command to resume it, or give another --out."
+            )
+
+    def with_kept_defaults(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """Add the run's own defaults where this version's would apply, but not where one setting implies another."""
+        if not self._kept_defaults:
+            return dict(values)
+        implied, declared = self.order.resolve(self.task, values), defaults(self.task)
+        kept = {name: value for name, value in self._kept_defaults.items() if getattr(implied, name) == declared[name]}
+        return {**kept, **values}
+
+    def _spelled_out(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        return resolve(self.task, self.with_kept_defaults(given)).model_dump()
+
+    def _hash(self, settings: Any) -> str:
+        files = self.task.inputs(self._data, settings)
+        key = tuple(file.path for file in files)
+        if key not in self._hashes:
+            self._hashes[key] = data_hash_of(self._data, files)
+        return self._hashes[key]
+
+    def join_cluster(self) -> None:
+        live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
+        if self.order.widen:
+            self.demand = resources.widest(
+                self.demand, live if resources.trials_that_fit(self.demand, live) else possible or []
+            )
+        resources.admit(self.demand, live, possible)
+        if not is_embedded():
+            from pipelines.cluster.reach import require_shared
+
+            require_shared(self.layout.root)
+
+    def concurrency(self) -> int:
+        """How many trials to keep started. Nodes come and go, so they are counted again now and then."""
+        if time.time() - self._counted_at > _RECOUNT_S:
+            live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
+            self._to_start = resources.trials_to_start(self.demand, live, possible, self.order.parallel)
+            self._counted_at = time.time()
+        return self._to_start
+
+    def prepared(self, settings: Any) -> Prepared:
+        key = data_settings(self.task, settings)
+        if key not in self._prepared:
+            cluster = not is_embedded()
+            cache = self.layout.folder("prepared") if cluster else storage.locate(storage.cache_folder() / "prepared")
+            found = prepare(self.task, self._data, settings, self._hash(settings), cache, cluster=cluster)
+            if not self._prepared:
+                for warning in found.summary.warnings:
+                    progress.say(f"Warning: {warning}")
+            self._prepared[key] = found
+        return self._prepared[key]
+
+    def begin(self) -> None:
+        """Write the run folder. Nothing is refused after this."""
+        self.writer = RunWriter(
+            self.layout,
+            self.task,
+            self._request,
+            dataset=posixpath.basename(self._data.path),
+            summary=self.prepared(self.settings[0]).summary,
+            check_lock=self._check_lock,
+        )
+
+    def unfinished_finals(self, settings: Mapping[str, Value], seeds: int) -> list[Plan]:
+        """The final trials of `settings` that have no row yet, or a failed one, planned where they are new."""
+        writer, plans = self.writer, []
+        finals = [plan for plan in writer.plans.values() if plan.stage == "final"]
+        for step in range(seeds):
+            wanted = {**settings, "seed": int(settings["seed"] or 0) + step}
+            plan = next((plan for plan in finals if writer.settings_of(plan) == wanted), None)
+            if plan is None or plan.trial not in writer.rows or writer.rows[plan.trial]["status"] == "failed":
+                plans.append(plan or writer.add_plan("final", wanted))
+                writer.rows.pop(plans[-1].trial, None)
+        return plans
+
+    def spec(self, plan: Plan, *, prune: bool = False, deadline: float = math.inf) -> Spec:
+        values = self.writer.settings_of(plan)
+        prepared = self.prepared(resolve(self.task, values))
+        objective = self.task.objective(prepared.summary)
+        reference = task_reference(self.task.name)
+        return Spec(
+            reference,
+            plan.trial,
+            plan.stage,
+            values,
+            objective,
+            prepared.location,
+            self.layout,
+            self.demand,
+            one_node=is_embedded(),
+            prune=prune,
+            deadline=deadline,
+        )
+
+    def record(self, spec: Spec, outcome: Outcome) -> Row | None:
+        """The trial's row; or None if its process was lost, and it should go on from its checkpoint."""
+        if outcome.status == "unstored":
+            raise StorageError(outcome.error)
+        if outcome.status == "lost":
+            if not self._is_to_blame(spec, outcome.error or ""):
+                progress.say(f"Trial {spec.trial} lost a worker, and goes on from its last checkpoint")
+                return None
+            reason = f"its process died {_MOST_DEATHS} times at the same point, most likely out of memory"
+            outcome = Outcome("failed", reason, traceback=outcome.error)
+        if outcome.traceback:
+            storage.write_bytes(self.layout.traceback(spec.trial), outcome.traceback.encode())
+        measured = {
+            "status": outcome.status,
+            "error": outcome.error,
+            "data_hash": self.prepared(resolve(self.task, spec.settings)).data_hash,
+            **{f"valid_{name}": value for name, value in outcome.valid.items()},
+            **{f"test_{name}": value for name, value in outcome.test.items()},
+            "best_epoch": outcome.best_epoch,
+            "epochs_run": len(self.history(spec.trial)),
+            "seconds": outcome.seconds,
+            "workers": spec.demand.workers,
+        }
+        return self.writer.add_row(self.writer.plans[spec.trial], measured)
+
+    def _is_to_blame(self, spec: Spec, error: str) -> bool:
+        if any(sign in error.lower() for sign in ("node has died", "node was terminated", "node died", "preempt")):
+            return False
+        point = (spec.trial, checkpoint.epochs_saved(self.layout.checkpoint(spec.trial)))
+        self._deaths[point] += 1
+        return self._deaths[point] >= _MOST_DEATHS
+
+    def history(self, trial: int) -> list[Row]:
+        try:
+            return storage.read_table(self.layout.history(trial)).to_pylist()
+        except FileNotFoundError:
+            return []
+
+    def describe(self, row: Row) -> str:
+        """A row in one line of progress."""
+        objective = self.writer.objective
+        value = f", {objective} {row[objective]:.4f}" if row[objective] is not None else ""
+        reason = f": {row['error']}" if row["status"] in ("failed", "diverged") else ""
+        name = "Trial" if row["stage"] == "search" else "Final trial"
+        return f"{name} {row['trial']} {row['status']} after {row['epochs_run']} epochs{value}{reason}"

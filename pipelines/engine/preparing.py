@@ -1,0 +1,135 @@
+"""Prepared data: written once by the task with Ray Data, and found again by its content."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import json
+import logging
+import os
+import posixpath
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines.base import progress, storage
+from pipelines.base.errors import UserError
+from pipelines.runs.writer import own_version
+from pipelines.tasks.contract import Location, Summary, Task
+
+
+@dataclass(frozen=True)
+class Prepared:
+    location: Location
+    summary: Summary
+    data_hash: str
+
+
+def content_hash(files: Sequence[Location]) -> str:
+    """The same for the same bytes, wherever they lie."""
+    whole = hashlib.sha256()
+    for file in files:
+        digest = hashlib.sha256()
+        try:
+            with file.filesystem.open_input_stream(file.path, compression=None) as stream:
+                while block := stream.read(1 << 22):
+                    digest.update(block)
+        except OSError as error:
+            raise UserError(f"Cannot read {storage.show(file)}: {error}") from error
+        whole.update(digest.digest())
+    return whole.hexdigest()[:16]
+
+
+def data_hash_of(data: Location, files: Sequence[Location]) -> str:
+    """In a folder the names count too: a document's folder is its class, and its name is its id."""
+    inside = [file.path.removeprefix(data.path + "/") for file in files if file.path.startswith(data.path + "/")]
+    content = content_hash(files)
+    return hashlib.sha256(json.dumps([content, inside]).encode()).hexdigest()[:16] if inside else content
+
+
+def data_settings(task: Task, settings: Any) -> str:
+    return json.dumps({name: getattr(settings, name) for name in sorted(task.data_settings)})
+
+
+def _cache_key(task: Task, data: Location, settings: Any, data_hash: str) -> str:
+    # Names carry meaning too: a file's ending is its format, and a document's folder is its label.
+    base = data.path if storage.kind(data).name == "Directory" else posixpath.dirname(data.path)
+    names = [posixpath.relpath(file.path, base) for file in task.inputs(data, settings)]
+    code = _code_hash(Path(inspect.getfile(type(task))).parent)
+    parts = [own_version(), code, data_hash, names, data_settings(task, settings)]
+    return f"{task.name}-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
+
+
+@functools.cache
+def _code_hash(task_folder: Path) -> str:
+    """In a checkout the code changes while the version does not."""
+    folders = (task_folder, *(Path(__file__).parent.with_name(name) for name in ("tasks", "data")))
+    return content_hash([storage.locate(file) for folder in folders for file in sorted(folder.rglob("*.py"))])
+
+
+def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Location, *, cluster: bool) -> Prepared:
+    """Ray must be running."""
+    entry = storage.child(cache, _cache_key(task, data, settings, data_hash))
+    # Each attempt has its own folder, which this file names once it is whole: two drivers may share a cache.
+    record = storage.child(entry, "prepared.json")
+    if (stored := storage.read_json(record)) is None:
+        progress.say("Preparing the data")
+        name = uuid.uuid4().hex
+        out, staged = storage.child(entry, name), storage.child(entry, f"{name}-input")
+        try:
+            source = _within_reach(task, data, settings, staged) if cluster else data
+            stored = {"folder": name, "summary": asdict(_run_task(task, source, settings, out))}
+            storage.write_json(record, stored)
+        except BaseException:
+            storage.remove(out)
+            raise
+        finally:
+            storage.remove(staged)
+            # Or the driver would keep gigabytes that a worker on this machine needs.
+            pa.default_memory_pool().release_unused()
+    return Prepared(storage.child(entry, stored["folder"]), Summary(**stored["summary"]), data_hash)
+
+
+def _run_task(task: Task, data: Location, settings: Any, out: Location) -> Summary:
+    import ray
+    import ray.data
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    try:
+        out.filesystem.create_dir(out.path)
+        return task.prepare(data, settings, out)
+    except ray.exceptions.RayTaskError as error:
+        cause: BaseException | None = error.cause
+        while cause is not None and (isinstance(cause, ray.exceptions.RayError) or not isinstance(cause, UserError)):
+            cause = getattr(cause, "cause", None) or cause.__cause__
+        raise cause or error from None
+
+
+def _within_reach(task: Task, data: Location, settings: Any, staged: Location) -> Location:
+    """The data where every node can read it: a copy beside the shards, if it is on the driver's own disk."""
+    from pipelines.cluster.reach import nodes_blind_to
+
+    files = task.inputs(data, settings)
+    if not storage.is_local(data):
+        if blind := nodes_blind_to([data]):
+            raise UserError(
+                f"{len(blind)} node(s), such as {blind[0]}, cannot read {storage.show(data)}; give them keys."
+            )
+        return data
+    # Nodes that start later see neither a job's own folder nor, where runs go to an object store, any disk of ours.
+    travelled = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and Path(data.path).is_relative_to(Path.cwd())
+    if storage.is_local(staged) and not travelled and not nodes_blind_to([data]):
+        return data
+    parent = posixpath.dirname(data.path)
+    for file in files:
+        # Settings name files relative to the data, so those beside it keep their place too.
+        if storage.is_local(file) and not (name := posixpath.relpath(file.path, parent)).startswith("../"):
+            storage.copy(file, storage.child(staged, name))
+    return storage.child(staged, posixpath.basename(data.path))

@@ -1,0 +1,67 @@
+"""A user's own search ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pipelines.base import settings
+from pipelines.base.errors import UserError
+from pipelines.tasks.contract import Task, Value
+
+if TYPE_CHECKING:
+    import optuna
+
+Space = dict[str, Any]
+"""For each setting a list of choices, or a mapping with `low`, `high` and `log`."""
+
+
+class _Range(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    low: float
+    high: float
+    log: bool = False
+
+
+def checked_space(task: Task, space: Mapping[str, Any] | None, pinned: Mapping[str, Value]) -> Space:
+    checked: Space = {}
+    for spelled, entry in (space or {}).items():
+        name = settings.known_name(task, spelled)
+        if name in task.data_settings:
+            raise UserError(f"A search cannot vary {name}, which changes the data; run one search for each value.")
+        if name in pinned:
+            raise UserError(f"{name} is both pinned and in the search space; remove one of the two.")
+        if isinstance(entry, Sequence) and not isinstance(entry, str) and entry:
+            checked[name] = values = [settings.typed(task, name, choice) for choice in entry]
+        else:
+            checked[name] = _checked_range(task, name, entry)
+            values = [checked[name]["low"], checked[name]["high"]]
+        for value in values:
+            settings.resolve_for_data(task, {**pinned, name: value})
+    return checked
+
+
+def _checked_range(task: Task, name: str, entry: Any) -> dict[str, Value]:
+    try:
+        span = _Range.model_validate(entry)
+    except ValidationError as error:
+        raise UserError(
+            f"The space of {name} must be a list of choices or a range such as {{low: 0.001, high: 1, log: true}}."
+        ) from error
+    if span.low > span.high or (span.log and span.low <= 0):
+        raise UserError(f"The space of {name} needs low <= high, and low above 0 where log is true.")
+    return {"low": settings.typed(task, name, span.low), "high": settings.typed(task, name, span.high), "log": span.log}
+
+
+def draw(space: Space, trial: optuna.Trial) -> dict[str, Value]:
+    drawn: dict[str, Value] = {}
+    for name, entry in space.items():
+        if isinstance(entry, list):
+            drawn[name] = trial.suggest_categorical(name, entry)
+        elif isinstance(entry["low"], int):
+            drawn[name] = trial.suggest_int(name, entry["low"], entry["high"], log=entry["log"])
+        else:
+            drawn[name] = trial.suggest_float(name, entry["low"], entry["high"], log=entry["log"])
+    return drawn

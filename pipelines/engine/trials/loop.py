@@ -1,0 +1,205 @@
+"""One trial on one worker, without Ray: train, checkpoint, prune, and keep the model."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from pyarrow import fs
+
+from pipelines.base import storage
+from pipelines.base.errors import StorageError, UserError
+from pipelines.engine.trials import checkpoint, pruning
+from pipelines.engine.trials.spec import Outcome, Spec
+from pipelines.runs.layout import as_table, history_schema
+from pipelines.tasks.contract import Epoch, Location, Metrics, Task, Training, Worker
+from pipelines.tasks.model_files import write_arrays, write_model
+
+_LEAST_GAP_S = 1.0
+_WORK_PER_WRITE = 30
+"""A checkpoint is due after this many times the last one's duration, so that checkpoints take about 3% of a trial."""
+
+T = TypeVar("T")
+
+_loaded: dict[tuple[str, Worker], Any] = {}
+
+
+def run_trial(spec: Spec, worker: Worker) -> Outcome:
+    """Every worker of the trial calls this. Errors are raised, so that no worker is left waiting for another."""
+    task: Task = resolve_name(spec.task)
+    use_threads(spec.demand.cpus)
+    # A node that joined after the driver's probe has not been checked.
+    with _reaching(spec.layout.manifest):
+        storage.read_bytes(spec.layout.manifest)
+    with _reaching(spec.prepared):
+        data = _load(task, spec.prepared, worker)
+    began = time.perf_counter()
+    training = task.start(data, task.settings(**spec.settings), worker)
+    with _reaching(folder := spec.layout.checkpoint(spec.trial)):
+        history, earlier_seconds = checkpoint.restore(folder, training, worker)
+    began -= earlier_seconds
+    try:
+        stopped = _train(spec, task, training, worker, history, began)
+    finally:
+        if worker.index == 0:
+            _write_history(spec, task, history)
+
+    best = training.best()
+    valid = _finite(best.valid) if best else {}
+    test = _finite(training.test()) if spec.stage == "final" else {}
+    if _agreed(_may_be_kept(spec, valid) if worker.index == 0 else False, worker):
+        model = training.model()
+        if worker.index == 0:
+            write_model(spec.layout.model(spec.trial), model)
+            if spec.stage == "final" and model.compared:
+                write_arrays(spec.layout.compared(spec.trial), {name: model.arrays[name] for name in model.compared})
+    status = "pruned" if stopped else "complete"
+    return Outcome(status, stopped, valid, test, best.epoch if best else None, time.perf_counter() - began)
+
+
+@contextmanager
+def _reaching(location: Location) -> Iterator[None]:
+    """Storage that fails says nothing of a trial's settings, so it must stop the run and leave no `failed` row."""
+    try:
+        yield
+    except (OSError, UserError) as error:
+        cause = error.__cause__ if isinstance(error, UserError) else error
+        if not isinstance(cause, OSError):
+            raise
+        raise StorageError(
+            f"A worker cannot use {storage.show(location)}; give every node access to it, "
+            f"and run the command again ({cause})."
+        ) from error
+
+
+def _standing(spec: Spec) -> dict[str, Any]:
+    with _reaching(spec.layout.standing):
+        return storage.read_json(spec.layout.standing) or {}
+
+
+def _train(
+    spec: Spec, task: Task, training: Training, worker: Worker, history: list[Epoch], began: float
+) -> str | None:
+    """Adds to `history`, and returns why the trial was cut short, if it was."""
+    checkpoint_due = history_due = time.perf_counter() + _LEAST_GAP_S
+    for epoch in training.epochs():
+        history.append(replace(epoch, epoch=int(epoch.epoch), loss=float(epoch.loss), valid=_finite(epoch.valid)))
+        now = time.perf_counter()
+        reason = _reason_to_stop(spec, history) if worker.index == 0 else None
+        reason, save = _agreed((reason, now >= checkpoint_due), worker)
+        if reason:
+            return reason
+        if save:
+            with _reaching(folder := spec.layout.checkpoint(spec.trial)):
+                checkpoint.save(folder, training, worker, history, now - began)
+            checkpoint_due = _next_due(now)
+        if worker.index == 0 and (now := time.perf_counter()) >= history_due:
+            _write_history(spec, task, history)
+            history_due = _next_due(now)
+    return None
+
+
+def _next_due(write_began: float) -> float:
+    now = time.perf_counter()
+    return now + max(_LEAST_GAP_S, _WORK_PER_WRITE * (now - write_began))
+
+
+def _reason_to_stop(spec: Spec, history: list[Epoch]) -> str | None:
+    latest, epochs = history[-1], int(spec.settings["epochs"] or 0)
+    if spec.stage != "search" or spec.objective not in latest.valid or latest.epoch == epochs:
+        return None
+    if time.time() >= spec.deadline:
+        return "the time budget ran out"
+    curve = ((entry.epoch, entry.valid[spec.objective]) for entry in history if spec.objective in entry.valid)
+    if spec.prune and (reached := pruning.rung_now(curve, latest.epoch, epochs)):
+        rung, best = reached
+        bar = _standing(spec).get("bars", {}).get(str(rung), -math.inf)
+        if best < bar:
+            return f"{spec.objective} {best:.4f} at epoch {latest.epoch} was below the median, {bar:.4f}"
+    return None
+
+
+def _may_be_kept(spec: Spec, valid: Metrics) -> bool:
+    if spec.stage == "final":
+        return True
+    best = _standing(spec).get("best")
+    return spec.objective in valid and (best is None or valid[spec.objective] >= best)
+
+
+def _agreed(decision: T, worker: Worker) -> T:
+    """The first worker's decision, on every worker."""
+    if worker.count == 1:
+        return decision
+    import torch.distributed
+
+    box = [decision]
+    torch.distributed.broadcast_object_list(box, src=0)
+    return box[0]
+
+
+def _finite(metrics: Metrics) -> dict[str, float]:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise FloatingPointError(f"{name} is {value}")
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _write_history(spec: Spec, task: Task, history: list[Epoch]) -> None:
+    rows = [
+        {"trial": spec.trial, "epoch": entry.epoch, "loss": entry.loss, "train_seconds": entry.train_seconds}
+        | {f"valid_{name}": value for name, value in entry.valid.items()}
+        for entry in history
+    ]
+    storage.write_table(spec.layout.history(spec.trial), as_table(rows, history_schema(task)))
+
+
+def use_threads(count: int) -> None:
+    import numba
+    import torch
+
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[name] = str(count)
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    _thread_pools().limit(limits=count)
+    torch.set_num_threads(count)
+
+
+@lru_cache(1)
+def _thread_pools() -> Any:
+    """Finding the pools takes a tenth of a second, so it is done once. Libraries loaded later read the environment."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _load(task: Task, prepared: Location, worker: Worker) -> Any:
+    """A process keeps the data of its last trial for the next."""
+    key = (prepared.path, worker)
+    if key not in _loaded:
+        _loaded.clear()
+        # One of several workers reads its own shards only, so it has nothing to share with its neighbours.
+        direct = storage.is_local(prepared) or worker.count > 1
+        _loaded[key] = task.load(prepared if direct else _node_copy(prepared), worker)
+    return _loaded[key]
+
+
+def _node_copy(prepared: Location) -> Location:
+    """Download the shards once for all the trials on this node."""
+    folder = storage.cache_folder() / "copies" / prepared.path.rpartition("/")[2]
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            for file in prepared.filesystem.get_file_info(fs.FileSelector(prepared.path, recursive=True)):
+                if file.is_file:
+                    target = storage.locate(partial / file.path.removeprefix(prepared.path + "/"))
+                    storage.copy(Location(prepared.filesystem, file.path), target)
+            partial.rename(folder)
+    return storage.locate(folder)

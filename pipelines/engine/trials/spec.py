@@ -1,0 +1,60 @@
+"""What a driver hands a trial, and what comes back."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pipelines.base.errors import StorageError, UserError
+from pipelines.cluster.resources import Demand
+from pipelines.runs.layout import Layout
+from pipelines.tasks.contract import Location, Metrics, Value
+
+
+@dataclass(frozen=True)
+class Spec:
+    task: str
+    """As `module:attribute`."""
+    trial: int
+    stage: str
+    settings: Mapping[str, Value]
+    objective: str
+    prepared: Location
+    layout: Layout
+    demand: Demand
+    one_node: bool = False
+    """Whether Ray is embedded."""
+    prune: bool = False
+    deadline: float = math.inf
+    """Seconds since 1970, after which a search trial ends at its next validation."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    """A row's status; or `lost` when a process died, or `unstored` when storage failed."""
+    error: str | None = None
+    valid: Metrics = field(default_factory=dict)
+    test: Metrics = field(default_factory=dict)
+    best_epoch: int | None = None
+    seconds: float | None = None
+    traceback: str | None = None
+    user_error: bool = False
+
+
+def outcome_of(error: BaseException, seconds: float | None = None, trace: str | None = None) -> Outcome:
+    message = " ".join(str(error).split())[:500]
+    if isinstance(error, StorageError):
+        return Outcome("unstored", message)
+    if isinstance(error, FloatingPointError):
+        return Outcome("diverged", message or "the training diverged", seconds=seconds)
+    if isinstance(error, UserError):
+        return Outcome("failed", message, seconds=seconds, user_error=True)
+    name = type(error).__name__
+    # torch reports a failed allocation on a CPU as a plain RuntimeError.
+    if isinstance(error, MemoryError) or name == "OutOfMemoryError" or "can't allocate memory" in message:
+        name = "out of memory"
+    trace = trace or "".join(traceback.format_exception(error))
+    return Outcome("failed", f"{name}: {message}" if message else name, seconds=seconds, traceback=trace)

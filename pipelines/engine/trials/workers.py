@@ -1,0 +1,149 @@
+"""One trial on Ray Train workers."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+from ray.exceptions import RayError
+from ray.train import RunConfig, get_context
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2.api.config import ScalingConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.exceptions import TrainingFailedError
+
+from pipelines.cluster.start import environment, is_embedded
+from pipelines.engine.trials.loop import run_trial
+from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
+from pipelines.tasks.contract import Worker
+
+_SWITCHES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    # Another process to start, for a warning that our checkpoints do not wait for.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
+
+
+class _NeighboursBackend(Backend):
+    share_cuda_visible_devices = True
+
+
+class _Neighbours(BackendConfig):
+    """Workers on one node, which meet through a file.
+
+    Ray Train's own rendezvous is a TCP store that listens on every interface and asks a name server about its clients.
+    """
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NeighboursBackend
+
+
+class _NoAutoscaler(FixedScalingPolicy):
+    def _send_resource_request(self) -> None:
+        """Nothing: the process that would pass it on takes seconds to start, and the workers wait for it."""
+
+    _maybe_send_resource_request = _cancel_resource_request = _send_resource_request
+
+
+class _Trainer(DataParallelTrainer):
+    def _initialize_and_run_controller(self, **parts: Any) -> Any:
+        if is_embedded():
+            parts["scaling_policy"] = _NoAutoscaler(cast(ScalingConfig, self.scaling_config))
+        return super()._initialize_and_run_controller(**parts)
+
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without two processes that each take seconds to start.
+
+        One hands out Ray Data streams, and workers read shards. The other frees a dead driver's workers, and a Ray
+        that this driver started ends with it.
+        """
+        unused = (DatasetsCallback, PlacementGroupCleanerCallback) if is_embedded() else DatasetsCallback
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
+
+
+def _on_worker(config: dict[str, Any]) -> Outcome:
+    import torch.distributed
+
+    spec: Spec = config["spec"]
+    index, count, device = get_context().get_world_rank(), get_context().get_world_size(), "cpu"
+    if spec.demand.gpus:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := str(get_device()))
+    if count > 1 and not torch.distributed.is_initialized():
+        store = torch.distributed.FileStore(config["meeting_file"], count)
+        backend = "nccl" if spec.demand.gpus else "gloo"
+        torch.distributed.init_process_group(backend, store=store, rank=index, world_size=count)
+    outcome = run_trial(spec, Worker(device, index, count))
+    if count > 1:
+        torch.distributed.destroy_process_group()
+    return outcome
+
+
+def run_on_workers(spec: Spec) -> Outcome:
+    demand, began = spec.demand, time.perf_counter()
+    backend: BackendConfig = _Neighbours()
+    if demand.workers > 1 and not spec.one_node:
+        from ray.train.torch import TorchConfig
+
+        backend = TorchConfig()
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    resources = {"CPU": demand.cpus, "GPU": demand.gpus} if demand.gpus else {"CPU": demand.cpus}
+    scaling = ScalingConfig(num_workers=demand.workers, use_gpu=bool(demand.gpus), resources_per_worker=resources)
+    # Checkpoints and results go straight to the run folder, so Ray Train's own storage holds nothing that lasts.
+    with (
+        tempfile.TemporaryDirectory(prefix="geoswift-", ignore_cleanup_errors=True) as scratch,
+        environment(_SWITCHES),
+        _interruptible(),
+    ):
+        trainer = _Trainer(
+            _on_worker,
+            train_loop_config={"spec": spec, "meeting_file": f"{scratch}/meeting"},
+            backend_config=backend,
+            scaling_config=scaling,
+            run_config=RunConfig(name=f"trial-{spec.trial}", storage_path=scratch),
+        )
+        try:
+            result: Any = trainer.fit()
+        except (TrainingFailedError, RayError) as error:
+            return _outcome_of_failure(error, time.perf_counter() - began)
+    return result.return_value or Outcome("lost", "its workers were stopped")
+
+
+def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
+    for failure in getattr(error, "worker_failures", {}).values():
+        trace = None
+        if isinstance(failure, UserExceptionWithTraceback):
+            trace, failure = failure._traceback_str, failure._base_exc
+        # The peers of a dead worker fail too, in their next exchange with it.
+        from_peer = any(word in f"{type(failure).__name__} {failure}" for word in ("gloo", "NCCL", "DistNetworkError"))
+        if not from_peer and not isinstance(failure, RayTrainError):
+            return outcome_of(failure, seconds, trace)
+    return Outcome("lost", str(error))
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """On Ctrl-C, Ray Train frees its workers and then exits as if all were well. It also leaves its handler behind."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == 0:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)

@@ -1,0 +1,3 @@
+from pipelines.reference import settings_page
+
+print(settings_page(), end="")

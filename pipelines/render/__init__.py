@@ -1,0 +1,1 @@
+"""Charts, pages and table formats. Nothing here knows of runs."""

@@ -1,0 +1,55 @@
+"""Sections as one HTML page."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from pipelines.render.blocks import Bar, Section, Table
+from pipelines.render.charts import svg
+from pipelines.render.formats import cell_text
+from pipelines.runs.writer import own_version
+
+
+def render(title: str, parts: Sequence[tuple[str, Sequence[Section]]]) -> str:
+    """Each part is a heading, which may be empty, and its sections."""
+    numbers = itertools.count()
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        title=title,
+        parts=parts,
+        version=own_version(),
+        kind=lambda block: type(block).__name__,
+        columns=_columns,
+        cell=_cell,
+        svg=lambda chart: Markup(svg(chart, f"chart{next(numbers)}")),
+    )
+
+
+def _columns(table: Table) -> dict[str, str]:
+    """Each column's name and CSS class."""
+    every = dict.fromkeys(name for row in table.rows for name in row)
+    names = [name for name in every if not (name.endswith("_std") and name.removesuffix("_std") in every)]
+    numeric = {name: all(_is_number(row.get(name)) for row in table.rows) for name in names}
+    return {name: "number" if numeric[name] else "text" for name in names}
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or type(value) in (int, float)
+
+
+def _cell(row: Mapping[str, Any], name: str) -> Bar | str:
+    value = row.get(name)
+    if isinstance(value, Bar):
+        return value
+    return f"{value:,}" if type(value) is int and not name.endswith("seed") else cell_text(row, name)

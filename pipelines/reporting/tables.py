@@ -1,0 +1,208 @@
+"""`results`: the trials of one run or many, with final trials joined over their seeds."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import operator
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.render.formats import FORMATS
+from pipelines.runs import Run, open_run
+from pipelines.runs.layout import Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+
+
+@dataclass(frozen=True)
+class _Table:
+    lines: list[Row]
+    settings: list[str]
+    metrics: list[str]
+    objectives: set[str]
+
+
+def results(
+    *runs: storage.PathOrUri | Run,
+    top: int | None = None,
+    where: Sequence[str] = (),
+    group_by: Sequence[str] = (),
+    pareto: bool = False,
+) -> pd.DataFrame:
+    """One line for each search trial, and one for each set of final trials that differ only in their seed.
+
+    Such a line holds means, and each metric's sample deviation as `<metric>_std`. Finals come first, then the best on
+    validation. `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
+    each value of the named columns; `pareto` keeps the search trials that no other beats in both quality and seconds.
+    """
+    import pandas as pd
+
+    return pd.DataFrame(_table(runs, top, where, group_by, pareto).lines)
+
+
+def results_text(
+    *runs: storage.PathOrUri | Run,
+    style: str = "table",
+    top: int | None = None,
+    where: Sequence[str] = (),
+    group_by: Sequence[str] = (),
+    pareto: bool = False,
+) -> str:
+    """`results` as text. CSV and JSON have every column; the other formats leave out what all lines share."""
+    table = _table(runs, top, where, group_by, pareto)
+    if style in ("csv", "json"):
+        return FORMATS[style](table.lines)
+    return FORMATS[style](_brief(table, group_by)) if table.lines else ""
+
+
+def brief_results(run: Run, *, pareto: bool = False) -> list[Row]:
+    """The lines of `results`, without the columns that all of them share."""
+    return _brief(_table([run], None, (), (), pareto), ())
+
+
+def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
+    lines = table.lines
+
+    def varies(name: str) -> bool:
+        return len({line[name] for line in lines}) > 1
+
+    labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
+    labels += [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
+    wanted = [name for name in table.metrics if name in table.objectives or name.startswith("test_")]
+    metrics = [
+        column for name in wanted if any(line[name] is not None for line in lines) for column in (name, f"{name}_std")
+    ]
+    shown = dict.fromkeys(
+        [*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, "epochs_run", "seconds"]
+    )
+    return [{name: line[name] for name in shown} for line in lines]
+
+
+def _table(
+    places: Sequence[storage.PathOrUri | Run],
+    top: int | None,
+    where: Sequence[str],
+    group_by: Sequence[str],
+    pareto: bool,
+) -> _Table:
+    if not places:
+        raise UserError("No run was given; name at least one run folder.")
+    if top is not None and top < 1:
+        raise UserError(f"--top is {top}; it must be at least 1.")
+    opened = (place if isinstance(place, Run) else open_run(place) for place in places)
+    runs = {storage.show(run.location): run for run in opened}
+    manifests = [run.manifest for run in runs.values()]
+    settings = list(dict.fromkeys(column for manifest in manifests for column in manifest["columns"].values()))
+    names = dict.fromkeys(name for manifest in manifests for name in manifest["metrics"])
+    metrics = [f"{split}_{name}" for split in ("valid", "test") for name in names]
+    labels = dict(zip(runs, short_names(list(runs)), strict=True))
+    objective = {labels[place]: run.manifest["objective"] for place, run in runs.items()}
+
+    stored = {labels[place]: run.rows() for place, run in runs.items()}
+    blank = dict.fromkeys(
+        ["run", *(name for rows in stored.values() for row in rows[:1] for name in row), *settings, *metrics]
+    )
+    rows = [{**blank, **row, "run": label} for label, rows in stored.items() for row in rows]
+    for condition in where if rows else ():
+        rows = _filtered(rows, condition, blank)
+    lines = [_line(group, metrics) for group in _over_seeds(rows, settings)]
+
+    def quality(line: Row) -> float:
+        value = line[objective[line["run"]]]
+        return -math.inf if value is None else value
+
+    lines.sort(key=lambda line: (line["stage"] != "final", -quality(line)))
+    if pareto:
+        lines = _front(lines, quality)
+    if group_by and lines:
+        columns = [_column(name, lines[0]) for name in group_by]
+        first: dict[tuple[Any, ...], Row] = {}
+        for line in lines:
+            first.setdefault(tuple(line[name] for name in columns), line)
+        lines = list(first.values())
+    return _Table(lines[:top], settings, metrics, set(objective.values()))
+
+
+def short_names(places: Sequence[str]) -> list[str]:
+    """Each run's folder name, with as many parents as it takes to tell them apart."""
+    depth = 1
+    while len(set(names := ["/".join(place.split("/")[-depth:]) for place in places])) < len(places):
+        depth += 1
+    return names
+
+
+def _column(name: str, row: Row) -> str:
+    if (spelled := name.strip().lower()) in row:
+        return spelled
+    close = difflib.get_close_matches(spelled, row, n=1)
+    cure = f"did you mean {close[0]}?" if close else f"the columns are {', '.join(row)}."
+    raise UserError(f"The results have no column {name!r}; {cure}")
+
+
+def _filtered(rows: Sequence[Row], condition: str, columns: Row) -> list[Row]:
+    match = re.fullmatch(rf"(.+?)({'|'.join(_COMPARISONS)})(.*)", condition, re.DOTALL)
+    if not match:
+        raise UserError(f"--where {condition} is no condition; write it like model=ease or 'lr<0.1'.")
+    name, compare, text = _column(match[1], columns), _COMPARISONS[match[2]], match[3].strip()
+
+    def meets(value: Any) -> bool:
+        if value is None:
+            return compare in (operator.eq, operator.ne) and compare(text.lower() in ("", "null", "none"), True)
+        if isinstance(value, str | bool):
+            return compare(str(value).lower(), text.lower())
+        if text.lower() in ("", "null", "none"):
+            return compare is operator.ne
+        try:
+            return compare(value, float(text))
+        except ValueError:
+            raise UserError(f"--where {condition}: {name} holds numbers, and {text!r} is not one.") from None
+
+    return [row for row in rows if meets(row[name])]
+
+
+def _over_seeds(rows: Sequence[Row], settings: Sequence[str]) -> list[list[Row]]:
+    same = ["task", "data_hash", "status", "workers", *(name for name in settings if name != "seed")]
+    groups: dict[tuple[Any, ...], dict[Any, Row]] = defaultdict(dict)
+    for row in rows:
+        key = tuple(row.get(name) for name in same) if row["stage"] == "final" else (row["run"], row["trial"])
+        # The same seed in two runs is one measurement, not two.
+        groups[key].setdefault(row["seed"], row)
+    return [list(group.values()) for group in groups.values()]
+
+
+def _line(group: Sequence[Row], metrics: Sequence[str]) -> Row:
+    line = {**group[0], "seeds": len(group), **{f"{name}_std": None for name in metrics}}
+    if len(group) > 1:
+        for name in (*metrics, "best_epoch", "epochs_run", "seconds"):
+            values = [row[name] for row in group if row[name] is not None]
+            line[name] = statistics.fmean(values) if values else None
+            if name in metrics and len(values) > 1:
+                line[f"{name}_std"] = statistics.stdev(values)
+    return line
+
+
+def _front(lines: Sequence[Row], quality: Callable[[Row], float]) -> list[Row]:
+    complete = [line for line in lines if line["stage"] == "search" and line["status"] == "complete"]
+    front: list[Row] = []
+    for line in sorted(complete, key=lambda line: (-quality(line), line["seconds"])):
+        if not front or line["seconds"] < front[-1]["seconds"]:
+            front.append(line)
+    return front
