@@ -31,18 +31,16 @@ if TYPE_CHECKING:
     from pipelines.reporting.report import report
     from pipelines.reporting.tables import results
     from pipelines.runs import Run, open_run
-    from pipelines.tasks.contract import Summary
-    from pipelines.tasks.interface import Evaluation
+    from pipelines.tasks.contract import Evaluation, Summary
 else:
     _HOMES = {
         "api.answers": ("evaluate", "export", "predict", "write_predictions"),
-        "tasks.interface": ("Evaluation",),
         "api.widening": ("inspect", "search", "train"),
         "cluster.start": ("ray_session",),
         "reporting.report": ("report",),
         "runs": ("Run", "open_run"),
         "reporting.tables": ("results",),
-        "tasks.contract": ("Summary",),
+        "tasks.contract": ("Evaluation", "Summary"),
     }
 
     def __getattr__(name: str) -> object:

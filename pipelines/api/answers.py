@@ -12,15 +12,14 @@ import pyarrow as pa
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
-from pipelines.base.storage import PathOrUri
+from pipelines.base.storage import Location, PathOrUri
 from pipelines.cluster.start import will_embed
 from pipelines.data.frames import Data, as_file
 from pipelines.data.reading import Column, ReadSettings, read_ids
 from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
-from pipelines.tasks.contract import Location
-from pipelines.tasks.interface import Answers, Choosing, Evaluation, Request
+from pipelines.tasks.contract import Answers, Choosing, Evaluation, Request
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
-from pipelines.base.settings import given_values, resolve, resolve_for_data
+from pipelines.base.settings import Value, given_values, resolve, resolve_for_data
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of
 from pipelines.engine.driver import Driver, Order, driving
@@ -20,10 +20,10 @@ from pipelines.engine.space import checked_space, draw
 from pipelines.engine.trials.pruning import Bars
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs import Run, open_run
-from pipelines.runs.layout import Layout, Row
+from pipelines.runs.layout import Layout
 from pipelines.runs.run import read_history
 from pipelines.runs.writer import read_plans
-from pipelines.tasks.contract import Value
+from pipelines.tasks.contract import Row
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:

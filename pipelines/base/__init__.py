@@ -1,1 +1,1 @@
-"""What every other package stands on: errors, storage, progress and settings."""
+"""What every other package stands on: errors, storage, progress, settings and the version."""

@@ -6,13 +6,22 @@ import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Task, Value
+
+Value = bool | int | float | str | None
+
+
+class Declaring(Protocol):
+    """What declares settings: a task."""
+
+    name: str
+    settings: type[BaseModel]
+    data_settings: frozenset[str]
 
 
 def read_options(config: Path | None, assignments: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -47,7 +56,7 @@ def _spelling(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
-def known_name(task: Task, name: str) -> str:
+def known_name(task: Declaring, name: str) -> str:
     fields = task.settings.model_fields
     if _spelling(name) in fields:
         return _spelling(name)
@@ -56,7 +65,7 @@ def known_name(task: Task, name: str) -> str:
     raise UserError(f"The {task.name} task has no setting {name!r}; {cure}")
 
 
-def typed(task: Task, name: str, value: Any) -> Value:
+def typed(task: Declaring, name: str, value: Any) -> Value:
     """One value in its setting's type. What does not fit is returned as it came, for `resolve` to refuse."""
     field = task.settings.model_fields[name]
     adapter: TypeAdapter[Value] = TypeAdapter(field.rebuild_annotation())
@@ -73,13 +82,13 @@ def typed(task: Task, name: str, value: Any) -> Value:
     return value
 
 
-def given_values(task: Task, settings: Mapping[str, Any] | None) -> dict[str, Value]:
+def given_values(task: Declaring, settings: Mapping[str, Any] | None) -> dict[str, Value]:
     """What the user set, under known names and in the settings' types."""
     named = {known_name(task, name): value for name, value in (settings or {}).items()}
     return {name: typed(task, name, value) for name, value in named.items()}
 
 
-def resolve(task: Task, values: Mapping[str, Value]) -> Any:
+def resolve(task: Declaring, values: Mapping[str, Value]) -> Any:
     """The task's settings object, with defaults for the rest."""
     try:
         return task.settings(**values)
@@ -87,7 +96,7 @@ def resolve(task: Task, values: Mapping[str, Value]) -> Any:
         raise _refusal(error.errors()[0]) from error
 
 
-def resolve_for_data(task: Task, values: Mapping[str, Value]) -> Any:
+def resolve_for_data(task: Declaring, values: Mapping[str, Value]) -> Any:
     """Settings that serve to prepare the data of a search.
 
     A pinned value may clash with a default that the search will replace, so only faults of single values are refused.
@@ -107,5 +116,5 @@ def _refusal(fault: Mapping[str, Any]) -> UserError:
     return UserError(f"{where}: {reason}.")
 
 
-def defaults(task: Task) -> dict[str, Value]:
+def defaults(task: Declaring) -> dict[str, Value]:
     return {name: field.get_default(call_default_factory=True) for name, field in task.settings.model_fields.items()}

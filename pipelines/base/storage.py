@@ -9,6 +9,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -18,9 +19,16 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from pipelines.base.errors import StorageError, UserError
-from pipelines.tasks.contract import Location
 
 PathOrUri = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or a folder, on a disk or in an object store."""
+
+    filesystem: fs.FileSystem
+    path: str
 
 
 def locate(place: PathOrUri) -> Location:

@@ -18,8 +18,8 @@ from typing import Any
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
+from pipelines.base.version import own_version
 from pipelines.cluster.start import environment
-from pipelines.runs.writer import own_version
 
 # Nodes on one machine share the job's folder, and each deletes it and unpacks it anew under the running driver.
 _IN_A_COPY = """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && cp -R . "$copy" && cd "$copy" && """

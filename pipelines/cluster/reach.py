@@ -10,7 +10,7 @@ import ray
 
 from pipelines.base import storage
 from pipelines.base.errors import GeoswiftError, UserError
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 
 def _failing_nodes(probe: Callable[..., bool], *arguments: Any) -> list[str]:

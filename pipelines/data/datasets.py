@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from pipelines.base import progress, storage
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 ENDINGS = (".parquet", ".csv")
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"

@@ -16,7 +16,8 @@ from pyarrow.fs import FileType
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import StorageError, UserError
-from pipelines.base.settings import defaults, resolve
+from pipelines.base.settings import Value, defaults, resolve
+from pipelines.base.storage import Location
 from pipelines.cluster import resources
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import is_embedded, ray_session, will_embed
@@ -24,12 +25,12 @@ from pipelines.data.datasets import find_data
 from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint
 from pipelines.engine.trials.spec import Outcome, Spec
-from pipelines.runs.layout import Layout, Row
+from pipelines.runs.layout import Layout
 from pipelines.runs.lock import locked
 from pipelines.runs.manifest import Request, changed_defaults, differences
 from pipelines.runs.run import read_manifest
 from pipelines.runs.writer import Plan, RunWriter
-from pipelines.tasks.contract import Location, Task, Value
+from pipelines.tasks.contract import Row, Task
 from pipelines.tasks.registry import task_reference
 
 _RECOUNT_S = 5.0

@@ -19,8 +19,9 @@ import pyarrow as pa
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
-from pipelines.runs.writer import own_version
-from pipelines.tasks.contract import Location, Summary, Task
+from pipelines.base.storage import Location
+from pipelines.base.version import own_version
+from pipelines.tasks.contract import Summary, Task
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipelines.base import settings
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Task, Value
+from pipelines.base.settings import Value
+from pipelines.tasks.contract import Task
 
 if TYPE_CHECKING:
     import optuna

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipelines.cluster.start import ray_session
 from pipelines.runs import Run
-from pipelines.tasks.interface import Request
+from pipelines.tasks.contract import Request
 from pipelines.tasks.registry import get_task
 
 

@@ -1,17 +1,13 @@
-"""What a task gives a report, and the blocks that a report is made of. Every string in them is shown as text."""
+"""The blocks that a page is made of. Every string in them is shown as text."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    import numpy as np
     from matplotlib.figure import Figure
-
-    from pipelines.runs.layout import Row
-    from pipelines.tasks.contract import SavedModel, Value
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5d3a9b", "#8c6d31", "#b5bd22", "#222222")
 """The first six are Okabe and Ito's, which colour-blind readers tell apart."""
@@ -71,39 +67,3 @@ Block = str | Table | Chart | Card | Verbatim
 class Section:
     title: str
     blocks: Sequence[Block]
-
-
-@dataclass(frozen=True)
-class Kept:
-    """A run's model."""
-
-    row: Row
-    settings: Any
-    model: SavedModel
-    reruns: Mapping[int, Mapping[str, np.ndarray]]
-    """By seed: the `SavedModel.compared` arrays of the other final trials with these settings, if stored."""
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """A run as it was when the report read it."""
-
-    rows: Sequence[Row]
-    objective: str
-    """The column that a search maximises."""
-    kept: Kept | None
-
-
-class Reporter(Protocol):
-    def traits(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
-        """A trial's settings as quantities that trials can be compared by, such as a pool's size for its name."""
-
-    def sections(self, evidence: Evidence) -> Sequence[Section]:
-        """What the task can show beyond the trials."""
-
-
-@runtime_checkable
-class Reporting(Protocol):
-    """A task with more to report than its trials."""
-
-    def reporter(self) -> Reporter: ...

@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from pipelines.base.version import own_version
 from pipelines.render.blocks import Bar, Section, Table
 from pipelines.render.charts import svg
 from pipelines.render.formats import cell_text
-from pipelines.runs.writer import own_version
 
 
 def render(title: str, parts: Sequence[tuple[str, Sequence[Section]]]) -> str:

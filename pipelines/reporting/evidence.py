@@ -8,9 +8,9 @@ import numpy as np
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.render.blocks import Evidence, Kept
 from pipelines.runs import Run
-from pipelines.runs.layout import Layout, Row
+from pipelines.runs.layout import Layout
+from pipelines.tasks.contract import Evidence, Kept, Row
 from pipelines.tasks.model_files import read_arrays
 
 _ATTEMPTS = 3

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipelines.render.blocks import BLUE, Bar, Block, Chart, Evidence, Section, Table
+from pipelines.base.settings import Value
+from pipelines.render.blocks import BLUE, Bar, Block, Chart, Section, Table
 from pipelines.render.charts import label, legend_above, scale_x
 from pipelines.reporting.trials import scatter_trials, scored
 from pipelines.runs import Run
-from pipelines.runs.layout import Row
-from pipelines.tasks.contract import Value
+from pipelines.tasks.contract import Evidence, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

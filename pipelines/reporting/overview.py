@@ -6,10 +6,10 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from pipelines.render.blocks import Block, Evidence, Section, Table
+from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import same_but_for_seed, unfinished
 from pipelines.runs import Run
-from pipelines.runs.layout import Row
+from pipelines.tasks.contract import Evidence, Row
 
 
 def summary(run: Run, evidence: Evidence) -> Section:

@@ -9,15 +9,15 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.base.storage import PathOrUri
-from pipelines.render.blocks import Evidence, Reporting, Section
+from pipelines.base.storage import Location, PathOrUri
+from pipelines.render.blocks import Section
 from pipelines.render.page import render
 from pipelines.reporting import overview, trials
 from pipelines.reporting.evidence import read_evidence
 from pipelines.reporting.importance import settings_section
 from pipelines.reporting.tables import short_names
 from pipelines.runs import Run, open_run
-from pipelines.tasks.contract import Location
+from pipelines.tasks.contract import Evidence, Reporting
 from pipelines.tasks.registry import get_task
 
 _RECORDS = ("results", "history", "trials", "models", "checkpoints")

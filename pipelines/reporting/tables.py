@@ -16,7 +16,7 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_run
-from pipelines.runs.layout import Row
+from pipelines.tasks.contract import Row
 
 if TYPE_CHECKING:
     import pandas as pd

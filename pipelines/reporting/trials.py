@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipelines.render.blocks import BLUE, GREY, ORANGE, Block, Chart, Evidence, Section, Table, Verbatim
+from pipelines.render.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Verbatim
 from pipelines.render.charts import legend_above, scale_x
 from pipelines.reporting.evidence import same_but_for_seed, traceback_of, unfinished
 from pipelines.reporting.tables import brief_results
 from pipelines.runs import Run
-from pipelines.runs.layout import Row
+from pipelines.tasks.contract import Evidence, Row
 
 if TYPE_CHECKING:
     import pandas as pd

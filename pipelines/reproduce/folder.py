@@ -7,8 +7,8 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.runs.lock import locked
-from pipelines.tasks.contract import Location
 
 _MARKER = "reproduction.json"
 _REPLACED = {"table.parquet", "table.md", "table.tex", "folds.parquet"}

@@ -20,11 +20,12 @@ import geoselect
 from pipelines.api.training import train_many
 from pipelines.base import storage
 from pipelines.base.errors import GeoswiftError
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 from pipelines.engine.trials.spec import Spec
 from pipelines.reproduce.table import publish, subrun
-from pipelines.runs.layout import Row
 from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Location, SavedModel, Value
+from pipelines.tasks.contract import Row, SavedModel
 from pipelines.tasks.link import TASK
 from pipelines.tasks.model_files import read_model, write_model
 

@@ -6,11 +6,11 @@ from itertools import product
 
 import pyarrow as pa
 
+from pipelines.base.settings import Value
 from pipelines.data.datasets import find_data
 from pipelines.data.frames import as_file
 from pipelines.reproduce.rank_study import Given, tuned_and_tested
 from pipelines.reproduce.table import publish, subrun
-from pipelines.tasks.contract import Value
 from pipelines.tasks.rank import TASK
 from pipelines.tasks.rank.data import open_splits
 

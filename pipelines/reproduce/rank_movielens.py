@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pipelines.base.settings import Value
 from pipelines.reproduce.rank_study import tuned_and_tested
 from pipelines.reproduce.table import publish
-from pipelines.tasks.contract import Value
 
 DATA, SEEDS = "ml-100k", 5
 POOL = "2P20+2D20+E20"

@@ -14,8 +14,8 @@ import pyarrow as pa
 import ray
 
 from pipelines.base import progress, storage
+from pipelines.base.version import own_version
 from pipelines.cluster.resources import Demand, admit, live_nodes, possible_nodes
-from pipelines.runs.writer import own_version
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from swift import MODELS, Options, SparseTensor, Team, cosine_cost
 from swift.fitting import Fit, project_columns

@@ -10,16 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipelines.base.storage import child
-from pipelines.tasks.contract import Location, Task
+from pipelines.base.storage import Location, child
+from pipelines.tasks.contract import Row, Task
 
 FORMAT = 1
 """Raised only for a change that an older version would misread. New columns and new keys are not such changes."""
 
 COLUMNS_FILE = "0.parquet"
 """No rows, and every column. It sorts first, and pandas and pyarrow take a folder's columns from its first file."""
-
-Row = dict[str, Any]
 
 _LEADING = {
     "trial": pa.int64(),

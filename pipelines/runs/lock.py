@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, StorageError, UserError
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 BEAT_S = 2.0
 _SILENT_BEATS = 6

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from pipelines.tasks.contract import Value
+from pipelines.base.settings import Value
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.runs.layout import COLUMNS_FILE, FORMAT, Layout, Row, row_name
-from pipelines.tasks.contract import Location, SavedModel, Summary
+from pipelines.base.storage import Location
+from pipelines.runs.layout import COLUMNS_FILE, FORMAT, Layout, row_name
+from pipelines.tasks.contract import Row, SavedModel, Summary
 from pipelines.tasks.model_files import has_model, read_model
 from pipelines.tasks.registry import get_task
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import pyarrow as pa
 
 from pipelines.base import storage
-from pipelines.base.settings import defaults
+from pipelines.base.settings import Value, defaults
+from pipelines.base.version import own_version
 from pipelines.runs.layout import (
     COLUMNS_FILE,
     FORMAT,
     Layout,
-    Row,
     as_table,
     history_schema,
     results_schema,
@@ -26,7 +24,7 @@ from pipelines.runs.layout import (
 )
 from pipelines.runs.manifest import Request
 from pipelines.runs.run import read_manifest, read_results
-from pipelines.tasks.contract import Summary, Task, Value
+from pipelines.tasks.contract import Row, Summary, Task
 from pipelines.tasks.model_files import has_model
 
 _SNAPSHOT_EVERY = 100
@@ -42,14 +40,6 @@ class Plan:
     params: Mapping[str, Value] = field(default_factory=dict)
     """What Optuna drew, from which the task made the settings."""
     distributions: Mapping[str, str] = field(default_factory=dict)
-
-
-def own_version() -> str:
-    try:
-        return version("geoswift")
-    except PackageNotFoundError:
-        # A submitted job has the code but not its metadata.
-        return os.environ.get("GEOSWIFT_VERSION", "unknown")
 
 
 def read_plans(layout: Layout) -> dict[int, Plan]:

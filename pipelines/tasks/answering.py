@@ -12,7 +12,7 @@ from geoselect import Pool
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.tasks.coded import Coded, counted
-from pipelines.tasks.interface import Request
+from pipelines.tasks.contract import Request
 
 Breakdown = list[Mapping[str, str | float]]
 

@@ -11,8 +11,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from pipelines.base import storage
+from pipelines.base.storage import Location
 from pipelines.data.coding import distinct_rows
-from pipelines.tasks.contract import Location, SavedModel
+from pipelines.tasks.contract import SavedModel
 
 SPLITS = ("train", "valid", "test")
 _SHARD_ROWS = 1 << 21

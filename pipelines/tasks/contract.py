@@ -1,10 +1,17 @@
-"""What a task gives the pipeline. The pipeline knows tasks through this interface alone."""
+"""What a task gives the pipeline, which knows tasks through this file alone.
+
+`Task` comes last. Before it stand the records and interfaces of training, of answering and of reporting.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+
+from pydantic import BaseModel, ValidationError
+
+from pipelines.base.errors import UserError
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -12,21 +19,15 @@ if TYPE_CHECKING:
     import numpy as np
     import optuna
     import pyarrow as pa
-    from pyarrow.fs import FileSystem
-    from pydantic import BaseModel
 
-    from pipelines.tasks.interface import Answers
+    from pipelines.base.settings import Value
+    from pipelines.base.storage import Location
+    from pipelines.render.blocks import Section
 
-Value = bool | int | float | str | None
 Metrics = Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class Location:
-    """A file or a folder, on a disk or in an object store."""
-
-    filesystem: FileSystem
-    path: str
+Row = dict[str, Any]
+"""A trial's results, by column."""
+Reading = TypeVar("Reading", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,110 @@ class Training(Protocol):
         """The best epoch's test metrics. Only `final` trials call this."""
 
 
+@dataclass(frozen=True)
+class Request:
+    """What a user asks of `predict`."""
+
+    queries: Location | None = None
+    reading: Mapping[str, object] = field(default_factory=dict)
+    """Settings for reading the queries and lists, such as `encoding`."""
+    top: int = 10
+    keep_known: bool = False
+    allow: Sequence[str] | None = None
+    deny: Sequence[str] = ()
+
+    def settings(self, kind: type[Reading]) -> Reading:
+        """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
+        try:
+            return kind.model_validate(self.reading)
+        except ValidationError as error:
+            first, known = error.errors()[0], ", ".join(kind.model_fields)
+            raise UserError(f"Setting {first['loc'][0]!r}: {first['msg']}; predict takes {known}.") from None
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Checked queries, one row each, coded as the task likes. Any slice of rows can be answered on its own."""
+
+    rows: pa.Table
+    batch: int
+    """How many rows to answer at a time."""
+    notes: Sequence[str] = ()
+    """What the user should know, such as how many queries had unknown ids."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A saved model's figures on one split."""
+
+    split: str
+    metrics: Metrics
+    """As in the run's results, without the `valid_` or `test_` prefix."""
+    breakdowns: Mapping[str, Sequence[Mapping[str, str | float]]] = field(default_factory=dict)
+    """By name, such as `relation`: rows of `group`, `count` and metrics."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """A model as labelled tables."""
+
+    tables: Mapping[str, pa.Table]
+    """Each becomes `<name>.parquet`."""
+    note: str
+    """Markdown that says what the tables hold and how to compute a score from them. It becomes `README.md`."""
+
+
+class Answers(Protocol):
+    """A saved model that answers, without Ray. User mistakes raise `UserError`."""
+
+    def questions(self, request: Request) -> Questions:
+        """Read and check every query, so that a mistake is found before anything is written."""
+
+    def predict(self, rows: pa.Table, request: Request) -> pa.Table:
+        """The answers to a slice of `Questions.rows`, under the user's ids, always with the same schema."""
+
+    def evaluate(self, split: str) -> Evaluation:
+        """Compute the `valid` or `test` figures again."""
+
+    def export(self) -> Export: ...
+
+
+@runtime_checkable
+class Choosing(Protocol):
+    """Answers that are picked among ids, and so take allow and deny lists."""
+
+    candidates: pa.Array
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A run's model."""
+
+    row: Row
+    settings: Any
+    model: SavedModel
+    reruns: Mapping[int, Mapping[str, np.ndarray]]
+    """By seed: the `SavedModel.compared` arrays of the other final trials with these settings, if stored."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A run as it was when the report read it."""
+
+    rows: Sequence[Row]
+    objective: str
+    """The column that a search maximises."""
+    kept: Kept | None
+
+
+class Reporter(Protocol):
+    def traits(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
+        """A trial's settings as quantities that trials can be compared by, such as a pool's size for its name."""
+
+    def sections(self, evidence: Evidence) -> Sequence[Section]:
+        """What the task can show beyond the trials."""
+
+
 class Task(Protocol):
     """A kind of problem. User mistakes raise `UserError`."""
 
@@ -142,3 +247,10 @@ class Curved(Protocol):
 
     def inspect_curvature(self, data: Location, settings: Any) -> Summary:
         """As `Task.inspect`, with the training split's `curvature` and `curvature_error` among the counts."""
+
+
+@runtime_checkable
+class Reporting(Protocol):
+    """A task with more to report than its trials."""
+
+    def reporter(self) -> Reporter: ...

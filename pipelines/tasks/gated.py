@@ -12,10 +12,12 @@ from pydantic import BaseModel
 
 from geoselect import InputError, Pool
 from pipelines.base.errors import UserError
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 from pipelines.data.coding import machine_memory
 from pipelines.data.reading import Source, list_files
 from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.contract import Epoch, Location, Metrics, SavedModel, Summary, Value, Worker
+from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Summary, Worker
 
 if TYPE_CHECKING:
     import numpy as np

@@ -10,9 +10,9 @@ import numpy as np
 
 from geoselect import Pool
 from geoselect.curvature import CurvatureEstimate, estimate_curvature
+from pipelines.base.settings import Value
 from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Chart, Section, Table
 from pipelines.render.subgraph import draw_subgraph, sample_edges
-from pipelines.tasks.contract import Value
 
 CURVATURE_TITLE, SPACES_TITLE, CHOICES_TITLE = "The data's curvature", "Spaces", "What the gate chose"
 

@@ -8,7 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from pipelines.base import storage
-from pipelines.tasks.contract import Location, SavedModel
+from pipelines.base.storage import Location
+from pipelines.tasks.contract import SavedModel
 
 _WEIGHTS = "weights.safetensors"
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 _SPLIT_WORDS = {
     "train": {"train", "training"},

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading.columns import by_name
 from pipelines.data.reading.folders import list_files
 from pipelines.data.reading.settings import Column, ReadSettings
 from pipelines.data.reading.table import open_table
 from pipelines.data.reading.text import BLOCK_CHARACTERS, TextFile
-from pipelines.tasks.contract import Location
 
 
 def read_ids(

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading.columns import by_name, named_columns
 from pipelines.data.reading.settings import SEPARATORS, Column, ReadSettings
 from pipelines.data.reading.text import N_TRIPLE, Dialect, TextFile
-from pipelines.tasks.contract import Location
 
 _SAMPLE_CHARACTERS = 1 << 16
 _TITLE_ROWS = 20

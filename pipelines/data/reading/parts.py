@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading.columns import place_columns
 from pipelines.data.reading.layout import detect_layout, expected
 from pipelines.data.reading.settings import Column, ReadSettings
 from pipelines.data.reading.text import Records, TextFile, lists_to_pairs, split_records, triple_records
 from pipelines.data.reading.values import BadCell, convert, shown_date_order
-from pipelines.tasks.contract import Location
 
 _PARQUET_BLOCK_ROWS = 1 << 20
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading.folders import list_files
 from pipelines.data.reading.layout import expected
 from pipelines.data.reading.parts import Part, open_part
 from pipelines.data.reading.settings import Column, ReadSettings
-from pipelines.tasks.contract import Location
 
 if TYPE_CHECKING:
     import ray.data

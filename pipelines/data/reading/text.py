@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Location
+from pipelines.base.storage import Location
 
 BLOCK_CHARACTERS = 1 << 24
 LINE_LIMIT = 1 << 24

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pipelines.base import storage
-from pipelines.tasks.contract import Epoch, Location, Training, Worker
+from pipelines.base.storage import Location
+from pipelines.tasks.contract import Epoch, Training, Worker
 
 _RECORD = "checkpoint.json"
 

@@ -9,10 +9,11 @@ from pkgutil import resolve_name
 import ray
 
 from pipelines.base import storage
-from pipelines.base.settings import resolve
+from pipelines.base.settings import Value, resolve
+from pipelines.base.storage import Location
 from pipelines.engine.preparing import data_hash_of, prepare
 from pipelines.engine.trials.loop import use_threads
-from pipelines.tasks.contract import Location, Task, Value, Worker
+from pipelines.tasks.contract import Task, Worker
 from pipelines.tasks.registry import get_task, task_reference
 
 

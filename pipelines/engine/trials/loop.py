@@ -17,10 +17,11 @@ from pyarrow import fs
 
 from pipelines.base import storage
 from pipelines.base.errors import StorageError, UserError
+from pipelines.base.storage import Location
 from pipelines.engine.trials import checkpoint, pruning
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import as_table, history_schema
-from pipelines.tasks.contract import Epoch, Location, Metrics, Task, Training, Worker
+from pipelines.tasks.contract import Epoch, Metrics, Task, Training, Worker
 from pipelines.tasks.model_files import write_arrays, write_model
 
 _LEAST_GAP_S = 1.0

@@ -13,8 +13,8 @@ from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.trial import TrialState
 
 from pipelines.base.errors import UserError
+from pipelines.base.settings import Value
 from pipelines.runs.writer import Plan
-from pipelines.tasks.contract import Value
 
 _MOST_REDRAWS = 200
 _MOST_REPEATS = 50

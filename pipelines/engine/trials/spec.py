@@ -8,9 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pipelines.base.errors import StorageError, UserError
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 from pipelines.cluster.resources import Demand
 from pipelines.runs.layout import Layout
-from pipelines.tasks.contract import Location, Metrics, Value
+from pipelines.tasks.contract import Metrics
 
 
 @dataclass(frozen=True)

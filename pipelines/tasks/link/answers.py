@@ -17,8 +17,7 @@ from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.contract import SavedModel
-from pipelines.tasks.interface import Evaluation, Export, Questions, Request
+from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, open_triples
 from pipelines.tasks.link.export import export_baseline, export_links
 from pipelines.tasks.link.settings import Settings, TripleSettings

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pipelines.base.storage import Location
 from pipelines.data.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among
 from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.contract import Location, Summary
+from pipelines.tasks.contract import Summary
 
 if TYPE_CHECKING:
     from pipelines.tasks.link.settings import GraphSettings, TripleSettings

@@ -11,7 +11,7 @@ from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from pipelines.data.coding import distinct_rows
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.interface import Export
+from pipelines.tasks.contract import Export
 
 _CHOICES_AT_ONCE = 8192
 _NOTE = """\

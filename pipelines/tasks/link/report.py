@@ -9,10 +9,11 @@ import numpy as np
 from geoselect import LinkModel
 from geoselect.curvature import estimate_curvature
 from geoselect.link.graph import both_directions
-from pipelines.render.blocks import Block, Evidence, Section, Table
+from pipelines.base.settings import Value
+from pipelines.render.blocks import Block, Section, Table
 from pipelines.tasks import gated_report
 from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Value
+from pipelines.tasks.contract import Evidence
 from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.link.data import SCHEMA
 

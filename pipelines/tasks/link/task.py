@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 import geoselect
 from geoselect.link.recipes import BASELINES, BY_DISTANCE
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 from pipelines.data.reading import Source
 from pipelines.tasks import gated
 from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.tasks.contract import Metrics, SavedModel, Summary, Training, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, open_splits
 from pipelines.tasks.link.demo import write_demo_graph
 from pipelines.tasks.link.settings import GraphSettings, Settings
@@ -19,8 +21,7 @@ from pipelines.tasks.link.settings import GraphSettings, Settings
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.render.blocks import Reporter
-    from pipelines.tasks.interface import Answers
+    from pipelines.tasks.contract import Answers, Reporter
 
 
 BYTES_PER_TRIPLE = 280

@@ -17,8 +17,7 @@ from pipelines.data.coding import look_up
 from pipelines.data.reading import read_ids
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.contract import SavedModel
-from pipelines.tasks.interface import Evaluation, Export, Questions, Request
+from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.rank.data import SCHEMA, USER
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.settings import Settings, UserSettings

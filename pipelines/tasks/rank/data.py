@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.coding import code_ids, look_up, read_blocks, row_keys, rows_among, starts_of_runs
 from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
-from pipelines.tasks.contract import Location, Summary
+from pipelines.tasks.contract import Summary
 
 if TYPE_CHECKING:
     from pipelines.tasks.rank.settings import InteractionSettings

@@ -10,7 +10,7 @@ from geoselect.rank.baselines import Als, Ease
 from geoselect.rank.gated import GatedRanker
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import Coded
-from pipelines.tasks.interface import Export
+from pipelines.tasks.contract import Export
 
 _POPULARITY_NOTE = """\
 `items.parquet` gives each `item` its `count` of training users, which is its score for every user.

@@ -8,10 +8,11 @@ import numpy as np
 
 from geoselect import RankModel
 from geoselect.rank.gated import GatedRanker
-from pipelines.render.blocks import Evidence, Section, Table
+from pipelines.base.settings import Value
+from pipelines.render.blocks import Section, Table
 from pipelines.tasks import gated_report
 from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Value
+from pipelines.tasks.contract import Evidence
 from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.rank.data import SCHEMA
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 import geoselect
 from geoselect.rank.settings import EASE_MAX_ITEMS
 from pipelines.base.errors import UserError
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 from pipelines.data.coding import BYTES_PER_ROW
 from pipelines.data.reading import Source
 from pipelines.tasks import gated
 from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Location, Metrics, SavedModel, Summary, Training, Value, Worker
+from pipelines.tasks.contract import Metrics, SavedModel, Summary, Training, Worker
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
@@ -21,8 +23,7 @@ from pipelines.tasks.rank.settings import InteractionSettings, Settings
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.render.blocks import Reporter
-    from pipelines.tasks.interface import Answers
+    from pipelines.tasks.contract import Answers, Reporter
 
 
 class RankTask(gated.GatedTask):

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import SavedModel
-from pipelines.tasks.interface import Evaluation, Export, Questions, Request
+from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.planning import user_errors
 from pipelines.tasks.tensor.queries import read_queries

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, Source, column_names, open_table
-from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import MOST_CELLS, Cells, Corpus, distinct_names, encode, per_sample
 from pipelines.tasks.tensor.settings import TensorData, listed

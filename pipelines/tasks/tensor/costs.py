@@ -10,8 +10,8 @@ import pyarrow as pa
 
 import swift
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, column_names, open_table
-from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.corpus import positions
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName
 from pipelines.tasks.tensor.settings import TensorData

@@ -13,8 +13,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, list_files, open_table
-from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Baskets, Corpus
 from pipelines.tasks.tensor.settings import TensorData

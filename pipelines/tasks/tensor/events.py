@@ -13,8 +13,8 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, open_table
-from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor.corpus import Baskets, Corpus, distinct_names, encode, per_sample, positions
 from pipelines.tasks.tensor.settings import TensorData, listed
 

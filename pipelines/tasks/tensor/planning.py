@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Location, Summary
+from pipelines.base.storage import Location
+from pipelines.tasks.contract import Summary
 from pipelines.tasks.tensor.corpus import Cells, Corpus
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
 from pipelines.tasks.tensor.costs import label_positions, read_cost_files

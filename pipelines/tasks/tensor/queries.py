@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, open_table
-from pipelines.tasks.contract import Location
-from pipelines.tasks.interface import Request
+from pipelines.tasks.contract import Request
 from pipelines.tasks.tensor.corpus import Cells, positions
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Card, Chart, Evidence, Kept, Section, Table
+from pipelines.base.settings import Value
+from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Card, Chart, Section, Table
 from pipelines.render.charts import label, legend_above, scale_x
-from pipelines.tasks.contract import SavedModel, Value
+from pipelines.tasks.contract import Evidence, Kept, SavedModel
 from pipelines.tasks.tensor.stability import chance_score, match_scores
 
 if TYPE_CHECKING:

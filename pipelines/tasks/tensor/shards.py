@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from pipelines.base import storage
-from pipelines.tasks.contract import Location, SavedModel, Worker
+from pipelines.base.storage import Location
+from pipelines.tasks.contract import SavedModel, Worker
 from pipelines.tasks.model_files import read_model, write_model
 from pipelines.tasks.tensor.costs import CostFile
 from pipelines.tasks.tensor.splits import Splits, View

@@ -10,8 +10,8 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, ReadSettings, list_files, open_table
-from pipelines.tasks.contract import Location
 from pipelines.tasks.tensor import coordinates, documents, events
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Corpus, per_sample, positions

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Location, SavedModel, Summary, Training, Value, Worker
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
+from pipelines.tasks.contract import SavedModel, Summary, Training, Worker
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.render.blocks import Reporter
-    from pipelines.tasks.interface import Answers
+    from pipelines.tasks.contract import Answers, Reporter
     from pipelines.tasks.tensor.shards import Shard
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pyarrow.fs import LocalFileSystem
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, ReadSettings, column_names, find_splits, open_table, read_ids, text
-from pipelines.tasks.contract import Location
 
 TRIPLE = [Column("head"), Column("relation"), Column("tail")]
 PAIR = [Column("user", aliases=("patient",)), Column("item", aliases=("code", "movie"))]

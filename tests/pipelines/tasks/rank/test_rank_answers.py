@@ -10,8 +10,7 @@ from geoselect.geometry import distance, expmap0
 from pipelines import UserError
 from pipelines.api import answers as calls
 from pipelines.base import storage
-from pipelines.tasks.contract import Worker
-from pipelines.tasks.interface import Request
+from pipelines.tasks.contract import Request, Worker
 from pipelines.tasks.rank import TASK
 from pipelines.tasks.rank.data import code_interactions, open_splits
 

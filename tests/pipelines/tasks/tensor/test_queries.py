@@ -3,7 +3,7 @@ import pytest
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import locate
-from pipelines.tasks.interface import Request
+from pipelines.tasks.contract import Request
 from pipelines.tasks.tensor.queries import read_queries
 from pipelines.tasks.tensor.settings import TensorData
 
