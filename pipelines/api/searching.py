@@ -20,7 +20,7 @@ from pipelines.engine.space import checked_space, draw
 from pipelines.engine.trials.pruning import Bars
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs import Run, open_run
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.runs.run import read_history
 from pipelines.runs.writer import read_plans
 from pipelines.tasks.contract import Row
@@ -105,7 +105,7 @@ def seconds_in(text: str) -> float:
 
 
 def _best_params(run: Run, task: str) -> list[Mapping[str, Value]]:
-    objective, plans = run.manifest["objective"], read_plans(Layout(run.location))
+    objective, plans = run.manifest["objective"], read_plans(RunLayout(run.location))
     rows = [row for row in run.rows() if row["stage"] == "search" and row["status"] == "complete"]
     if run.task != task or not rows:
         raise UserError(

@@ -16,7 +16,7 @@ from pipelines.cluster.resources import demand_of, narrowed_to_free
 from pipelines.engine.driver import Driver, Order, driving
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs import Run
-from pipelines.runs.writer import Plan
+from pipelines.runs.writer import TrialPlan
 from pipelines.tasks.registry import get_task
 
 
@@ -78,7 +78,7 @@ def train_many(
     return Run(driver.layout.root)
 
 
-def _begin(driver: Driver, seeds: int) -> list[Plan]:
+def _begin(driver: Driver, seeds: int) -> list[TrialPlan]:
     for settings in driver.settings:
         driver.task.check(settings, driver.prepared(settings).summary)
     driver.begin()
@@ -86,7 +86,7 @@ def _begin(driver: Driver, seeds: int) -> list[Plan]:
     return list({plan.trial: plan for plan in plans}.values())
 
 
-def _train_on_workers(driver: Driver, plan: Plan) -> None:
+def _train_on_workers(driver: Driver, plan: TrialPlan) -> None:
     from pipelines.engine.trials.workers import run_on_workers
 
     spec, row = driver.spec(plan), None
@@ -130,7 +130,7 @@ def _showing_epochs(driver: Driver, spec: Spec) -> Iterator[None]:
 class _Queue:
     """A schedule of trials that are all known beforehand."""
 
-    def __init__(self, driver: Driver, plans: Sequence[Plan], completed: Callable[[Spec], None] | None) -> None:
+    def __init__(self, driver: Driver, plans: Sequence[TrialPlan], completed: Callable[[Spec], None] | None) -> None:
         self._completed = completed
         # Making a spec may prepare data, which needs CPUs that running trials would hold.
         self._driver, self._waiting = driver, deque(driver.spec(plan) for plan in plans)

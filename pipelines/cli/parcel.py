@@ -16,7 +16,7 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, read_options, resolve, resolve_for_data
 from pipelines.cluster.resources import demand_of
-from pipelines.data.datasets import SOURCES, find_local
+from pipelines.data.datasets import PUBLIC_SETS, find_local
 from pipelines.engine.space import checked_space
 from pipelines.reproduce import find_reproduction
 from pipelines.tasks.registry import get_task
@@ -100,14 +100,14 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
     named = values["data"]
     data = None if "://" in named else find_local(named)
     if data is None or not storage.is_local(data):
-        if data is None and "://" not in named and not os.path.isabs(named) and named.lower() not in SOURCES:
+        if data is None and "://" not in named and not os.path.isabs(named) and named.lower() not in PUBLIC_SETS:
             raise UserError(f"Found no data at {named}; give a local path, a URI, or an absolute path on the cluster.")
         return changed
     files = [Path(file.path) for file in task.inputs(data, settings) if storage.is_local(file)]
     root = Path(data.path)
     copies = {target: file for file in files for target in _targets(file, root)}
     if (size := sum(file.stat().st_size for file in copies.values())) > MOST_BYTES:
-        if not os.path.isabs(named) and named.lower() not in SOURCES:
+        if not os.path.isabs(named) and named.lower() not in PUBLIC_SETS:
             raise UserError(
                 f"{named} has {size / 2**20:,.0f} MiB, and at most {MOST_BYTES >> 20} MiB travel with a job; "
                 "copy it to S3 and give its s3:// URI, or to a disk that all nodes share and give its absolute path."

@@ -15,7 +15,7 @@ from pipelines.base.storage import Location
 
 
 @dataclass(frozen=True)
-class Source:
+class PublicSet:
     """Where a public set's makers publish it."""
 
     files: Mapping[str, str | None]
@@ -30,31 +30,31 @@ _COUNTRIES = "https://raw.githubusercontent.com/ZhenfengLei/KGDatasets/master/Co
 _MOVIELENS = "https://files.grouplens.org/datasets/movielens/"
 _EICU = "https://physionet.org/files/eicu-crd-demo/2.0.1/"
 
-SOURCES = {
-    "wn18rr": Source(
+PUBLIC_SETS = {
+    "wn18rr": PublicSet(
         {_CONVE + "WN18RR.tar.gz": "1eb9152f804c140d163462c0d49f65e5a0b30ab5fbb375c5e3353c11a6249060"}, unpack="."
     ),
-    "fb15k-237": Source(
+    "fb15k-237": PublicSet(
         {_CONVE + "FB15k-237.tar.gz": "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8"}, unpack="."
     ),
-    "umls": Source({_CONVE + "umls.tar.gz": None}, unpack="."),
-    "codex-s": Source(
+    "umls": PublicSet({_CONVE + "umls.tar.gz": None}, unpack="."),
+    "codex-s": PublicSet(
         {
             _CODEX + "train.txt": "64f93b7f314f3936a6f65739721429db3f6a7c8f5a1e1104ec3bb544f7434f59",
             _CODEX + "valid.txt": "3831c0e57daef03c3a18cdd1a72e370b496f696c5218883d35c7d2ab8a6a772c",
             _CODEX + "test.txt": "27127fcb34688c4778e88a39ef3c9b540807da846021e9d9685660ac1838aca1",
         }
     ),
-    "countries-s1": Source({f"{_COUNTRIES}{split}.txt": None for split in ("train", "valid", "test")}),
-    "ml-100k": Source(
+    "countries-s1": PublicSet({f"{_COUNTRIES}{split}.txt": None for split in ("train", "valid", "test")}),
+    "ml-100k": PublicSet(
         {_MOVIELENS + "ml-100k.zip": "50d2a982c66986937beb9ffb3aa76efe955bf3d5c6b761f4e3a7cd717c6a3229"},
         unpack="ml-100k",
     ),
-    "ml-1m": Source(
+    "ml-1m": PublicSet(
         {_MOVIELENS + "ml-1m.zip": "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"}, unpack="ml-1m"
     ),
-    "bbc": Source({"http://mlg.ucd.ie/files/datasets/bbc-fulltext.zip": None}),
-    "eicu-demo": Source(
+    "bbc": PublicSet({"http://mlg.ucd.ie/files/datasets/bbc-fulltext.zip": None}),
+    "eicu-demo": PublicSet(
         {
             _EICU + "patient.csv.gz": "15e1eb52169828e3cfff3b67132a087298de4d0365bbb31bb294f6043bffd474",
             _EICU + "diagnosis.csv.gz": "c99770c25fdeaee1eb34e490f982bd17459bc8902f951a2ae23adef65e7b1b52",
@@ -69,9 +69,9 @@ def find_data(data: storage.PathOrUri) -> Location:
     text = os.fspath(data)
     if found := find_local(text):
         return found
-    if text.lower() in SOURCES:
+    if text.lower() in PUBLIC_SETS:
         return storage.locate(_download(text.lower()))
-    raise UserError(f"Found no data at {text}; give a file, a folder, a URI or one of {', '.join(SOURCES)}.")
+    raise UserError(f"Found no data at {text}; give a file, a folder, a URI or one of {', '.join(PUBLIC_SETS)}.")
 
 
 def find_local(text: str) -> Location | None:
@@ -85,7 +85,7 @@ def find_local(text: str) -> Location | None:
 def _download(name: str) -> Path:
     import pooch
 
-    source, folder = SOURCES[name], storage.cache_folder() / "data" / name
+    source, folder = PUBLIC_SETS[name], storage.cache_folder() / "data" / name
     if folder.exists():
         return folder
     pooch.get_logger().setLevel("WARNING")

@@ -25,11 +25,11 @@ from pipelines.data.datasets import find_data
 from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint
 from pipelines.engine.trials.spec import Outcome, Spec
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.runs.lock import locked
-from pipelines.runs.manifest import Request, changed_defaults, differences
+from pipelines.runs.manifest import Identity, changed_defaults, differences
 from pipelines.runs.run import read_manifest
-from pipelines.runs.writer import Plan, RunWriter
+from pipelines.runs.writer import RunWriter, TrialPlan
 from pipelines.tasks.contract import Row, Task
 from pipelines.tasks.registry import task_reference
 
@@ -61,7 +61,7 @@ def driving(order: Order) -> Iterator[Driver]:
     """Refuse what is wrong, cheapest check first; then hold the run's lock and Ray."""
     for given in order.given:
         order.resolve(order.task, given)
-    data, layout = find_data(order.data), Layout(storage.locate(order.out))
+    data, layout = find_data(order.data), RunLayout(storage.locate(order.out))
     _refuse_foreign_folder(layout)
     if order.demand.gpus and will_embed():
         import torch
@@ -83,7 +83,7 @@ def driving(order: Order) -> Iterator[Driver]:
             raise
 
 
-def _refuse_foreign_folder(layout: Layout) -> None:
+def _refuse_foreign_folder(layout: RunLayout) -> None:
     if storage.kind(layout.root) == FileType.File:
         raise UserError(f"{storage.show(layout.root)} is a file; give a folder as --out.")
     if read_manifest(layout) is None:
@@ -96,7 +96,7 @@ class Driver:
     writer: RunWriter
     """From `begin` on."""
 
-    def __init__(self, order: Order, data: Location, layout: Layout, check_lock: Callable[[], None]) -> None:
+    def __init__(self, order: Order, data: Location, layout: RunLayout, check_lock: Callable[[], None]) -> None:
         self.order, self.task, self.layout = order, order.task, layout
         self._data, self._check_lock = data, check_lock
         self._prepared: dict[str, Prepared] = {}
@@ -109,7 +109,7 @@ class Driver:
         self._kept_defaults = changed_defaults(same_task, defaults(self.task))
         self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
         """For each entry of `order.given`."""
-        self._request = Request(
+        self._identity = Identity(
             self.task.name,
             order.command,
             self._hash(self.settings[0]),
@@ -118,7 +118,7 @@ class Driver:
             order.space,
             order.cost,
         )
-        if stored and (found := differences(stored, self._request, self._spelled_out)):
+        if stored and (found := differences(stored, self._identity, self._spelled_out)):
             raise UserError(
                 f"{storage.show(layout.root)} holds another run: {'; '.join(found)}. "
                 "Repeat its command to resume it, or give another --out."
@@ -179,13 +179,13 @@ class Driver:
         self.writer = RunWriter(
             self.layout,
             self.task,
-            self._request,
+            self._identity,
             dataset=posixpath.basename(self._data.path),
             summary=self.prepared(self.settings[0]).summary,
             check_lock=self._check_lock,
         )
 
-    def unfinished_finals(self, settings: Mapping[str, Value], seeds: int) -> list[Plan]:
+    def unfinished_finals(self, settings: Mapping[str, Value], seeds: int) -> list[TrialPlan]:
         """The final trials of `settings` that have no row yet, or a failed one, planned where they are new."""
         writer, plans = self.writer, []
         finals = [plan for plan in writer.plans.values() if plan.stage == "final"]
@@ -197,7 +197,7 @@ class Driver:
                 writer.rows.pop(plans[-1].trial, None)
         return plans
 
-    def spec(self, plan: Plan, *, prune: bool = False, deadline: float = math.inf) -> Spec:
+    def spec(self, plan: TrialPlan, *, prune: bool = False, deadline: float = math.inf) -> Spec:
         values = self.writer.settings_of(plan)
         prepared = self.prepared(resolve(self.task, values))
         objective = self.task.objective(prepared.summary)

@@ -9,7 +9,7 @@ import numpy as np
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.runs import Run
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Evidence, Kept, Row
 from pipelines.tasks.model_files import read_arrays
 
@@ -23,12 +23,12 @@ def read_evidence(run: Run) -> Evidence:
 
 def unfinished(run: Run, rows: Sequence[Row]) -> set[int]:
     """The trials that have begun and have no row."""
-    planned = {int(name.removesuffix(".json")) for name in storage.names(Layout(run.location).folder("trials"))}
+    planned = {int(name.removesuffix(".json")) for name in storage.names(RunLayout(run.location).folder("trials"))}
     return planned - {row["trial"] for row in rows}
 
 
 def traceback_of(run: Run, trial: int) -> str | None:
-    file = Layout(run.location).traceback(trial)
+    file = RunLayout(run.location).traceback(trial)
     return storage.read_bytes(file).decode(errors="replace") if storage.exists(file) else None
 
 
@@ -53,5 +53,5 @@ def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
 
 def _reruns(run: Run, rows: Sequence[Row], kept: Row) -> dict[int, dict[str, np.ndarray]]:
     others = [row for row in same_but_for_seed(run, rows, kept) if row["seed"] != kept["seed"]]
-    files = {row["seed"]: Layout(run.location).compared(row["trial"]) for row in others}
+    files = {row["seed"]: RunLayout(run.location).compared(row["trial"]) for row in others}
     return {seed: read_arrays(file) for seed, file in files.items() if storage.exists(file)}

@@ -34,7 +34,7 @@ _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.
 
 
 @dataclass(frozen=True)
-class Layout:
+class RunLayout:
     root: Location
 
     @property

@@ -10,7 +10,7 @@ from pipelines.base.settings import Value
 
 
 @dataclass(frozen=True)
-class Request:
+class Identity:
     """All that decides what a run's trials compute. How many there are, and where they run, may change."""
 
     task: str
@@ -24,24 +24,24 @@ class Request:
 
 
 def differences(
-    stored: Mapping[str, Any], request: Request, spell_out: Callable[[Mapping[str, Value]], Mapping[str, Value]]
+    stored: Mapping[str, Any], identity: Identity, spell_out: Callable[[Mapping[str, Value]], Mapping[str, Value]]
 ) -> list[str]:
-    """In words; empty when the request resumes the stored run. `spell_out` adds the defaults to given settings."""
-    asked = asdict(request)
+    """In words; empty when the command resumes the stored run. `spell_out` adds the defaults to given settings."""
+    asked = asdict(identity)
     for key in ("task", "command"):
         if stored[key] != asked[key]:
             return [f"its {key} is {stored[key]}, not {asked[key]}"]
     found = []
-    if stored["data_hash"] != request.data_hash:
-        found.append(f"the data has changed (hash {stored['data_hash']}, now {request.data_hash})")
-    if len(stored["given"]) != len(request.given):
-        found.append(f"it has {len(stored['given'])} combinations of settings, not {len(request.given)}")
-    for before, now in zip(stored["given"], request.given, strict=False):
+    if stored["data_hash"] != identity.data_hash:
+        found.append(f"the data has changed (hash {stored['data_hash']}, now {identity.data_hash})")
+    if len(stored["given"]) != len(identity.given):
+        found.append(f"it has {len(stored['given'])} combinations of settings, not {len(identity.given)}")
+    for before, now in zip(stored["given"], identity.given, strict=False):
         # Giving a setting its default changes nothing in a training, but in a search it pins the setting.
-        if request.command == "search" or spell_out(before) != spell_out(now):
+        if identity.command == "search" or spell_out(before) != spell_out(now):
             found += _changes(before, now, "{}")
-    found += _changes(stored["space"], request.space, "the space of {}")
-    if stored["cost"] != request.cost:
+    found += _changes(stored["space"], identity.space, "the space of {}")
+    if stored["cost"] != identity.cost:
         found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")
     return list(dict.fromkeys(found))
 

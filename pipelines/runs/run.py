@@ -12,7 +12,7 @@ from pyarrow.fs import FileType
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.runs.layout import COLUMNS_FILE, FORMAT, Layout, row_name
+from pipelines.runs.layout import COLUMNS_FILE, FORMAT, RunLayout, row_name
 from pipelines.tasks.contract import Row, SavedModel, Summary
 from pipelines.tasks.model_files import has_model, read_model
 from pipelines.tasks.registry import get_task
@@ -26,7 +26,7 @@ class Run:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._layout = Layout(location)
+        self._layout = RunLayout(location)
         manifest = read_manifest(self._layout)
         if manifest is None:
             raise UserError(f"{storage.show(location)} is not a run; give the --out folder of a train or a search.")
@@ -81,7 +81,7 @@ def open_run(run: storage.PathOrUri) -> Run:
     return Run(storage.locate(run))
 
 
-def read_manifest(layout: Layout) -> dict[str, Any] | None:
+def read_manifest(layout: RunLayout) -> dict[str, Any] | None:
     if storage.kind(layout.root) != FileType.Directory:
         return None
     try:
@@ -99,7 +99,7 @@ def read_manifest(layout: Layout) -> dict[str, Any] | None:
     return manifest
 
 
-def read_results(layout: Layout) -> pa.Table:
+def read_results(layout: RunLayout) -> pa.Table:
     folder = layout.folder("results")
     unread, tables = set(storage.names(folder)), []
     if storage.exists(layout.snapshot):
@@ -113,7 +113,7 @@ def read_results(layout: Layout) -> pa.Table:
     return _joined(tables, ["trial"])
 
 
-def read_history(layout: Layout) -> pa.Table:
+def read_history(layout: RunLayout) -> pa.Table:
     folder = layout.folder("history")
     with ThreadPoolExecutor(8) as pool:
         tables = list(pool.map(lambda name: storage.read_table(storage.child(folder, name)), storage.names(folder)))

@@ -16,13 +16,13 @@ from pipelines.base.version import own_version
 from pipelines.runs.layout import (
     COLUMNS_FILE,
     FORMAT,
-    Layout,
+    RunLayout,
     as_table,
     history_schema,
     results_schema,
     setting_columns,
 )
-from pipelines.runs.manifest import Request
+from pipelines.runs.manifest import Identity
 from pipelines.runs.run import read_manifest, read_results
 from pipelines.tasks.contract import Row, Summary, Task
 from pipelines.tasks.model_files import has_model
@@ -31,7 +31,7 @@ _SNAPSHOT_EVERY = 100
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrialPlan:
     """What a trial runs. It is stored before the trial starts, so that another driver can finish it."""
 
     trial: int
@@ -42,12 +42,12 @@ class Plan:
     distributions: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_plans(layout: Layout) -> dict[int, Plan]:
+def read_plans(layout: RunLayout) -> dict[int, TrialPlan]:
     numbers = [int(name.removesuffix(".json")) for name in storage.names(layout.folder("trials"))]
     with ThreadPoolExecutor(8) as pool:
         stored = list(pool.map(lambda number: storage.read_json(layout.plan(number)), numbers))
-    known = Plan.__dataclass_fields__
-    return {plan["trial"]: Plan(**{key: plan[key] for key in plan if key in known}) for plan in stored}
+    known = TrialPlan.__dataclass_fields__
+    return {plan["trial"]: TrialPlan(**{key: plan[key] for key in plan if key in known}) for plan in stored}
 
 
 class RunWriter:
@@ -55,9 +55,9 @@ class RunWriter:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: RunLayout,
         task: Task,
-        request: Request,
+        identity: Identity,
         *,
         dataset: str,
         summary: Summary,
@@ -71,13 +71,13 @@ class RunWriter:
         manifest = stored or {
             "format": FORMAT,
             **self._constants,
-            **asdict(request),
+            **asdict(identity),
             "objective": self.objective,
             "summary": asdict(summary),
         }
         manifest["columns"] = {**manifest.get("columns", {}), **self._columns}
         manifest["metrics"] = list(dict.fromkeys([*manifest.get("metrics", []), *task.metrics]))
-        manifest["defaults"] = {**request.defaults, **manifest["defaults"]}
+        manifest["defaults"] = {**identity.defaults, **manifest["defaults"]}
         storage.write_json(layout.manifest, manifest)
         if not stored:
             for name in ("results", "history"):
@@ -112,14 +112,14 @@ class RunWriter:
                 storage.remove(self.layout.checkpoint(int(name)))
         self.keep_best_model()
 
-    def add_plan(self, stage: str, settings: Mapping[str, Value], **drawn: Any) -> Plan:
+    def add_plan(self, stage: str, settings: Mapping[str, Value], **drawn: Any) -> TrialPlan:
         self._check_lock()
-        plan = Plan(max(self.plans, default=0) + 1, stage, settings, **drawn)
+        plan = TrialPlan(max(self.plans, default=0) + 1, stage, settings, **drawn)
         storage.write_json(self.layout.plan(plan.trial), asdict(plan))
         self.plans[plan.trial] = plan
         return plan
 
-    def add_row(self, plan: Plan, measured: Row) -> Row:
+    def add_row(self, plan: TrialPlan, measured: Row) -> Row:
         self._check_lock()
         settings = {column: self.settings_of(plan)[name] for name, column in self._columns.items()}
         row = {"trial": plan.trial, "stage": plan.stage, **self._constants, **settings, **measured}
@@ -134,7 +134,7 @@ class RunWriter:
             storage.write_table(self.layout.snapshot, as_table(lasting, self._schema))
         return self.rows[plan.trial]
 
-    def settings_of(self, plan: Plan) -> dict[str, Value]:
+    def settings_of(self, plan: TrialPlan) -> dict[str, Value]:
         """A plan's settings as this version declares them."""
         return {name: plan.settings.get(name, default) for name, default in self._defaults.items()}
 
@@ -145,7 +145,7 @@ class RunWriter:
             return -math.inf
         return row[self.objective]
 
-    def winner(self) -> Plan | None:
+    def winner(self) -> TrialPlan | None:
         """The search trial that validated best; the earliest among equals."""
         scored = [plan for plan in self.plans.values() if plan.stage == "search" and self.score(plan.trial) > -math.inf]
         return max(scored, key=lambda plan: self.score(plan.trial), default=None)

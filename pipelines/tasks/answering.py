@@ -58,7 +58,7 @@ def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
     return np.flatnonzero(out), notes
 
 
-class Bars:
+class Exclusions:
     """Hides what a request's lists rule out. Looking them up for every batch would take longer than scoring it."""
 
     def __init__(self, ids: pa.Array) -> None:

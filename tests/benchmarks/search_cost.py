@@ -37,13 +37,13 @@ def bare_loop(trainings, began):
 def search_ray(bench):
     """The default search of 50 trials on CoDEx-S, one at a time, beside the same trainings in a bare loop."""
     from pipelines.runs import open_run
-    from pipelines.runs.layout import Layout
+    from pipelines.runs.layout import RunLayout
     from pipelines.runs.writer import read_plans
 
     out = bench.folder / "run"
     cost = run_command("search", "link", "codex-s", "--out", out, f"--trials={TRIALS}", "--seeds=0", "--parallel=1")
     run, ends = open_run(out), ended_at(out)
-    rows, plans = run.rows(), read_plans(Layout(run.location))
+    rows, plans = run.rows(), read_plans(RunLayout(run.location))
     trainings = [(plans[row["trial"]].settings, row["epochs_run"], row["valid_mrr"]) for row in rows]
     bare = bench.compare({"bare": Contender(bare_loop, trainings, time.time())}, rounds=1)["bare"]["seconds"]
     inside = [row["seconds"] for row in rows]

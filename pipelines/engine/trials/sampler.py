@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
-from pipelines.runs.writer import Plan
+from pipelines.runs.writer import TrialPlan
 
 _MOST_REDRAWS = 200
 _MOST_REPEATS = 50
@@ -77,12 +77,12 @@ class Sampler:
             repeats += 1
         raise UserError(f"No settings in the search space fit the pinned ones and the data. {refusal}")
 
-    def started(self, plan: Plan, draw: Draw | None = None) -> None:
+    def started(self, plan: TrialPlan, draw: Draw | None = None) -> None:
         self._seen.add(_key(plan.settings))
         if draw:
             self._open[plan.trial] = draw.trial
 
-    def ended(self, plan: Plan, score: float, seconds: float | None) -> None:
+    def ended(self, plan: TrialPlan, score: float, seconds: float | None) -> None:
         values: Sequence[float] | None = [score, seconds or 0.0][: len(self.study.directions)]
         state = TrialState.COMPLETE
         if not math.isfinite(score):

@@ -11,7 +11,7 @@ from pipelines.base.errors import StorageError, UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.cluster.resources import Demand
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Metrics
 
 
@@ -24,7 +24,7 @@ class Spec:
     settings: Mapping[str, Value]
     objective: str
     prepared: Location
-    layout: Layout
+    layout: RunLayout
     demand: Demand
     one_node: bool = False
     """Whether Ray is embedded."""

@@ -31,7 +31,7 @@ class LinkAnswers:
         self._data = Coded.of_model(saved, SCHEMA)
         self._settings = settings
         self.candidates = self._data.ids["entities"]
-        self._bars = answering.Bars(self.candidates)
+        self._exclusions = answering.Exclusions(self.candidates)
 
     @cached_property
     def _known(self) -> Known:
@@ -71,7 +71,7 @@ class LinkAnswers:
         own = matrix[whole, tail[whole]]
         if not request.keep_known:
             self._known.hide(scores, query_keys(queries, self._model.relations))
-        self._bars.hide(scores, request)
+        self._exclusions.hide(scores, request)
 
         found, values = best(scores, request.top)
         ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(rows), 1))

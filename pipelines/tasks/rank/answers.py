@@ -29,7 +29,7 @@ class RankAnswers:
         self._data = Coded.of_model(saved, SCHEMA)
         self._settings = settings
         self.candidates = self._data.ids["items"]
-        self._bars = answering.Bars(self.candidates)
+        self._exclusions = answering.Exclusions(self.candidates)
         self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
 
     @cached_property
@@ -70,7 +70,7 @@ class RankAnswers:
         scores[torch.tensor(fallback)] = torch.tensor(self._popularity, dtype=scores.dtype)
         if not request.keep_known:
             self._known.hide(scores, codes)
-        self._bars.hide(scores, request)
+        self._exclusions.hide(scores, request)
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
         answers = {

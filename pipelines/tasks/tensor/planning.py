@@ -1,4 +1,4 @@
-"""From DATA to a plan and its tensors, and what can be refused from its summary alone."""
+"""From DATA to an outline and its tensors, and what can be refused from its summary alone."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pipelines.tasks.tensor.corpus import Cells, Corpus
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
 from pipelines.tasks.tensor.costs import label_positions, read_cost_files
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
-from pipelines.tasks.tensor.shards import Plan
+from pipelines.tasks.tensor.shards import Outline
 from pipelines.tasks.tensor.sources import read_corpus
 from pipelines.tasks.tensor.splits import Splits, split
 from swift import SparseTensor, SwiftError
@@ -31,7 +31,7 @@ def user_errors() -> Iterator[None]:
         raise UserError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
 
 
-def make_plan(data: Location, settings: TensorData) -> tuple[Plan, list[SparseTensor], Summary]:
+def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[SparseTensor], Summary]:
     with user_errors():
         corpus = read_corpus(data, settings)
         splits, tensors = split(corpus, settings)
@@ -53,7 +53,7 @@ def make_plan(data: Location, settings: TensorData) -> tuple[Plan, list[SparseTe
     }
     warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
     summary = Summary(counts, [*corpus.notes, _split_note(splits)], warnings)
-    return Plan(corpus.source, corpus.modes, corpus.labels, splits, files), tensors, summary
+    return Outline(corpus.source, corpus.modes, corpus.labels, splits, files), tensors, summary
 
 
 def _empty_slices(corpus: Corpus, whole: SparseTensor) -> Iterator[str]:

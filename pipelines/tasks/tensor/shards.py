@@ -1,4 +1,4 @@
-"""Prepared data: each mode's unfolding in shards of whole columns, and the small plan that every worker reads."""
+"""Prepared data: each mode's unfolding in shards of whole columns, and the small outline that every worker reads."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FEW_SHARDS, _MANY_SHARDS = 24, 240
 
 
 @dataclass(frozen=True)
-class Plan:
+class Outline:
     """All of the prepared data but the nonzeros."""
 
     source: str
@@ -39,7 +39,7 @@ class Plan:
 class Shard:
     """One worker's columns."""
 
-    plan: Plan
+    outline: Outline
     training: Sequence[Sequence[Columns]]
     """For each view and mode, those of the fitted samples."""
     everything: Sequence[Sequence[Columns]]
@@ -80,12 +80,12 @@ def _blocks(tensors: Sequence[SparseTensor]) -> Iterator[pa.Table]:
         yield cells.slice(first, _BLOCK_CELLS).combine_chunks()
 
 
-def write_shards(plan: Plan, tensors: Sequence[SparseTensor], out: Location) -> None:
+def write_shards(outline: Outline, tensors: Sequence[SparseTensor], out: Location) -> None:
     import ray.data
 
-    write_model(storage.child(out, "plan"), _packed(plan))
+    write_model(storage.child(out, "outline"), _packed(outline))
     shards = _MANY_SHARDS if tensors[-1].nnz > 10 * _BLOCK_CELLS else _FEW_SHARDS
-    order = len(plan.modes)
+    order = len(outline.modes)
     columns = ray.data.from_arrow(list(_blocks(tensors))).map_batches(
         lambda block: unfold_block(block, order, shards), batch_size=None, batch_format="pyarrow"
     )
@@ -94,15 +94,15 @@ def write_shards(plan: Plan, tensors: Sequence[SparseTensor], out: Location) -> 
 
 
 def read_shard(prepared: Location, worker: Worker) -> Shard:
-    plan = _unpacked(read_model(storage.child(prepared, "plan")))
-    folder, order = storage.child(prepared, "columns"), len(plan.modes)
+    outline = _unpacked(read_model(storage.child(prepared, "outline")))
+    folder, order = storage.child(prepared, "columns"), len(outline.modes)
     files = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
     own = files.to_table(
         filter=ds.field("shard").isin(pa.array(range(worker.index, _MANY_SHARDS, worker.count), pa.int32()))
     )
-    training: list[list[Columns]] = [[] for _ in plan.splits.views]
-    everything: list[list[Columns]] = [[] for _ in plan.splits.views]
-    for number, view in enumerate(plan.splits.views):
+    training: list[list[Columns]] = [[] for _ in outline.splits.views]
+    everything: list[list[Columns]] = [[] for _ in outline.splits.views]
+    for number, view in enumerate(outline.splits.views):
         for mode in range(order):
             cells = own.filter((ds.field("view") == number) & (ds.field("mode") == mode))
             indices = np.stack([cells[f"index{other}"].to_numpy() for other in range(order)], axis=1)
@@ -114,7 +114,7 @@ def read_shard(prepared: Location, worker: Worker) -> Shard:
             else:
                 part = SparseTensor(indices[fitted], values[fitted], (view.trained, *view.shape[1:]))
                 training[number].append(unfold(part, mode))
-    return Shard(plan, training, everything)
+    return Shard(outline, training, everything)
 
 
 def held_arrays(held: Mapping[str, SparseTensor]) -> dict[str, np.ndarray]:
@@ -126,24 +126,24 @@ def held_cells(arrays: Mapping[str, np.ndarray], shape: Sequence[int]) -> dict[s
     return {split: SparseTensor(arrays[f"{split}.indices"], arrays[f"{split}.values"], shape) for split in splits}
 
 
-def name_tables(plan: Plan, labels: Sequence[pa.Array]) -> dict[str, pa.Table]:
+def name_tables(outline: Outline, labels: Sequence[pa.Array]) -> dict[str, pa.Table]:
     return {f"labels{mode}": pa.table({"label": names}) for mode, names in enumerate(labels)} | {
-        "modes": pa.table({"name": list(plan.modes), "source": [plan.source] * len(plan.modes)}),
-        "classes": pa.table({"name": pa.array(plan.splits.class_names, pa.string())}),
+        "modes": pa.table({"name": list(outline.modes), "source": [outline.source] * len(outline.modes)}),
+        "classes": pa.table({"name": pa.array(outline.splits.class_names, pa.string())}),
     }
 
 
-def _packed(plan: Plan) -> SavedModel:
-    splits = plan.splits
+def _packed(outline: Outline) -> SavedModel:
+    splits = outline.splits
     arrays = {"trained": np.array([view.trained for view in splits.views])} | held_arrays(splits.held)
     arrays |= {f"kept{n}.{mode}": kept for n, view in enumerate(splits.views) for mode, kept in enumerate(view.kept)}
     arrays |= {} if splits.classes is None else {"classes": splits.classes}
-    arrays |= {name: file.numbers for name, file in plan.cost_files.items()}
-    tables = {name: pa.table({"label": file.labels}) for name, file in plan.cost_files.items()}
-    return SavedModel(arrays, tables | name_tables(plan, plan.labels))
+    arrays |= {name: file.numbers for name, file in outline.cost_files.items()}
+    tables = {name: pa.table({"label": file.labels}) for name, file in outline.cost_files.items()}
+    return SavedModel(arrays, tables | name_tables(outline, outline.labels))
 
 
-def _unpacked(saved: SavedModel) -> Plan:
+def _unpacked(saved: SavedModel) -> Outline:
     arrays, tables = saved.arrays, saved.tables
     modes = tables["modes"]["name"].to_pylist()
     views = [
@@ -158,4 +158,4 @@ def _unpacked(saved: SavedModel) -> Plan:
         for name, table in tables.items()
         if name.startswith(("matrix", "embeddings"))
     }
-    return Plan(tables["modes"]["source"][0].as_py(), modes, labels, splits, files)
+    return Outline(tables["modes"]["source"][0].as_py(), modes, labels, splits, files)

@@ -36,16 +36,16 @@ class TensorTask:
         return input_files(data, settings)
 
     def inspect(self, data: Location, settings: TensorSettings) -> Summary:
-        from pipelines.tasks.tensor.planning import make_plan
+        from pipelines.tasks.tensor.planning import make_outline
 
-        return make_plan(data, settings)[2]
+        return make_outline(data, settings)[2]
 
     def prepare(self, data: Location, settings: TensorSettings, out: Location) -> Summary:
-        from pipelines.tasks.tensor.planning import make_plan
+        from pipelines.tasks.tensor.planning import make_outline
         from pipelines.tasks.tensor.shards import write_shards
 
-        plan, tensors, summary = make_plan(data, settings)
-        write_shards(plan, tensors, out)
+        outline, tensors, summary = make_outline(data, settings)
+        write_shards(outline, tensors, out)
         return summary
 
     def check(self, settings: TensorSettings, summary: Summary) -> None:

@@ -23,7 +23,7 @@ from swift.fitting import Fit, project_columns
 
 class TensorTraining:
     def __init__(self, shard: Shard, settings: TensorSettings, worker: Worker) -> None:
-        self._shard, self._splits, self._settings = shard, shard.plan.splits, settings
+        self._shard, self._splits, self._settings = shard, shard.outline.splits, settings
         self._team = Team(device=worker.device, distributed=worker.count > 1)
         with user_errors():
             nonzeros = max(self._team.gather(len(shard.everything[-1][0].rows)))
@@ -44,15 +44,15 @@ class TensorTraining:
         return Fit(self._shard.training[number], options, costs=costs, labels=labels, team=self._team)
 
     def _cost(self, number: int, mode: int) -> Cost | None:
-        settings, plan, columns = self._settings, self._shard.plan, self._shard.training[number][mode]
-        name = cost_names(settings.cost, len(plan.modes))[mode]
+        settings, outline, columns = self._settings, self._shard.outline, self._shard.training[number][mode]
+        name = cost_names(settings.cost, len(outline.modes))[mode]
         reach, known = (settings.dense, settings.neighbours), self._shard.costs
         for stale in [key for key in known if key[0] != reach]:
             del known[stale]
         if (key := (reach, number, mode, name)) not in known:
-            labels = plan.labels[mode].take(self._splits.views[number].kept[mode][: columns.size])
+            labels = outline.labels[mode].take(self._splits.views[number].kept[mode][: columns.size])
             known[key] = build_cost(
-                name, mode, columns, labels, plan.cost_files, dense=reach[0], neighbours=reach[1], team=self._team
+                name, mode, columns, labels, outline.cost_files, dense=reach[0], neighbours=reach[1], team=self._team
             )
         return known[key]
 
@@ -116,15 +116,15 @@ class TensorTraining:
         return class_metrics(probabilities, self._classes(-1)[view.trained :])
 
     def model(self) -> SavedModel:
-        plan, view, model = self._shard.plan, self._splits.views[-1], self._best_model()
+        outline, view, model = self._shard.outline, self._splits.views[-1], self._best_model()
         arrays = self._kept | factorisation_arrays(model) | held_arrays(self._splits.held)
         if self._splits.classes is not None:
             weights, classifier = self._classify(-1, model)
             arrays |= {"weights": weights, "classes": self._classes(-1), "classifier": classifier.coefficients}
-        labels = [names.take(kept) for names, kept in zip(plan.labels, view.kept, strict=True)]
+        labels = [names.take(kept) for names, kept in zip(outline.labels, view.kept, strict=True)]
         # The samples' factor grows with the data, and the others are what a component means.
         compared = [f"factor{mode}" for mode in range(1, len(labels))]
-        return SavedModel(arrays, name_tables(plan, labels), compared)
+        return SavedModel(arrays, name_tables(outline, labels), compared)
 
     def state(self) -> Mapping[str, np.ndarray]:
         state = {f"kept/{name}": array for name, array in self._kept.items()}

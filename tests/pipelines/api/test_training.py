@@ -16,7 +16,7 @@ from pipelines.engine.driver import Order, driving
 from pipelines.engine.trials import checkpoint, loop
 from pipelines.engine.trials.spec import Spec
 from pipelines.runs import open_run
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Worker
 from pipelines.tasks.model_files import read_model
 from pipelines.tasks.registry import get_task, task_reference
@@ -153,7 +153,7 @@ def test_a_resumed_training_ends_with_the_same_weights(name, tmp_path, monkeypat
     objective = task.objective(task.prepare(storage.locate(data), settings, prepared))
 
     def spec(folder):
-        layout = Layout(storage.locate(tmp_path / folder))
+        layout = RunLayout(storage.locate(tmp_path / folder))
         storage.write_json(layout.manifest, {})
         return Spec(task_reference(name), 1, "final", settings.model_dump(), objective, prepared, layout, Demand())
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pipelines.base.errors import UserError
-from pipelines.data.datasets import SOURCES, Source, find_data
+from pipelines.data.datasets import PUBLIC_SETS, PublicSet, find_data
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_a_public_set_is_downloaded_and_unpacked_once(served, monkeypatch, packi
     folder, url = served
     archive = Path(shutil.make_archive(folder / "set", packing, folder, "inner"))
     digest = hashlib.sha256(archive.read_bytes()).hexdigest()
-    monkeypatch.setitem(SOURCES, "small", Source({f"{url}/{archive.name}": digest}, unpack="inner"))
+    monkeypatch.setitem(PUBLIC_SETS, "small", PublicSet({f"{url}/{archive.name}": digest}, unpack="inner"))
     found = find_data("Small")
     archive.unlink()
     assert find_data("small") == found
@@ -40,7 +40,7 @@ def test_a_public_set_is_downloaded_and_unpacked_once(served, monkeypatch, packi
 
 def test_a_wrong_checksum_is_refused_and_nothing_is_kept(served, monkeypatch):
     folder, url = served
-    monkeypatch.setitem(SOURCES, "small", Source({f"{url}/inner/train.txt": "0" * 64}))
+    monkeypatch.setitem(PUBLIC_SETS, "small", PublicSet({f"{url}/inner/train.txt": "0" * 64}))
     with pytest.raises(UserError, match=r"put its files in \$GEOSWIFT_DATA/small"):
         find_data("small")
     assert not list((folder / "cache" / "data").iterdir())

@@ -5,7 +5,7 @@ import pytest
 from pipelines.base.errors import UserError
 from pipelines.engine.trials.pruning import Bars, rung_now
 from pipelines.engine.trials.sampler import Sampler
-from pipelines.runs.writer import Plan
+from pipelines.runs.writer import TrialPlan
 
 
 def line(trial):
@@ -16,7 +16,7 @@ def play(sampler, count, score):
     plans = []
     for number in range(count):
         drawn = sampler.draw()
-        plans.append(plan := Plan(number, "search", drawn.settings, **drawn.stored()))
+        plans.append(plan := TrialPlan(number, "search", drawn.settings, **drawn.stored()))
         sampler.started(plan, drawn)
         sampler.ended(plan, score(plan.settings), 1.0)
     return plans

@@ -5,7 +5,7 @@ from pipelines.base.errors import StorageError
 from pipelines.cluster.resources import Demand
 from pipelines.engine.trials import loop
 from pipelines.engine.trials.spec import Spec, outcome_of
-from pipelines.runs.layout import Layout
+from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Worker
 from tests.pipelines.toy import REFERENCE
 
@@ -17,7 +17,7 @@ def test_a_file_that_a_node_cannot_read_is_not_the_trials_failure(tmp_path, monk
             raise OSError("access denied")
         return read(location)
 
-    layout, prepared = Layout(storage.locate(tmp_path)), storage.locate(tmp_path / "prepared")
+    layout, prepared = RunLayout(storage.locate(tmp_path)), storage.locate(tmp_path / "prepared")
     storage.write_json(layout.manifest, {})
     storage.write_json(storage.child(prepared, "shards", "total.json"), 6)
     monkeypatch.setattr(storage, "read_bytes", denied)

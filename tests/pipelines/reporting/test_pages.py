@@ -18,8 +18,8 @@ from pipelines.base.settings import defaults
 from pipelines.cluster.resources import demand_of
 from pipelines.engine.trials import loop
 from pipelines.engine.trials.spec import Spec
-from pipelines.runs.layout import Layout
-from pipelines.runs.manifest import Request
+from pipelines.runs.layout import RunLayout
+from pipelines.runs.manifest import Identity
 from pipelines.runs.writer import RunWriter
 from pipelines.tasks.contract import Worker
 from pipelines.tasks.registry import get_task, task_reference
@@ -68,15 +68,15 @@ def runs(in_process, tmp_path_factory):
             data, shards = write_data(name, made / f"{name}.tsv"), storage.locate(shards)
             summary = task.prepare(data, task.settings(**next(iter(by_run.values()))[0]), shards)
             for run, trials in by_run.items():
-                train(task, summary, shards, Layout(storage.locate(made / run)), trials)
+                train(task, summary, shards, RunLayout(storage.locate(made / run)), trials)
                 shutil.move(made / run, moved / run)
     shutil.rmtree(made)
     return moved
 
 
 def train(task, summary, shards, layout, trials):
-    request = Request(task.name, "train", "abc", trials, defaults(task))
-    writer = RunWriter(layout, task, request, dataset=NAMES[1], summary=summary, check_lock=lambda: None)
+    identity = Identity(task.name, "train", "abc", trials, defaults(task))
+    writer = RunWriter(layout, task, identity, dataset=NAMES[1], summary=summary, check_lock=lambda: None)
     for values in trials:
         plan = writer.add_plan("final", task.settings(**values).model_dump())
         place = (task_reference(task.name), plan.trial, "final", plan.settings, task.objective(summary), shards, layout)

@@ -14,8 +14,8 @@ from pipelines.base import storage
 from pipelines.base.settings import defaults
 from pipelines.render.subgraph import sample_edges
 from pipelines.reporting.importance import importance
-from pipelines.runs.layout import Layout, as_table, history_schema
-from pipelines.runs.manifest import Request
+from pipelines.runs.layout import RunLayout, as_table, history_schema
+from pipelines.runs.manifest import Identity
 from pipelines.runs.writer import RunWriter
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.gated_report import Choices, spaces_table
@@ -26,9 +26,9 @@ pytestmark = pytest.mark.usefixtures("numbers")
 
 
 def begin(folder):
-    request = Request("toy", "search", "abc", [{}], defaults(TASK))
-    layout = Layout(storage.locate(folder))
-    return RunWriter(layout, TASK, request, dataset="numbers", summary=Summary({}), check_lock=lambda: None)
+    identity = Identity("toy", "search", "abc", [{}], defaults(TASK))
+    layout = RunLayout(storage.locate(folder))
+    return RunWriter(layout, TASK, identity, dataset="numbers", summary=Summary({}), check_lock=lambda: None)
 
 
 def add(writer, settings, **measured):

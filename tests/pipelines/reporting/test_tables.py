@@ -9,17 +9,17 @@ from pipelines.base.errors import UserError
 from pipelines.base.settings import defaults
 from pipelines.reporting.tables import results, results_text
 from pipelines.runs import open_run, writer
-from pipelines.runs.layout import Layout
-from pipelines.runs.manifest import Request
+from pipelines.runs.layout import RunLayout
+from pipelines.runs.manifest import Identity
 from pipelines.tasks.contract import Summary
 from tests.pipelines.toy import TASK
 
 
 def write_run(folder, trials, data_hash="abc"):
     """Each trial is its stage, its settings, and its measurements."""
-    request = Request("toy", "search", data_hash, [{}], defaults(TASK))
-    layout = Layout(storage.locate(folder))
-    run = writer.RunWriter(layout, TASK, request, dataset="numbers", summary=Summary({}), check_lock=lambda: None)
+    identity = Identity("toy", "search", data_hash, [{}], defaults(TASK))
+    layout = RunLayout(storage.locate(folder))
+    run = writer.RunWriter(layout, TASK, identity, dataset="numbers", summary=Summary({}), check_lock=lambda: None)
     for stage, settings, measured in trials:
         plan = run.add_plan(stage, defaults(TASK) | settings)
         run.add_row(plan, {"status": "complete", "data_hash": data_hash, "seconds": 1.0} | measured)

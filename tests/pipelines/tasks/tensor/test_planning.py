@@ -14,15 +14,15 @@ from pipelines.tasks.tensor.classes import class_metrics
 from pipelines.tasks.tensor.cost_names import cost_names
 from pipelines.tasks.tensor.costs import build_cost
 from pipelines.tasks.tensor.demo import write_demo_visits
-from pipelines.tasks.tensor.planning import make_plan
+from pipelines.tasks.tensor.planning import make_outline
 from pipelines.tasks.tensor.scoring import cell_metrics, wins
 from pipelines.tasks.tensor.settings import TensorSettings
 from swift.tensors import unfold
 from tests.swift.planted import planted
 
 
-def plan_of(file, **settings):
-    return make_plan(locate(file), TensorSettings(**settings))
+def outline_of(file, **settings):
+    return make_outline(locate(file), TensorSettings(**settings))
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_the_settings_offer_the_librarys_models_and_defaults():
 def test_folds_share_out_the_samples_and_never_see_the_test_or_split_a_group(visits):
     table = pd.read_csv(visits)
     table.assign(group=table.patient.str[:3]).to_csv(visits, index=False)
-    *folds, final = plan_of(visits, folds=3)[0].splits.views
+    *folds, final = outline_of(visits, folds=3)[0].splits.views
     held = [set(view.kept[0][view.trained :]) for view in (*folds, final)]
     assert sorted(sample for part in held for sample in part) == list(range(150))
     assert len(held[-1]) == 30
@@ -56,15 +56,15 @@ def test_folds_share_out_the_samples_and_never_see_the_test_or_split_a_group(vis
 
 
 def test_only_a_folds_training_samples_choose_its_vocabulary(documents):
-    plan, tensors, _ = plan_of(documents)
-    for view, tensor in zip(plan.splits.views, tensors, strict=True):
+    outline, tensors, _ = outline_of(documents)
+    for view, tensor in zip(outline.splits.views, tensors, strict=True):
         assert view.shape[1] == view.trained + 4
         assert np.sum(tensor.indices[:, 0] >= view.trained) == 16 * (view.shape[0] - view.trained)
 
 
 def test_held_out_cells_are_not_trained_on_nor_are_their_mirror_images(documents):
-    plan, (train,), summary = plan_of(documents, labels="none")
-    valid, test, train = ({*map(tuple, part.indices.tolist())} for part in (*plan.splits.held.values(), train))
+    outline, (train,), summary = outline_of(documents, labels="none")
+    valid, test, train = ({*map(tuple, part.indices.tolist())} for part in (*outline.splits.held.values(), train))
     assert len(valid) + len(test) + len(train) == summary.counts["nnz"]
     assert min(len(valid), len(test)) > 20
     assert all({(i, k, j) for i, j, k in part} == part for part in (valid, test, train))
@@ -73,7 +73,7 @@ def test_held_out_cells_are_not_trained_on_nor_are_their_mirror_images(documents
 
 def test_held_out_cells_that_no_model_could_know_are_pointed_out(tmp_path):
     (file := tmp_path / "x.tns").write_text("".join(f"{n} {n} 1\n" for n in range(1, 201)))
-    assert plan_of(file)[2].warnings[0].startswith("100% of the held-out cells")
+    assert outline_of(file)[2].warnings[0].startswith("100% of the held-out cells")
 
 
 def test_auc_is_chance_for_a_flat_model_and_ignores_the_models_scale():
@@ -111,9 +111,9 @@ def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
     (data := tmp_path / "x.csv").write_text("who,what,count\np,a,1\nq,b,1\n")
     (matrix := tmp_path / "m.csv").write_text(",b,z,a\na,1,9,0\nb,0,9,3\nz,9,0,9\n")
     (tmp_path / "e.txt").write_text("b 0 1\nz 1 1\na 0 -2\n")
-    plan, _, summary = plan_of(data, cost_matrices="What=m.csv", embeddings="2=e.txt")
-    assert cost_of("matrix", ["a", "b"], plan.cost_files).tolist() == [[0, 1], [3, 0]]
-    assert cost_of("embeddings", ["a", "b"], plan.cost_files).tolist() == [[0, 2], [2, 0]]
+    outline, _, summary = outline_of(data, cost_matrices="What=m.csv", embeddings="2=e.txt")
+    assert cost_of("matrix", ["a", "b"], outline.cost_files).tolist() == [[0, 1], [3, 0]]
+    assert cost_of("embeddings", ["a", "b"], outline.cost_files).tolist() == [[0, 2], [2, 0]]
     with pytest.raises(UserError, match="lower rho to 23"):
         TASK.check(TensorSettings(cost="none,matrix", rho=30), summary)
     for text, message in [
@@ -123,7 +123,7 @@ def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
     ]:
         matrix.write_text(text)
         with pytest.raises(UserError, match=message):
-            plan_of(data, cost_matrices="what=m.csv")
+            outline_of(data, cost_matrices="what=m.csv")
 
 
 @pytest.mark.parametrize(
@@ -141,13 +141,13 @@ def test_a_users_matrix_and_embeddings_are_matched_by_label(tmp_path):
 )
 def test_settings_that_cannot_work_are_refused_before_training(visits, settings, message):
     with pytest.raises(UserError, match=message):
-        TASK.check(TensorSettings(**settings), plan_of(visits, **settings)[2])
+        TASK.check(TensorSettings(**settings), outline_of(visits, **settings)[2])
 
 
 def test_a_dense_cost_that_cannot_fit_is_refused_before_training(tmp_path):
     (file := tmp_path / "x.tns").write_text("1 1 1\n1000000 2 1\n")
     with pytest.raises(UserError, match="set dense to false"):
-        TASK.check(TensorSettings(dense=True), plan_of(file)[2])
+        TASK.check(TensorSettings(dense=True), outline_of(file)[2])
 
 
 def labelled(folder, positives, group_size=1):
@@ -159,12 +159,12 @@ def labelled(folder, positives, group_size=1):
 @pytest.mark.parametrize(("positives", "group_size"), [(10, 5), (20, 7)])
 def test_a_fold_without_a_positive_sample_is_refused(tmp_path, positives, group_size):
     with pytest.raises(UserError, match="no sample of class 'yes'"):
-        plan_of(labelled(tmp_path, positives, group_size))
+        outline_of(labelled(tmp_path, positives, group_size))
 
 
 @pytest.mark.parametrize("share", [0.2, 0.3, 0.45])
 def test_holdout_is_the_share_of_samples_tested(tmp_path, share):
-    final = plan_of(labelled(tmp_path, 40), holdout=share)[0].splits.views[-1]
+    final = outline_of(labelled(tmp_path, 40), holdout=share)[0].splits.views[-1]
     assert 100 - final.trained == pytest.approx(100 * share, abs=1)
 
 
@@ -173,5 +173,5 @@ def test_an_outcome_is_the_positive_class_even_as_the_majority(tmp_path):
     codes = [(stay, f"d{stay % 5}") for stay in stays] + [(stay, "I50") for stay in stays[:70]]
     pd.DataFrame(codes, columns=["stay", "code"]).to_csv(tmp_path / "diagnosis.csv", index=False)
     pd.DataFrame({"stay": stays, "drug": [f"m{s % 3}" for s in stays]}).to_csv(tmp_path / "drugs.csv", index=False)
-    plan = plan_of(tmp_path, events="diagnosis.code,drugs.drug", key_column="stay", outcome="I50")[0]
-    assert list(plan.splits.class_names) == ["no outcome", "outcome"]
+    outline = outline_of(tmp_path, events="diagnosis.code,drugs.drug", key_column="stay", outcome="I50")[0]
+    assert list(outline.splits.class_names) == ["no outcome", "outcome"]

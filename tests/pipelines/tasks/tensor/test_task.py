@@ -102,9 +102,9 @@ def test_random_classes_score_at_chance_even_for_the_supervised_model(visits, tm
 
 
 def test_the_test_samples_have_no_say_in_the_factors_or_the_validation(visits, shards, tmp_path):
-    plan, table = TASK.load(shards[True], Worker()).plan, pd.read_csv(visits)
-    final = plan.splits.views[-1]
-    tested = table.patient.isin(plan.labels[0].take(final.kept[0][final.trained :]).to_pylist())
+    outline, table = TASK.load(shards[True], Worker()).outline, pd.read_csv(visits)
+    final = outline.splits.views[-1]
+    tested = table.patient.isin(outline.labels[0].take(final.kept[0][final.trained :]).to_pylist())
     table.loc[tested, "code"] = "ZZZZ"
     table.to_csv(tmp_path / "x.csv", index=False)
     before, after = trained(shards[True], **SHORT), trained(prepared(tmp_path / "x.csv", **SHORT), **SHORT)
