@@ -26,7 +26,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from pipelines.api.answers import evaluate, export, predict, write_predictions
-    from pipelines.api.widening import inspect, search, train
+    from pipelines.api.inspection import inspect
+    from pipelines.api.searching import search
+    from pipelines.api.training import train
     from pipelines.cluster.start import ray_session
     from pipelines.reporting.report import report
     from pipelines.reporting.tables import results
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "api.answers": ("evaluate", "export", "predict", "write_predictions"),
-        "api.widening": ("inspect", "search", "train"),
+        "api.inspection": ("inspect",),
+        "api.searching": ("search",),
+        "api.training": ("train",),
         "cluster.start": ("ray_session",),
         "reporting.report": ("report",),
         "runs": ("Run", "open_run"),

@@ -11,7 +11,7 @@ from pipelines.base import progress
 from pipelines.base.storage import PathOrUri, cache_folder
 from pipelines.cluster.start import is_embedded, ray_session
 from pipelines.reporting.tables import results_text
-from pipelines.reproduce.table import subrun
+from pipelines.runs.layout import subrun
 from pipelines.tasks.registry import TASKS, get_task
 
 _TRIALS, _SEEDS = 6, 2

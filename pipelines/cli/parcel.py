@@ -15,6 +15,7 @@ from pipelines.api.searching import check_counts, seconds_in
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, read_options, resolve, resolve_for_data
+from pipelines.cli.commands import app
 from pipelines.cluster.resources import demand_of
 from pipelines.data.datasets import PUBLIC_SETS, find_local
 from pipelines.engine.space import checked_space
@@ -33,8 +34,6 @@ def pack(arguments: Sequence[str], folder: Path) -> list[str]:
 
     Mistakes that can be seen from here are refused here, not minutes later on the cluster.
     """
-    from pipelines.cli.commands import app
-
     if not arguments or arguments[0] not in _COMMANDS:
         raise UserError("Give the job after `--`: a train, search or reproduce command, without the word geoswift.")
     command = typer.main.get_group(app).commands[arguments[0]]

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import requires
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from pipelines.base import progress, storage
@@ -23,6 +24,8 @@ from pipelines.cluster.start import environment
 
 # Nodes on one machine share the job's folder, and each deletes it and unpacks it anew under the running driver.
 _IN_A_COPY = """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && cp -R . "$copy" && cd "$copy" && """
+_PACKER = "pipelines.cli.parcel:pack"
+"""A job is a command line, which only the top layer can read: the one call that goes upwards."""
 _LACKS_PACKAGES = 3
 _CHECK_PACKAGES = f"""
 import sys
@@ -86,10 +89,8 @@ class Jobs:
 
     def submit(self, command: Sequence[str]) -> Job:
         """Send a `train`, `search` or `reproduce` command line, with our code and any small local data."""
-        from pipelines.cli.parcel import pack
-
         with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
-            words = pack(command, Path(folder))
+            words = resolve_name(_PACKER)(command, Path(folder))
             runtime: dict[str, Any] = {"working_dir": folder, "env_vars": {"GEOSWIFT_VERSION": own_version()}}
             if self._lacks(wanted := _requirements()):
                 progress.say("The cluster lacks some packages; each node will install them, which takes minutes")

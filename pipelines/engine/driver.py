@@ -40,11 +40,10 @@ _MOST_DEATHS = 3
 
 @dataclass(frozen=True)
 class Order:
-    """A command's arguments, checked as far as they can be without reading the data."""
+    """A command's arguments but the data, checked as far as they can be without it."""
 
     task: Task
     command: str
-    data: storage.PathOrUri
     out: storage.PathOrUri
     given: Sequence[Mapping[str, Value]]
     resolve: Callable[[Task, Mapping[str, Value]], Any]
@@ -57,11 +56,11 @@ class Order:
 
 
 @contextmanager
-def driving(order: Order) -> Iterator[Driver]:
-    """Refuse what is wrong, cheapest check first; then hold the run's lock and Ray."""
+def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
+    """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the run's lock and Ray."""
     for given in order.given:
         order.resolve(order.task, given)
-    data, layout = find_data(order.data), RunLayout(storage.locate(order.out))
+    data, layout = find_data(place), RunLayout(storage.locate(order.out))
     _refuse_foreign_folder(layout)
     if order.demand.gpus and will_embed():
         import torch

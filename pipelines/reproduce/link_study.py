@@ -23,7 +23,8 @@ from pipelines.base.errors import GeoswiftError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.engine.trials.spec import Spec
-from pipelines.reproduce.table import publish, subrun
+from pipelines.reproduce.table import publish
+from pipelines.runs.layout import subrun
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Row, SavedModel
 from pipelines.tasks.link import TASK

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from pipelines.api.training import train_many
 from pipelines.base.errors import GeoswiftError
 from pipelines.base.settings import Value
-from pipelines.reproduce.table import subrun
+from pipelines.runs.layout import subrun
 from pipelines.tasks.contract import Row
 from pipelines.tasks.rank import TASK
 

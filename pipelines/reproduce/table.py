@@ -1,4 +1,4 @@
-"""What reproductions share: a folder for each of their runs, and the way their table is kept and shown."""
+"""How a reproduction's table is kept and shown."""
 
 import re
 
@@ -6,12 +6,6 @@ import pyarrow as pa
 
 from pipelines.base import progress, storage
 from pipelines.render.formats import FORMATS, Rows
-
-
-def subrun(out: str, name: str) -> str:
-    """The folder `name` inside `out`, which may be a URI with options."""
-    place, mark, options = out.partition("?") if "://" in out else (out, "", "")
-    return f"{place.rstrip('/')}/{name}{mark}{options}"
 
 
 def publish(out: str, rows: Rows, *, caption: str) -> None:

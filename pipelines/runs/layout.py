@@ -82,6 +82,12 @@ class RunLayout:
         return child(self.root, "compared", f"{trial:06}.safetensors")
 
 
+def subrun(out: str, name: str) -> str:
+    """The folder `name` inside `out`, which may be a URI with options."""
+    place, mark, options = out.partition("?") if "://" in out else (out, "", "")
+    return f"{place.rstrip('/')}/{name}{mark}{options}"
+
+
 def row_name(trial: int) -> str:
     return f"{trial:06}.parquet"
 
