@@ -19,6 +19,7 @@ from pipelines.data.reading import Column, ReadSettings, read_ids
 from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
+from pipelines.runs.guard import destination
 from pipelines.tasks.contract import Answers, Choosing, Evaluation, Request
 from pipelines.tasks.registry import get_task
 
@@ -62,8 +63,8 @@ def write_predictions(
     settings: Mapping[str, Any] | None = None,
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
-    run = _opened(run)
-    file = _destination(run, out)
+    run = open_run(run)
+    file = destination(out, [run])
     if not file.path.lower().endswith(ENDINGS):
         raise UserError(f"{os.fspath(out)} names no format; end it in {' or '.join(ENDINGS)}.")
     for given in (queries, allow, deny):
@@ -76,13 +77,13 @@ def evaluate(run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test") 
     """Compute a run's figures again from its saved model, overall and by group."""
     if split not in ("valid", "test"):
         raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
-    return _answers(_opened(run)).evaluate(split)
+    return _answers(open_run(run)).evaluate(split)
 
 
 def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
     """Write a run's model into a folder as labelled Parquet tables, with a note on their use. Returns their names."""
-    run = _opened(run)
-    folder, exported = _destination(run, out), _answers(run).export()
+    run = open_run(run)
+    folder, exported = destination(out, [run]), _answers(run).export()
     tables = {f"{name}.parquet": table for name, table in exported.tables.items()}
     note = storage.child(folder, "README.md")
     earlier = _exported_files(note)
@@ -106,17 +107,6 @@ def _exported_files(note: Location) -> set[str]:
     return {"README.md", *listed[1].split(", ")}.intersection(present) if listed else set()
 
 
-def _opened(run: Run | PathOrUri) -> Run:
-    return run if isinstance(run, Run) else open_run(run)
-
-
-def _destination(run: Run, out: PathOrUri) -> Location:
-    location = storage.locate(out)
-    if (location.path + "/").startswith((f"{run.location.path}/results/", f"{run.location.path}/history/")):
-        raise UserError(f"{os.fspath(out)} lies in the run's own records; write somewhere else.")
-    return location
-
-
 def _answers(run: Run) -> Answers:
     return get_task(run.task).answers(run.model(), run.settings())
 
@@ -132,7 +122,7 @@ def _predictions(
 ) -> Iterator[pa.Table]:
     if top < 1:
         raise UserError(f"top is {top}; ask for 1 or more.")
-    run = _opened(run)
+    run = open_run(run)
     answers = _answers(run)
     with ExitStack() as files:
         request = Request(

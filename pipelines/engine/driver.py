@@ -12,8 +12,6 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
-from pyarrow.fs import FileType
-
 from pipelines.base import progress, storage
 from pipelines.base.errors import StorageError, UserError
 from pipelines.base.settings import Value, defaults, resolve
@@ -25,7 +23,8 @@ from pipelines.data.datasets import find_data
 from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint
 from pipelines.engine.trials.spec import Outcome, Spec
-from pipelines.runs.layout import RunLayout
+from pipelines.runs.guard import refuse_foreign
+from pipelines.runs.layout import PREPARED, RunLayout
 from pipelines.runs.lock import locked
 from pipelines.runs.manifest import Identity, changed_defaults, differences
 from pipelines.runs.run import read_manifest
@@ -61,7 +60,7 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
     for given in order.given:
         order.resolve(order.task, given)
     data, layout = find_data(place), RunLayout(storage.locate(order.out))
-    _refuse_foreign_folder(layout)
+    refuse_foreign(layout)
     if order.demand.gpus and will_embed():
         import torch
 
@@ -80,15 +79,6 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
             if is_new and storage.is_local(layout.root) and not storage.names(layout.root):
                 storage.remove(layout.root)
             raise
-
-
-def _refuse_foreign_folder(layout: RunLayout) -> None:
-    if storage.kind(layout.root) == FileType.File:
-        raise UserError(f"{storage.show(layout.root)} is a file; give a folder as --out.")
-    if read_manifest(layout) is None:
-        ours = {"results", "history", "trials", "models", "checkpoints", "errors", "best.json", "standing.json"}
-        if clash := ours.intersection(storage.names(layout.root)):
-            raise UserError(f"{storage.show(layout.root)} holds {min(clash)} but is not a run; give another --out.")
 
 
 class Driver:
@@ -165,7 +155,7 @@ class Driver:
         key = data_settings(self.task, settings)
         if key not in self._prepared:
             cluster = not is_embedded()
-            cache = self.layout.folder("prepared") if cluster else storage.locate(storage.cache_folder() / "prepared")
+            cache = self.layout.folder(PREPARED) if cluster else storage.locate(storage.cache_folder() / "prepared")
             found = prepare(self.task, self._data, settings, self._hash(settings), cache, cluster=cluster)
             if not self._prepared:
                 for warning in found.summary.warnings:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.render.formats import FORMATS
-from pipelines.runs import Run, open_run
+from pipelines.runs import Run, open_runs
 from pipelines.tasks.contract import Row
 
 if TYPE_CHECKING:
@@ -103,20 +103,16 @@ def _table(
     group_by: Sequence[str],
     pareto: bool,
 ) -> _Table:
-    if not places:
-        raise UserError("No run was given; name at least one run folder.")
     if top is not None and top < 1:
         raise UserError(f"--top is {top}; it must be at least 1.")
-    opened = (place if isinstance(place, Run) else open_run(place) for place in places)
-    runs = {storage.show(run.location): run for run in opened}
+    runs = open_runs(places)
     manifests = [run.manifest for run in runs.values()]
     settings = list(dict.fromkeys(column for manifest in manifests for column in manifest["columns"].values()))
     names = dict.fromkeys(name for manifest in manifests for name in manifest["metrics"])
     metrics = [f"{split}_{name}" for split in ("valid", "test") for name in names]
-    labels = dict(zip(runs, short_names(list(runs)), strict=True))
-    objective = {labels[place]: run.manifest["objective"] for place, run in runs.items()}
+    objective = {label: run.manifest["objective"] for label, run in runs.items()}
 
-    stored = {labels[place]: run.rows() for place, run in runs.items()}
+    stored = {label: run.rows() for label, run in runs.items()}
     blank = dict.fromkeys(
         ["run", *(name for rows in stored.values() for row in rows[:1] for name in row), *settings, *metrics]
     )
@@ -139,14 +135,6 @@ def _table(
             first.setdefault(tuple(line[name] for name in columns), line)
         lines = list(first.values())
     return _Table(lines[:top], settings, metrics, set(objective.values()))
-
-
-def short_names(places: Sequence[str]) -> list[str]:
-    """Each run's folder name, with as many parents as it takes to tell them apart."""
-    depth = 1
-    while len(set(names := ["/".join(place.split("/")[-depth:]) for place in places])) < len(places):
-        depth += 1
-    return names
 
 
 def _column(name: str, row: Row) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pyarrow.fs import FileType
-
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.runs.guard import names_in
 from pipelines.runs.lock import locked
 
 _MARKER = "reproduction.json"
@@ -33,9 +32,7 @@ def claimed(folder: Location, name: str) -> Iterator[None]:
 
 def _refuse_foreign(folder: Location, name: str) -> None:
     shown = storage.show(folder)
-    if storage.kind(folder) == FileType.File:
-        raise UserError(f"{shown} is a file; give a folder as --out.")
-    if _MARKER in (names := storage.names(folder)):
+    if _MARKER in (names := names_in(folder)):
         try:
             owner = storage.read_json(storage.child(folder, _MARKER))["name"]
         except (ValueError, KeyError, TypeError) as error:

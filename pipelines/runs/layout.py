@@ -19,6 +19,14 @@ FORMAT = 1
 COLUMNS_FILE = "0.parquet"
 """No rows, and every column. It sorts first, and pandas and pyarrow take a folder's columns from its first file."""
 
+RECORDS = frozenset(
+    {"run.json", "best.json", "standing.json", "snapshot.parquet"}
+    | {"results", "history", "trials", "errors", "checkpoints", "models", "compared"}
+)
+"""Every name at the top of a `RunLayout`."""
+PREPARED = "prepared"
+"""The prepared data of a run on a cluster. It is written before the folder becomes a run."""
+
 _LEADING = {
     "trial": pa.int64(),
     "stage": pa.string(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -76,9 +77,19 @@ class Run:
         return best["trial"]
 
 
-def open_run(run: storage.PathOrUri) -> Run:
+def open_run(run: Run | storage.PathOrUri) -> Run:
     """Open a run folder or URI. Needs neither Ray nor the training files."""
-    return Run(storage.locate(run))
+    return run if isinstance(run, Run) else Run(storage.locate(run))
+
+
+def open_runs(runs: Sequence[Run | storage.PathOrUri]) -> dict[str, Run]:
+    """Each run once, under its folder's name with as many parents as it takes to tell the runs apart."""
+    if not runs:
+        raise UserError("No run was given; name at least one run folder.")
+    opened, depth = {storage.show(run.location): run for run in map(open_run, runs)}, 1
+    while len(named := {"/".join(place.split("/")[-depth:]): run for place, run in opened.items()}) < len(opened):
+        depth += 1
+    return named
 
 
 def read_manifest(layout: RunLayout) -> dict[str, Any] | None:

@@ -1,0 +1,39 @@
+"""The one guard on writing into a run: its records are not overwritten, and nobody else's files become its records."""
+
+import os
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from pyarrow.fs import FileType
+
+from pipelines.base import storage
+from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
+from pipelines.runs.layout import PREPARED, RECORDS, RunLayout
+from pipelines.runs.run import Run, read_manifest
+
+
+def destination(out: storage.PathOrUri, runs: Iterable[Run]) -> Location:
+    """Where an output that is made from `runs` goes. It may lie in their folders, beside the records."""
+    location = storage.locate(out)
+    records = (_real(storage.child(run.location, name)) for run in runs for name in (*RECORDS, PREPARED))
+    if any(map(_real(location).is_relative_to, records)):
+        raise UserError(f"{os.fspath(out)} lies in the run's own records; write somewhere else.")
+    return location
+
+
+def _real(location: Location) -> PurePosixPath:
+    return PurePosixPath(os.path.realpath(location.path) if storage.is_local(location) else location.path)
+
+
+def names_in(out: Location) -> set[str]:
+    """What the folder `--out` holds."""
+    if storage.kind(out) == FileType.File:
+        raise UserError(f"{storage.show(out)} is a file; give a folder as --out.")
+    return set(storage.names(out))
+
+
+def refuse_foreign(layout: RunLayout) -> None:
+    """A run may begin among other files, but not among any that it would take for its own."""
+    if (clash := names_in(layout.root) & RECORDS) and read_manifest(layout) is None:
+        raise UserError(f"{storage.show(layout.root)} holds {min(clash)} but is not a run; give another --out.")
