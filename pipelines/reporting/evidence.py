@@ -10,6 +10,7 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.runs import Run
 from pipelines.runs.layout import RunLayout
+from pipelines.runs.seeds import repeats
 from pipelines.tasks.contract import Evidence, Kept, Row
 from pipelines.tasks.model_files import read_arrays
 
@@ -34,9 +35,7 @@ def traceback_of(run: Run, trial: int) -> str | None:
 
 def same_but_for_seed(run: Run, rows: Sequence[Row], like: Row) -> list[Row]:
     """The complete final trials with the settings of `like`."""
-    names = [name for name in run.manifest["columns"].values() if name != "seed"]
-    finals = (row for row in rows if row["stage"] == "final" and row["status"] == "complete")
-    return [row for row in finals if all(row.get(name) == like.get(name) for name in names)]
+    return repeats(rows, like, run.manifest["columns"].values())
 
 
 def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 
 from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import same_but_for_seed, unfinished
 from pipelines.runs import Run
+from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import Evidence, Row
 
 
@@ -79,7 +79,6 @@ def _figures(run: Run, evidence: Evidence) -> Row:
     rows = same_but_for_seed(run, evidence.rows, evidence.kept.row) or [evidence.kept.row]
     figures: Row = {"seeds": len(rows)}
     for name in (evidence.objective, *(f"test_{metric}" for metric in run.manifest["metrics"])):
-        if values := [row[name] for row in rows if row.get(name) is not None]:
-            figures[name] = statistics.fmean(values)
-            figures[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
+        if (cells := spread(rows, name))[name] is not None:
+            figures |= cells
     return figures

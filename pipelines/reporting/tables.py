@@ -6,7 +6,6 @@ import difflib
 import math
 import operator
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
+from pipelines.runs.seeds import recipe, spread
 from pipelines.tasks.contract import Row
 
 if TYPE_CHECKING:
@@ -167,23 +167,21 @@ def _filtered(rows: Sequence[Row], condition: str, columns: Row) -> list[Row]:
 
 
 def _over_seeds(rows: Sequence[Row], settings: Sequence[str]) -> list[list[Row]]:
-    same = ["task", "data_hash", "status", "workers", *(name for name in settings if name != "seed")]
+    same = ["task", "data_hash", "status", "workers", *settings]
     groups: dict[tuple[Any, ...], dict[Any, Row]] = defaultdict(dict)
     for row in rows:
-        key = tuple(row.get(name) for name in same) if row["stage"] == "final" else (row["run"], row["trial"])
+        key = recipe(row, same) if row["stage"] == "final" else (row["run"], row["trial"])
         # The same seed in two runs is one measurement, not two.
         groups[key].setdefault(row["seed"], row)
     return [list(group.values()) for group in groups.values()]
 
 
 def _line(group: Sequence[Row], metrics: Sequence[str]) -> Row:
-    line = {**group[0], "seeds": len(group), **{f"{name}_std": None for name in metrics}}
+    line = {**group[0], "seeds": len(group)}
+    for name in metrics:
+        line |= spread(group, name)
     if len(group) > 1:
-        for name in (*metrics, "best_epoch", "epochs_run", "seconds"):
-            values = [row[name] for row in group if row[name] is not None]
-            line[name] = statistics.fmean(values) if values else None
-            if name in metrics and len(values) > 1:
-                line[f"{name}_std"] = statistics.stdev(values)
+        line |= {name: spread(group, name)[name] for name in ("best_epoch", "epochs_run", "seconds")}
     return line
 
 

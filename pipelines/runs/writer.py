@@ -24,6 +24,7 @@ from pipelines.runs.layout import (
 )
 from pipelines.runs.manifest import Identity
 from pipelines.runs.run import read_manifest, read_results
+from pipelines.runs.seeds import recipe
 from pipelines.tasks.contract import Row, Summary, Task
 from pipelines.tasks.model_files import has_model
 
@@ -155,11 +156,11 @@ class RunWriter:
         saved = [int(name) for name in storage.names(self.layout.folder("models")) if int(name) in self.rows]
         whole = [trial for trial in saved if self.rows[trial]["status"] != "failed"]
         whole = [trial for trial in whole if has_model(self.layout.model(trial))]
-        winner = self.winner()
+        winner, names = self.winner(), self._defaults
 
         def merit(trial: int) -> tuple[bool, bool, float, int]:
             plan = self.plans[trial]
-            wins = winner is None or {**self.settings_of(plan), "seed": 0} == {**self.settings_of(winner), "seed": 0}
+            wins = winner is None or recipe(self.settings_of(plan), names) == recipe(self.settings_of(winner), names)
             return wins, plan.stage == "final", self.score(trial), -trial
 
         best = max(whole, key=merit, default=None)
