@@ -1,6 +1,6 @@
 """Whether the gate earns its keep: K = 2 of 5 against rivals with as many active dimensions, and its whole pool."""
 
-from pipelines.reproduce.link_study import Line, Study, run_study
+from pipelines.reproduce.link_lines import Line, Study, run_study
 
 
 def lines(size: int) -> list[Line]:

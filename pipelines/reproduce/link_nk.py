@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pipelines.reproduce.link_study import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import Given, Line, Study, run_study
 
 
 def lines(size: int, ns: Sequence[int], ks: Sequence[int], papers: Given) -> list[Line]:

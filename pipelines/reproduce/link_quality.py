@@ -1,7 +1,7 @@
 """The default link model at full size: its variants on WN18RR, our best settings, and the usual baselines."""
 
 from geoselect.link.recipes import BASELINES, BY_DISTANCE
-from pipelines.reproduce.link_study import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import Given, Line, Study, run_study
 
 VARIANTS = Study(
     "WN18RR at 500 dimensions, with the defaults and no tuning.",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from geoselect import LinkSettings, Pool
-from pipelines.reproduce.link_study import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import Given, Line, Study, run_study
 
 GRAPHS = ("wn18rr", "fb15k-237")
 SPHERE = (".492", ".293")

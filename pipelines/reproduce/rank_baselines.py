@@ -9,7 +9,7 @@ import pyarrow as pa
 from pipelines.base.settings import Value
 from pipelines.data.datasets import find_data
 from pipelines.data.frames import as_file
-from pipelines.reproduce.rank_study import Given, tuned_and_tested
+from pipelines.reproduce.study import Given, tuned_and_tested
 from pipelines.reproduce.table import publish
 from pipelines.runs.layout import subrun
 from pipelines.tasks.rank import TASK

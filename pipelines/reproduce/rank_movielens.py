@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipelines.base.settings import Value
-from pipelines.reproduce.rank_study import tuned_and_tested
+from pipelines.reproduce.study import tuned_and_tested
 from pipelines.reproduce.table import publish
 
 DATA, SEEDS = "ml-100k", 5

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipelines.base import progress
 from pipelines.data.datasets import find_data
-from pipelines.reproduce.swift_study import FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.swift_folds import FLAT, NAMES, Fold, Study, run_studies, spread
 from pipelines.reproduce.table import publish
 from pipelines.tasks.tensor.classes import code_classes, stratify
 from pipelines.tasks.tensor.corpus import Baskets

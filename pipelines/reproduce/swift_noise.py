@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipelines.reproduce.swift_bbc import DRAWS, FOLDS, bbc_folds, fold_of
-from pipelines.reproduce.swift_study import BINARISED, FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Fold, Study, run_studies, spread
 from pipelines.reproduce.table import publish
 from swift import SparseTensor
 

@@ -14,7 +14,7 @@ from pipelines.reproduce import (
     link_quality,
     link_table1,
 )
-from pipelines.reproduce.link_study import Line, Study, run_study
+from pipelines.reproduce.link_lines import Line, Study, run_study
 from pipelines.tasks.link.demo import write_demo_graph
 
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import swift
-from pipelines.reproduce import swift_study
+from pipelines.reproduce import swift_folds as swift_study
 from pipelines.reproduce.swift_bbc import draws
+from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Fold, Study, candidates, run_studies, spread
 from pipelines.reproduce.swift_noise import with_noise
-from pipelines.reproduce.swift_study import BINARISED, FLAT, NAMES, Fold, Study, candidates, run_studies, spread
 from tests.swift.planted import planted, to_dense
 
 
