@@ -9,15 +9,15 @@ __all__ = ["REPRODUCTIONS", "reproduce"]
 
 REPRODUCTIONS: dict[str, str] = {
     # The name on the command line, and a function `(out: str, *, gpu: bool) -> None` in this package.
-    "link-baselines": "link_quality:run_baselines",
-    "link-best": "link_quality:run_best",
-    "link-gate": "link_gate:run",
+    "link-baselines": "link_quality:RIVALS.run",
+    "link-best": "link_quality:BEST.run",
+    "link-gate": "link_gate:STUDY.run",
     "link-geometry": "link_geometry:run",
-    "link-nk": "link_nk:run",
-    "link-nk-reduced": "link_nk:run_reduced",
-    "link-table1": "link_table1:run",
-    "link-table1-reduced": "link_table1:run_reduced",
-    "link-variants": "link_quality:run_variants",
+    "link-nk": "link_nk:FULL.run",
+    "link-nk-reduced": "link_nk:REDUCED.run",
+    "link-table1": "link_table1:FULL.run",
+    "link-table1-reduced": "link_table1:REDUCED.run",
+    "link-variants": "link_quality:VARIANTS.run",
     "rank-baselines": "rank_baselines:run",
     "rank-movielens": "rank_movielens:run",
     "swift-bbc": "swift_bbc:run",

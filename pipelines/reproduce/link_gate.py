@@ -1,6 +1,7 @@
 """Whether the gate earns its keep: K = 2 of 5 against rivals with as many active dimensions, and its whole pool."""
 
-from pipelines.reproduce.link_lines import Line, Study, run_study
+from pipelines.reproduce.link_lines import LinkStudy
+from pipelines.reproduce.study import Line
 
 
 def lines(size: int) -> list[Line]:
@@ -21,7 +22,7 @@ def lines(size: int) -> list[Line]:
     ]
 
 
-STUDY = Study(
+STUDY = LinkStudy(
     "The gate against its rivals. Each line is the best of two pools and two rates on validation data.",
     [*lines(8), *lines(32)],
     {
@@ -31,7 +32,3 @@ STUDY = Study(
     },
     seeds=3,
 )
-
-
-def run(out: str, *, gpu: bool) -> None:
-    run_study(out, STUDY, gpu=gpu)

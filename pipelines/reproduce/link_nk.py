@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from pipelines.reproduce.link_lines import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import LinkStudy
+from pipelines.reproduce.study import Given, Line
 
 
 def lines(size: int, ns: Sequence[int], ks: Sequence[int], papers: Given) -> list[Line]:
@@ -16,23 +17,15 @@ def lines(size: int, ns: Sequence[int], ks: Sequence[int], papers: Given) -> lis
     ]
 
 
-FULL = Study(
+FULL = LinkStudy(
     "K of N spaces at full size: 100 dimensions a space, no tuning.",
     lines(100, (10, 15, 20), (1, 2, 3, 4, 5), {"epochs": 200, "valid_every": 1}),
     {"wn18rr": {}, "fb15k-237": {}},
     seeds=3,
 )
-REDUCED = Study(
+REDUCED = LinkStudy(
     "K of N spaces at reduced size: 20 dimensions a space, 6 epochs, no tuning. No model has converged.",
     lines(20, (10, 20), (1, 2, 3, 5), {"lr": 0.01}),
     {"wn18rr": {"epochs": 6, "valid_every": 6}},
     seeds=1,
 )
-
-
-def run(out: str, *, gpu: bool) -> None:
-    run_study(out, FULL, gpu=gpu)
-
-
-def run_reduced(out: str, *, gpu: bool) -> None:
-    run_study(out, REDUCED, gpu=gpu)

@@ -1,9 +1,10 @@
 """The default link model at full size: its variants on WN18RR, our best settings, and the usual baselines."""
 
 from geoselect.link.recipes import BASELINES, BY_DISTANCE
-from pipelines.reproduce.link_lines import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import LinkStudy
+from pipelines.reproduce.study import Given, Line
 
-VARIANTS = Study(
+VARIANTS = LinkStudy(
     "WN18RR at 500 dimensions, with the defaults and no tuning.",
     [
         Line({"model": "product 4D100+E100, the default"}, {}),
@@ -14,7 +15,7 @@ VARIANTS = Study(
     {"wn18rr": {}},
     seeds=1,
 )
-BEST = Study(
+BEST = LinkStudy(
     "The default pool with hard negatives. Each line is the best of two rates and two scales on validation data.",
     [
         Line(
@@ -37,7 +38,7 @@ def _grid(model: str) -> list[Given]:
     return [{"lr": lr, "scale": scale} for lr in (0.003, 0.01) for scale in (4, 8)]
 
 
-RIVALS = Study(
+RIVALS = LinkStudy(
     "The baselines at 160 dimensions. Each line is the best of four settings on validation data.",
     [
         Line({"model": model}, {"model": model, "pool": "E160" if model in BASELINES else "4D32+E32"}, _grid(model))
@@ -46,15 +47,3 @@ RIVALS = Study(
     {"codex-s": {"epochs": 16, "valid_every": 4, "lr_decay": 0.88, "hard_negatives": 4}},
     seeds=3,
 )
-
-
-def run_variants(out: str, *, gpu: bool) -> None:
-    run_study(out, VARIANTS, gpu=gpu)
-
-
-def run_best(out: str, *, gpu: bool) -> None:
-    run_study(out, BEST, gpu=gpu)
-
-
-def run_baselines(out: str, *, gpu: bool) -> None:
-    run_study(out, RIVALS, gpu=gpu)

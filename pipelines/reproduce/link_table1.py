@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from geoselect import LinkSettings, Pool
-from pipelines.reproduce.link_lines import Given, Line, Study, run_study
+from pipelines.reproduce.link_lines import LinkStudy
+from pipelines.reproduce.study import Given, Line
 
 GRAPHS = ("wn18rr", "fb15k-237")
 SPHERE = (".492", ".293")
@@ -42,24 +43,16 @@ def lines(narrower: int, recipe: Given, grid: Sequence[Given]) -> list[Line]:
     ]
 
 
-FULL = Study(
+FULL = LinkStudy(
     f"Table 1 at full size: the paper's dimensions, rates and stopping rule, for up to 200 epochs. {_PUBLISHED}",
     lines(1, {"epochs": 200, "valid_every": 1}, [{"lr": lr} for lr in (0.01, 0.005, 0.001)]),
     {graph: {} for graph in GRAPHS},
     seeds=5,
 )
-REDUCED = Study(
+REDUCED = LinkStudy(
     "Table 1 at reduced size: a fifth of the paper's dimensions, 8 epochs on WN18RR and 3 on FB15K-237, no tuning. "
     f"No model has converged. {_PUBLISHED}",
     lines(5, {"lr": 0.01}, ({},)),
     {graph: {"epochs": epochs, "valid_every": epochs} for graph, epochs in zip(GRAPHS, (8, 3), strict=True)},
     seeds=1,
 )
-
-
-def run(out: str, *, gpu: bool) -> None:
-    run_study(out, FULL, gpu=gpu)
-
-
-def run_reduced(out: str, *, gpu: bool) -> None:
-    run_study(out, REDUCED, gpu=gpu)

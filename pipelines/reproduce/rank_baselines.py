@@ -9,7 +9,7 @@ import pyarrow as pa
 from pipelines.base.settings import Value
 from pipelines.data.datasets import find_data
 from pipelines.data.frames import as_file
-from pipelines.reproduce.study import Given, tuned_and_tested
+from pipelines.reproduce.study import Line, Trainings, run_study
 from pipelines.reproduce.table import publish
 from pipelines.runs.layout import subrun
 from pipelines.tasks.rank import TASK
@@ -23,10 +23,9 @@ CHOICES: Mapping[str, Mapping[str, Sequence[Value]]] = {
 }
 
 
-def grid(model: str) -> list[Given]:
-    choices = CHOICES[model]
-    shared: Given = {"model": model, "valid_every": 4, "patience": 3}
-    return [{**shared, **dict(zip(choices, values, strict=True))} for values in product(*choices.values())]
+def line(model: str) -> Line:
+    grid = [dict(zip(CHOICES[model], values, strict=True)) for values in product(*CHOICES[model].values())]
+    return Line({"model": model}, {"model": model, "valid_every": 4, "patience": 3}, grid)
 
 
 @contextmanager
@@ -41,9 +40,7 @@ def run(out: str, *, gpu: bool) -> None:
     table = []
     for name in DATA:
         with unsplit(name) as data:
-            found = tuned_and_tested(data, subrun(out, name), [*map(grid, CHOICES)], seeds=SEEDS, gpu=gpu)
-        for model, (settings, metrics) in zip(CHOICES, found, strict=True):
-            chosen = ", ".join(f"{setting}={settings[setting]}" for setting in CHOICES[model])
-            table.append({"data": name, "model": model, "chosen": chosen, **metrics})
+            for pick in run_study([*map(line, CHOICES)], Trainings("rank", data, subrun(out, name), SEEDS, gpu)):
+                table.append({"data": name, **pick.line.labels, "chosen": pick.spelled()} | pick.tested(TASK.metrics))
     caption = f"Each user's items split 70/10/20: test metrics over {SEEDS} seeds, after equal tuning on validation"
     publish(out, table, caption=caption)

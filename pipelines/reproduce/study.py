@@ -1,41 +1,108 @@
-"""What the ranking reproductions share: each line tunes on validation data, and then repeats its choice over seeds."""
+"""The one harness of the reproductions: each line of a table chooses its settings on validation data, and repeats them.
 
-from collections.abc import Mapping, Sequence
-from statistics import fmean, stdev
+A `Bench` measures: `Trainings` by trainings over seeds, and `swift_folds.Folds` by factorisations over folds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from pipelines.api.training import train_many
 from pipelines.base.errors import GeoswiftError
-from pipelines.base.settings import Value
+from pipelines.engine.trials.spec import Spec
 from pipelines.runs.layout import subrun
+from pipelines.runs.seeds import repeats, spread
 from pipelines.tasks.contract import Row
-from pipelines.tasks.rank import TASK
+from pipelines.tasks.registry import get_task
 
-Given = Mapping[str, Value]
-
-
-def _rows_of(rows: Sequence[Row], settings: Given, count: int) -> list[Row]:
-    """The complete trials that these settings gave, whatever their seed."""
-    wanted = TASK.settings.model_validate(settings).model_dump(exclude={"seed"})
-    found = [row for row in rows if row["status"] == "complete" and wanted.items() <= row.items()]
-    if len(found) < count:
-        raise GeoswiftError(f"Only {len(found)} of {count} trials with {dict(settings)} completed; see their rows.")
-    return found
+Given = Mapping[str, Any]
 
 
-def tuned_and_tested(
-    data: str, out: str, grids: Sequence[Sequence[Given]], *, seeds: int, gpu: bool
-) -> list[tuple[Given, dict[str, Value]]]:
-    """For each grid, the settings with the best validation MAP, and their test metrics' means and deviations."""
-    candidates = [settings for grid in grids for settings in grid]
-    tried = train_many("rank", data, out=subrun(out, "tuning"), grid=candidates, gpu=gpu).rows()
-    chosen = [max(grid, key=lambda settings: _rows_of(tried, settings, 1)[0]["valid_map"]) for grid in grids]
-    finals = train_many("rank", data, out=subrun(out, "final"), grid=chosen, seeds=seeds, gpu=gpu).rows()
-    found = []
-    for settings in chosen:
-        rows = _rows_of(finals, settings, seeds)
-        cells: dict[str, Value] = {}
-        for metric in TASK.metrics:
-            values = [row[f"test_{metric}"] for row in rows]
-            cells |= {metric: fmean(values), f"{metric}_std": stdev(values)}
-        found.append((settings, cells))
-    return found
+@dataclass(frozen=True)
+class Line:
+    labels: Given
+    """The cells that name it."""
+    settings: Given
+    grid: Sequence[Given] = ({},)
+    """Further settings, of which validation chooses one entry."""
+    by_data: Mapping[str, Given] = field(default_factory=dict)
+    """Further cells on some data sets, such as a published figure."""
+
+    def candidates(self) -> list[Given]:
+        return [{**self.settings, **entry} for entry in self.grid]
+
+
+@dataclass(frozen=True)
+class Pick:
+    line: Line
+    entry: Given
+    """Of the line's grid."""
+    rows: Sequence[Row]
+    """One for each seed or fold."""
+
+    def spelled(self) -> str | None:
+        return ", ".join(f"{setting}={value}" for setting, value in self.entry.items()) or None
+
+    def tested(self, metrics: Iterable[str]) -> Row:
+        """The mean and the deviation of each test metric."""
+        return {name: cell for metric in metrics for name, cell in spread(self.rows, f"test_{metric}", metric).items()}
+
+
+class Bench(Protocol):
+    def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
+        """For each line, each candidate's objective: minus infinity if it diverged."""
+
+    def repeat(self, chosen: Sequence[Given]) -> Iterable[Sequence[Row]]:
+        """For each line, the measurements of its chosen candidate."""
+
+
+def run_study(lines: Sequence[Line], bench: Bench) -> list[Pick]:
+    """The first among a line's best candidates is chosen. A bench keeps what it measured, so a study resumes."""
+    entries = []
+    for line, values in zip(lines, bench.validate(lines), strict=True):
+        if max(values) == -math.inf:
+            raise GeoswiftError(f"No trial of the line {dict(line.labels)} completed; see the rows of its run.")
+        entries.append(line.grid[values.index(max(values))])
+    measured = bench.repeat([{**line.settings, **entry} for line, entry in zip(lines, entries, strict=True)])
+    return [Pick(*parts) for parts in zip(lines, entries, measured, strict=True)]
+
+
+@dataclass
+class Trainings:
+    """The run `out/tuning` trains every candidate with seed 0, and `out/seeds` the chosen ones with the other seeds."""
+
+    task: str
+    data: str
+    out: str
+    seeds: int
+    gpu: bool
+    completed: Callable[[Spec], None] | None = None
+    """Called for each trial of `tuning` that completes, while its model is there."""
+    may_diverge: bool = False
+    """Leave out the seeds that diverge, instead of refusing them."""
+
+    def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
+        grid, out = [given for line in lines for given in line.candidates()], subrun(self.out, "tuning")
+        self.tuning = train_many(self.task, self.data, out=out, grid=grid, gpu=self.gpu, completed=self.completed)
+        rows, objective = self.tuning.rows(), self.tuning.manifest["objective"]
+        for line in lines:
+            tried = (self._trials(rows, given, 0) for given in line.candidates())
+            yield [trials[0][objective] if trials else -math.inf for trials in tried]
+
+    def repeat(self, chosen: Sequence[Given]) -> Iterable[Sequence[Row]]:
+        rows = self.tuning.rows()
+        if self.seeds > 1:
+            grid, out = [{**given, "seed": 1} for given in chosen], subrun(self.out, "seeds")
+            rows += train_many(self.task, self.data, out=out, grid=grid, seeds=self.seeds - 1, gpu=self.gpu).rows()
+        return [self._trials(rows, given, 0 if self.may_diverge else self.seeds) for given in chosen]
+
+    def _trials(self, rows: Sequence[Row], given: Given, least: int) -> list[Row]:
+        wanted = get_task(self.task).settings.model_validate(given).model_dump()
+        if failed := repeats(rows, wanted, wanted, "failed"):
+            raise GeoswiftError(f"A trial with {dict(given)} failed ({failed[0]['error']}); run the command again.")
+        if len(found := repeats(rows, wanted, wanted)) < least:
+            raise GeoswiftError(f"Only {len(found)} of {least} trials with {dict(given)} completed; see their rows.")
+        return found

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pipelines.base import progress
 from pipelines.base.errors import UserError
 from pipelines.data.datasets import find_data
-from pipelines.reproduce.swift_folds import FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.swift_folds import FLAT, NAMES, Experiment, Fold, Folds, cells, orders
 from pipelines.reproduce.table import publish
-from pipelines.tasks.tensor.classes import code_classes, stratify
+from pipelines.tasks.tensor.classes import code_classes
 from pipelines.tasks.tensor.corpus import Corpus
 from pipelines.tasks.tensor.settings import TensorData
 from pipelines.tasks.tensor.sources import read_corpus
@@ -57,10 +55,7 @@ def fold_of(tensor: SparseTensor, trained: int, classes: np.ndarray) -> Fold:
 def _folds(corpus: Corpus, classes: np.ndarray, drawn: list[np.ndarray]) -> list[Fold]:
     folds = []
     for seed, articles in enumerate(drawn):
-        parts = stratify(classes[articles], None, FOLDS, seed)
-        for part in range(FOLDS):
-            training = articles[parts != part]
-            order = np.concatenate([training, articles[parts == part]])
+        for training, order in orders(articles, classes, FOLDS, seed):
             tensor = corpus.content.tensor([order, *corpus.content.vocabulary(training, WORDS)])
             folds.append(fold_of(tensor, len(training), classes[order]))
     return folds
@@ -79,13 +74,10 @@ def bbc_folds(tuning_draws: int) -> tuple[list[Fold], list[Fold]]:
 
 def run(out: str, *, gpu: bool) -> None:
     tuning, reported = bbc_folds(tuning_draws=2)
-    studies = [Study("bbc", tuning, reported, rank) for rank in RANKS]
-    scores = run_studies(out, studies, [*NAMES, FLAT], "accuracy", gpu=gpu)
-    table: list[dict[str, Any]] = []
+    experiments = [Experiment("bbc", tuning, reported, rank) for rank in RANKS]
+    scores, table = Folds(out, experiments, [*NAMES, FLAT], "accuracy", gpu).rows(), []
     for model, name in {**NAMES, FLAT: "Logistic regression on TF-IDF"}.items():
-        table.append({"model": name, "source": "measured"})
-        for rank in RANKS:
-            table[-1] |= spread(f"R={rank}", scores, "accuracy", model=model, rank=rank)
+        table.append({"model": name, "source": "measured", **cells(scores, model, "accuracy")})
         if model in PUBLISHED:
             figures = {f"R={rank}": value for rank, value in zip(RANKS, PUBLISHED[model], strict=True)}
             table.append({"model": name, "source": "paper", **figures})

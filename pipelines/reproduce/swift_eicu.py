@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from pipelines.base import progress
 from pipelines.data.datasets import find_data
-from pipelines.reproduce.swift_folds import FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.swift_folds import FLAT, NAMES, Experiment, Fold, Folds, cells, orders
 from pipelines.reproduce.table import publish
-from pipelines.tasks.tensor.classes import code_classes, stratify
+from pipelines.tasks.tensor.classes import code_classes
 from pipelines.tasks.tensor.corpus import Baskets
 from pipelines.tasks.tensor.settings import TensorData
 from pipelines.tasks.tensor.sources import read_corpus
@@ -21,10 +19,8 @@ CODES, FOLDS, INNER_FOLDS = 100, 5, 3
 
 def _folds(stays: Baskets, classes: np.ndarray, patients: np.ndarray, count: int) -> list[tuple[Fold, np.ndarray]]:
     """Each fold of these patients, and those that it trains on."""
-    parts, folds = stratify(classes[patients], None, count, seed=0), []
-    for part in range(count):
-        training = patients[parts != part]
-        order = np.concatenate([training, patients[parts == part]])
+    folds = []
+    for training, order in orders(patients, classes, count, seed=0):
         kept = stays.vocabulary(training, CODES)
         counts = np.hstack([stays.counts(mode)[order][:, codes].toarray() for mode, codes in enumerate(kept)])
         folds.append((Fold(stays.tensor([order, *kept]), len(training), classes[order], counts), training))
@@ -39,18 +35,15 @@ def run(out: str, *, gpu: bool) -> None:
     classes, _ = code_classes(corpus.classes, "outcome")
     outer = _folds(corpus.content, classes, np.arange(len(classes)), FOLDS)
     # There are no other patients to tune on, so each outer fold tunes within its own training patients.
-    studies = []
+    experiments = []
     for number, (fold, training) in enumerate(outer):
         inner = [inner for inner, _ in _folds(corpus.content, classes, training, INNER_FOLDS)]
-        studies += [Study(f"outer fold {number}", inner, [fold], rank) for rank in RANKS]
-    scores = run_studies(out, studies, [*NAMES, FLAT], "pr_auc", gpu=gpu)
-    rates = [{"pr_auc": float(fold.classes[fold.trained :].mean())} for fold, _ in outer]
-    table: list[dict[str, Any]] = []
-    for model, name in {**NAMES, FLAT: "Logistic regression on counts", "": "Base rate"}.items():
-        table.append({"model": name})
-        for rank in RANKS:
-            where = {"model": model, "rank": rank} if model else {}
-            table[-1] |= spread(f"R={rank}", scores if model else rates, "pr_auc", **where)
+        experiments += [Experiment(f"outer fold {number}", inner, [fold], rank) for rank in RANKS]
+    scores = Folds(out, experiments, [*NAMES, FLAT], "pr_auc", gpu).rows()
+    rates = [float(fold.classes[fold.trained :].mean()) for fold, _ in outer]
+    scores += [{"model": "", "rank": rank, "pr_auc": rate} for rank in RANKS for rate in rates]
+    names = {**NAMES, FLAT: "Logistic regression on counts", "": "Base rate"}
+    table = [{"model": name, **cells(scores, model, "pr_auc")} for model, name in names.items()]
     caption = (
         f"eICU demo, {len(classes):,} patients ({classes.sum()} with heart failure) x {CODES} diagnoses x {CODES} "
         f"medications: PR-AUC, mean and deviation over {FOLDS} folds. Each model's settings were chosen from 12 "

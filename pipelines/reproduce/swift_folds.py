@@ -1,10 +1,11 @@
-"""What the SWIFT reproductions share: the same folds, classifier and number of candidate settings for every model."""
+"""The SWIFT reproductions' bench: the same folds, classifier and number of candidate settings for every model."""
 
 from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -16,7 +17,11 @@ import ray
 from pipelines.base import progress, storage
 from pipelines.base.version import own_version
 from pipelines.cluster.resources import Demand, admit, live_nodes, possible_nodes
-from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
+from pipelines.reproduce.study import Given, Line, run_study
+from pipelines.runs.layout import subrun
+from pipelines.runs.seeds import spread
+from pipelines.tasks.contract import Row
+from pipelines.tasks.tensor.classes import Classifier, class_metrics, features, stratify
 from swift import MODELS, Options, SparseTensor, Team, cosine_cost
 from swift.fitting import Fit, project_columns
 from swift.tensors import unfold_all
@@ -35,9 +40,7 @@ NAMES = {
     "similarity-cp": "Similarity-based CP",
 }
 
-Candidate = Mapping[str, Any]
-
-_KNOBS: Mapping[str, Sequence[Candidate]] = {
+_KNOBS: Mapping[str, Sequence[Given]] = {
     "swift": [{"lam": 0.1, "rho": 5.0}, {"lam": 0.02, "rho": 5.0}, {"lam": 0.1, "rho": 3.0}],
     "supervised-cp": [{"strength": strength} for strength in (0.1, 1.0, 10.0)],
     "similarity-cp": [{"strength": strength} for strength in (0.1, 1.0, 10.0)],
@@ -45,7 +48,7 @@ _KNOBS: Mapping[str, Sequence[Candidate]] = {
 }
 
 
-def candidates(entrant: str) -> list[Candidate]:
+def candidates(entrant: str) -> list[Given]:
     """Twelve for everyone. A model without a setting of its own spends them on when to stop."""
     if entrant == FLAT:
         return [{"c": float(f"{c:.1g}")} for c in np.geomspace(1e-3, 300, 12)]
@@ -66,7 +69,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Study:
+class Experiment:
     """Settings are chosen on `tuning`, and the choice is scored on `reported`, whose held-out samples it never saw."""
 
     name: str
@@ -76,7 +79,7 @@ class Study:
 
 
 def score(
-    fold: Fold, rank: int, entries: Mapping[str, Sequence[Candidate]], metric: str, device: str
+    fold: Fold, rank: int, entries: Mapping[str, Sequence[Given]], metric: str, device: str
 ) -> dict[str, list[float]]:
     """The held-out metric of each entrant's candidates. Those that differ only in when they stop share one fit."""
     count, team = fold.trained, Team(device=device, threads=1)
@@ -116,55 +119,71 @@ def _digest(fold: Fold, rank: int, entries: Any, metric: str) -> str:
     return hashlib.sha256(pickle.dumps((content, asked), protocol=5)).hexdigest()[:20]
 
 
-def _score_all(out: str, jobs: Sequence[tuple[Fold, int, Any]], metric: str, *, gpu: bool, doing: str) -> list[Any]:
-    """One Ray task for each job. Each result is kept in `out` under a digest of its inputs, so a rerun resumes."""
-    one_thread = {"env_vars": dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")}
-    task = ray.remote(num_gpus=_GPU_SHARE if gpu else 0, runtime_env=one_thread)(score)
-    files, running = [], {}
-    for fold, rank, entries in jobs:
-        files.append(storage.child(storage.locate(out), "parts", f"{_digest(fold, rank, entries, metric)}.json"))
-        if not storage.exists(files[-1]):
-            running[task.remote(fold, rank, entries, metric, "cuda" if gpu else "cpu")] = files[-1]
-    while running:
-        (finished,), _ = ray.wait(list(running))
-        storage.write_json(running.pop(finished), ray.get(finished))
-        if len(running) % 10 == 0:
-            progress.say(f"{doing}: {len(jobs) - len(running)} of {len(jobs)} folds done")
-    return [storage.read_json(file) for file in files]
+@dataclass(frozen=True)
+class Folds:
+    """A `Bench` whose lines are the `entrants` of each experiment in turn."""
+
+    out: str
+    experiments: Sequence[Experiment]
+    entrants: Sequence[str]
+    metric: str
+    gpu: bool
+
+    def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
+        scores = self._score([line.grid for line in lines], lambda each: each.tuning, "Choosing settings")
+        return [np.mean(by_fold, axis=0).tolist() for by_fold in scores]
+
+    def repeat(self, chosen: Sequence[Given]) -> Iterable[Sequence[Row]]:
+        scores = self._score([[given] for given in chosen], lambda each: each.reported, "Scoring")
+        return [[{self.metric: value} for (value,) in by_fold] for by_fold in scores]
+
+    def _score(self, grids: Sequence[Any], folds: Callable[[Experiment], Sequence[Fold]], doing: str) -> Iterator[Any]:
+        """For each line, by fold and candidate. A fold is one Ray task, kept under a digest of its inputs."""
+        one_thread = {"env_vars": dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")}
+        task = ray.remote(num_gpus=_GPU_SHARE if self.gpu else 0, runtime_env=one_thread)(score)
+        remaining, parts, files, running = iter(grids), storage.locate(subrun(self.out, "parts")), [], {}
+        for each in self.experiments:
+            entries = {entrant: next(remaining) for entrant in self.entrants}
+            jobs = [(fold, each.rank, entries, self.metric) for fold in folds(each)]
+            files.append([storage.child(parts, f"{_digest(*job)}.json") for job in jobs])
+            for job, file in zip(jobs, files[-1], strict=True):
+                if not storage.exists(file):
+                    running[task.remote(*job, "cuda" if self.gpu else "cpu")] = file
+        count = sum(map(len, files))
+        while running:
+            (finished,), _ = ray.wait(list(running))
+            storage.write_json(running.pop(finished), ray.get(finished))
+            if len(running) % 10 == 0:
+                progress.say(f"{doing}: {count - len(running)} of {count} folds done")
+        for scores in ([storage.read_json(file) for file in own] for own in files):
+            yield from ([fold[entrant] for fold in scores] for entrant in self.entrants)
+
+    def rows(self) -> list[Row]:
+        """One for each experiment, entrant and reported fold, with the chosen settings. Kept as `folds.parquet`."""
+        demand = Demand(gpus=_GPU_SHARE if self.gpu else 0.0)
+        admit(demand, live_nodes(), possible_nodes(demand))
+        labels = [{"study": each.name, "rank": each.rank, "fold": 0} for each in self.experiments]
+        lines = [Line({**own, "model": name}, {}, candidates(name)) for own in labels for name in self.entrants]
+        blank = dict.fromkeys(name for line in lines for name in line.grid[0])
+        rows = [
+            {**pick.line.labels, "fold": fold, **measured, **blank, **pick.entry}
+            for pick in run_study(lines, self)
+            for fold, measured in enumerate(pick.rows)
+        ]
+        storage.write_table(storage.child(storage.locate(self.out), "folds.parquet"), pa.Table.from_pylist(rows))
+        return rows
 
 
-def run_studies(
-    out: str, studies: Sequence[Study], entrants: Sequence[str], metric: str, *, gpu: bool
-) -> list[dict[str, Any]]:
-    """A row for each study, entrant and reported fold, with the chosen settings. Also kept as `folds.parquet`."""
-    demand = Demand(gpus=_GPU_SHARE if gpu else 0.0)
-    admit(demand, live_nodes(), possible_nodes(demand))
-    grids = {entrant: candidates(entrant) for entrant in entrants}
-    jobs = [(fold, study.rank, grids) for study in studies for fold in study.tuning]
-    tuned = iter(_score_all(out, jobs, metric, gpu=gpu, doing="Choosing settings"))
-    choices = []
-    for study in studies:
-        folds = [next(tuned) for _ in study.tuning]
-        means = {entrant: np.mean([fold[entrant] for fold in folds], axis=0) for entrant in entrants}
-        choices.append({entrant: [grids[entrant][int(mean.argmax())]] for entrant, mean in means.items()})
-    jobs = [
-        (fold, study.rank, chosen) for study, chosen in zip(studies, choices, strict=True) for fold in study.reported
-    ]
-    scored = iter(_score_all(out, jobs, metric, gpu=gpu, doing="Scoring"))
-    blank = dict.fromkeys(name for grid in grids.values() for name in grid[0])
-    rows = [
-        {"study": study.name, "rank": study.rank, "fold": fold, "model": entrant, metric: value}
-        | blank
-        | dict(chosen[entrant][0])
-        for study, chosen in zip(studies, choices, strict=True)
-        for fold in range(len(study.reported))
-        for entrant, (value,) in next(scored).items()
-    ]
-    storage.write_table(storage.child(storage.locate(out), "folds.parquet"), pa.Table.from_pylist(rows))
-    return rows
+def cells(rows: Sequence[Row], model: str, metric: str, column: str = "R={rank}") -> Row:
+    """A model's mean and deviation over the folds of each column. `column` is a format of a row."""
+    groups = defaultdict(list)
+    for row in (row for row in rows if row["model"] == model):
+        groups[column.format(**row)].append(row)
+    return {key: cell for name, group in groups.items() for key, cell in spread(group, metric, name).items()}
 
 
-def spread(column: str, rows: Sequence[Mapping[str, Any]], metric: str, **where: Any) -> dict[str, float]:
-    """A table's cell: the mean and the standard deviation over the folds that match."""
-    values = [row[metric] for row in rows if all(row[name] == value for name, value in where.items())]
-    return {column: float(np.mean(values)), f"{column}_std": float(np.std(values, ddof=1))}
+def orders(samples: np.ndarray, classes: np.ndarray, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each of `count` stratified folds: the samples that train, and those followed by the held-out ones."""
+    parts = stratify(classes[samples], None, count, seed)
+    for part in range(count):
+        yield samples[parts != part], np.concatenate([samples[parts != part], samples[parts == part]])

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from pipelines.reproduce.swift_bbc import DRAWS, FOLDS, bbc_folds, fold_of
-from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Fold, Study, run_studies, spread
+from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Experiment, Fold, Folds, cells
 from pipelines.reproduce.table import publish
 from swift import SparseTensor
 
@@ -35,13 +34,11 @@ def _noisy(folds: list[Fold], share: float) -> list[Fold]:
 def run(out: str, *, gpu: bool) -> None:
     tuning, reported = bbc_folds(tuning_draws=1)
     names = {**NAMES, BINARISED: "CP-APR on the binarised tensor", FLAT: "Logistic regression on the diagonal"}
-    studies = [Study(f"{share:.0%} noise", _noisy(tuning, share), _noisy(reported, share), RANK) for share in SHARES]
-    scores = run_studies(out, studies, list(names), "accuracy", gpu=gpu)
-    table: list[dict[str, Any]] = []
-    for model, name in names.items():
-        table.append({"model": name})
-        for study in studies:
-            table[-1] |= spread(study.name, scores, "accuracy", model=model, study=study.name)
+    experiments = [
+        Experiment(f"{share:.0%} noise", _noisy(tuning, share), _noisy(reported, share), RANK) for share in SHARES
+    ]
+    scores = Folds(out, experiments, list(names), "accuracy", gpu).rows()
+    table = [{"model": name, **cells(scores, model, "accuracy", "{study}")} for model, name in names.items()]
     caption = (
         f"BBC News with noise in training and held-out articles alike, R = {RANK}: accuracy, mean and deviation over "
         f"{FOLDS} folds of {DRAWS} draws. Settings were chosen at each level from 12 candidates on other articles."

@@ -14,7 +14,8 @@ from pipelines.reproduce import (
     link_quality,
     link_table1,
 )
-from pipelines.reproduce.link_lines import Line, Study, run_study
+from pipelines.reproduce.link_lines import LinkStudy
+from pipelines.reproduce.study import Line
 from pipelines.tasks.link.demo import write_demo_graph
 
 
@@ -68,8 +69,8 @@ def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, 
         Line({"model": "tuned"}, {"model": "rotate", "pool": "E8"}, rates, {graph: {"published": "none"}}),
         Line({"model": "plain"}, {"model": "distmult", "pool": "E4"}),
     ]
-    study = Study("Toy.", lines, {graph: {"epochs": 10, "batch_size": 100}}, seeds=2)
-    run_study(str(out), study, gpu=False)
+    study = LinkStudy("Toy.", lines, {graph: {"epochs": 10, "batch_size": 100}}, seeds=2)
+    study.run(str(out), gpu=False)
     table = pd.read_parquet(out / "table.parquet").set_index("model")
     runs = out / "trees-and-cycles.tsv"
     trials = pd.concat(pd.read_parquet(runs / name / "results") for name in ("tuning", "seeds"))
@@ -80,7 +81,7 @@ def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, 
     assert f"{table.mrr['tuned']:.4f} ± {table.mrr_se['tuned']:.4f}" in capsys.readouterr().out
 
     shutil.move(out / "table.parquet", tmp_path)
-    run_study(str(out), study, gpu=False)
+    study.run(str(out), gpu=False)
     again = pd.concat(pd.read_parquet(runs / name / "results") for name in ("tuning", "seeds"))
     assert list(again.seconds.dropna()) == list(trials.seconds.dropna())
     assert list(pd.read_parquet(out / "table.parquet").mrr) == list(table.mrr)

@@ -5,7 +5,7 @@ from pipelines.reproduce import rank_baselines
 
 
 def test_every_model_gets_as_many_candidates():
-    assert len({len(rank_baselines.grid(model)) for model in rank_baselines.CHOICES}) == 1
+    assert len({len(rank_baselines.line(model).grid) for model in rank_baselines.CHOICES}) == 1
 
 
 @pytest.mark.usefixtures("trials_in_process")
@@ -21,7 +21,8 @@ def test_a_split_copy_is_merged_and_the_choice_is_made_on_validation_and_resumed
     for _ in range(2):
         rank_baselines.run(str(out), gpu=False)
         (line,) = pd.read_parquet(out / "table.parquet").itertuples()
-        finals = pd.read_parquet(out / "genres" / "final" / "results")
+        trials = pd.concat(pd.read_parquet(out / "genres" / name / "results") for name in ("tuning", "seeds"))
+        finals = trials.query("pool == 'E6'")
         assert (line.chosen, list(finals.seed)) == ("pool=E6, reg=1", [0, 1, 2])
         # Under the copy's own split, training would never have met the test items.
         assert line.map == pytest.approx(finals.test_map.mean())

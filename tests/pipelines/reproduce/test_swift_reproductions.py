@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import swift
-from pipelines.reproduce import swift_folds as swift_study
+from pipelines.reproduce import swift_folds
 from pipelines.reproduce.swift_bbc import draws
-from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Fold, Study, candidates, run_studies, spread
+from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Experiment, Fold, Folds, candidates, cells
 from pipelines.reproduce.swift_noise import with_noise
 from tests.swift.planted import planted, to_dense
 
@@ -38,22 +38,23 @@ def test_a_study_scores_the_settings_that_it_chose_and_resumes(tmp_path, monkeyp
         return Fold(tensor, 30, classes, to_dense(tensor).sum(axis=2))
 
     true, shuffled = np.arange(60) % 3, np.random.default_rng(0).permutation(60) % 3
-    studies = [Study("planted", [fold(0, true)], [fold(1, true), fold(2, shuffled)], rank=3)]
-    rows = run_studies(str(tmp_path), studies, ["swift", BINARISED, FLAT], "accuracy", gpu=False)
+    experiments = [Experiment("planted", [fold(0, true)], [fold(1, true), fold(2, shuffled)], rank=3)]
+    bench = Folds(str(tmp_path), experiments, ["swift", BINARISED, FLAT], "accuracy", gpu=False)
+    rows = bench.rows()
     scores = pd.read_parquet(tmp_path / "folds.parquet").groupby("fold").accuracy
     assert scores.min()[0] > 0.9
     assert scores.max()[1] < 0.6
-    assert spread("x", rows, "accuracy", model="swift")["x_std"] > 0.2
-    monkeypatch.setattr(swift_study, "score", lambda *arguments: 1 / 0)
-    assert run_studies(str(tmp_path), studies, ["swift", BINARISED, FLAT], "accuracy", gpu=False) == rows
+    assert cells(rows, "swift", "accuracy")["R=3_std"] > 0.2
+    monkeypatch.setattr(swift_folds, "score", lambda *arguments: 1 / 0)
+    assert bench.rows() == rows
 
 
 def test_another_version_does_not_reuse_scores(monkeypatch):
     job = Fold(planted((6, 5, 5), 3, mass=100)[1], 3, np.arange(6) % 3, np.zeros((6, 1))), 3, {}, "accuracy"
-    before = swift_study._digest(*job)
-    assert swift_study._digest(*job) == before
-    monkeypatch.setattr(swift_study, "own_version", lambda: "99")
-    assert swift_study._digest(*job) != before
+    before = swift_folds._digest(*job)
+    assert swift_folds._digest(*job) == before
+    monkeypatch.setattr(swift_folds, "own_version", lambda: "99")
+    assert swift_folds._digest(*job) != before
 
 
 @pytest.mark.parametrize(("possible", "error"), [([], "leave out --gpu"), ([{"CPU": 4, "GPU": 1}], "admitted")])
@@ -61,8 +62,8 @@ def test_gpus_that_the_autoscaler_can_start_are_admitted(monkeypatch, possible, 
     def admitted(*arguments, **options):
         raise ValueError("admitted")
 
-    monkeypatch.setattr(swift_study, "live_nodes", lambda: [{"CPU": 2}])
-    monkeypatch.setattr(swift_study, "possible_nodes", lambda demand: possible)
-    monkeypatch.setattr(swift_study, "_score_all", admitted)
+    monkeypatch.setattr(swift_folds, "live_nodes", lambda: [{"CPU": 2}])
+    monkeypatch.setattr(swift_folds, "possible_nodes", lambda demand: possible)
+    monkeypatch.setattr(swift_folds, "run_study", admitted)
     with pytest.raises(ValueError, match=error):
-        run_studies("unused", [], [FLAT], "accuracy", gpu=True)
+        Folds("unused", [], [FLAT], "accuracy", gpu=True).rows()
