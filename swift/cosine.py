@@ -10,7 +10,7 @@ import scipy.sparse
 
 from swift.costs import NEIGHBOURS, Cost, is_dense
 from swift.errors import SwiftError
-from swift.lanes import compiled
+from swift.kernels.cpu.lanes import compiled
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold
 

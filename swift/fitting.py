@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 from swift.cosine import cosine_of_columns
 from swift.costs import Cost, matrix_cost, pair_count
 from swift.errors import SwiftError
-from swift.likelihoods import Apr, Binary, Continuous
 from swift.memory import require_room
 from swift.options import Options
-from swift.solver import Problem, Solver
-from swift.squared import Als, Nmu, Similarity, Supervised
+from swift.solvers.als import Als, Nmu, Similarity, Supervised
+from swift.solvers.base import Problem, Solver
+from swift.solvers.sampled import Apr, Binary, Continuous
+from swift.solvers.wasserstein import Wasserstein
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold_all, unstack
-from swift.wasserstein import Wasserstein
 
 CostChoice = Cost | np.ndarray | Literal["cosine"] | None
 

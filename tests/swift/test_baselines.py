@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 import swift
-from swift import alternating, full_columns, team
+from swift import team
 from swift.fitting import Fit
-from swift.full_columns import FullColumns
-from swift.mttkrp import SparseColumns, Term
+from swift.kernels.cpu import full_products
+from swift.kernels.cpu.full_products import FullColumns
+from swift.kernels.cpu.sparse_products import SparseColumns, Term
+from swift.solvers import alternating
 from swift.tensors import unfold_all, unstack
 from tests.swift.planted import dense_of, planted, random_tensor, to_dense
 
@@ -132,7 +134,7 @@ def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, t
     tensor, crew = random_tensor(shape, 0.5, seed), swift.Team(threads=threads)
     modes, stack = unfold_all(tensor), random.random((sum(shape), rank)) * (random.random((sum(shape), 1)) < 0.9)
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((team, "_LEAST_WORK"), (full_columns, "_BLOCK_CELLS"), (full_columns, "_BLOCK_COLUMNS")):
+        for module, name in ((team, "_LEAST_WORK"), (full_products, "_BLOCK_CELLS"), (full_products, "_BLOCK_COLUMNS")):
             patch.setattr(module, name, 5)
         layouts = SparseColumns(modes, rank, crew), FullColumns(modes, min(place, len(rest)), rank, crew)
         for term in terms:
@@ -149,8 +151,8 @@ def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, t
 @pytest.mark.parametrize("model", swift.MODELS[1:])
 def test_a_nearly_full_tensor_is_held_whole_and_gives_the_same_fit(model, monkeypatch):
     tensor, options = random_tensor((6, 130, 5), 0.6), swift.Options(model=model, rank=3, steps=6)
-    assert full_columns.full_mode(unfold_all(tensor), swift.Team()) == 1
-    assert full_columns.full_mode(unfold_all(random_tensor(tensor.shape, 0.2)), swift.Team()) is None
+    assert full_products.full_mode(unfold_all(tensor), swift.Team()) == 1
+    assert full_products.full_mode(unfold_all(random_tensor(tensor.shape, 0.2)), swift.Team()) is None
     whole = swift.factorise(tensor, options, labels=np.arange(6) % 2)
     weights = whole.project(tensor)
     monkeypatch.setattr(alternating, "full_mode", lambda *_: None)

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swift.lanes import padded
-from swift.thin_product import thin_product
+from swift.kernels.cpu.lanes import padded
+from swift.kernels.cpu.thin_product import thin_product
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)

@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import swift
-from swift import cpu, reference, team, torch_transport
-from swift.cpu import CpuTransport
+from swift import reference, team
+from swift.kernels import plain
+from swift.kernels.cpu import transport
+from swift.kernels.cpu.transport import CpuTransport
+from swift.kernels.plain import TorchTransport
 from swift.tensors import unfold_all
-from swift.torch_transport import TorchTransport
 from tests.swift.planted import random_tensor
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -115,10 +117,10 @@ def test_transport_holds_up_to_the_largest_rho_that_is_allowed(device, kind, pre
 def test_the_datas_units_do_not_matter_in_float32(device, scale):
     tensor, stack = random_tensor((6, 5, 4)), np.random.default_rng(0).random((15, 2))
     costs, options = asymmetric_costs(tensor.shape, ["dense", "neighbours", "none"]), swift.Options(rank=2)
-    plain = fast(device, tensor, costs, options).statistics(stack)
+    unscaled = fast(device, tensor, costs, options).statistics(stack)
     stack[:6] *= scale
     scaled = fast(device, swift.SparseTensor(tensor.indices, tensor.values * scale), costs, options).statistics(stack)
-    np.testing.assert_allclose(scaled, plain * scale ** (2 * options.phi / (1 + options.phi)), rtol=1e-5)
+    np.testing.assert_allclose(scaled, unscaled * scale ** (2 * options.phi / (1 + options.phi)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -127,9 +129,9 @@ def test_warm_sweeps_go_on_where_the_last_step_stopped_across_blocks_and_threads
     costs = asymmetric_costs(tensor.shape, ["dense", "neighbours", "none"])
     stack, options = np.random.default_rng(0).random((54, 4)), swift.Options(rank=4, lam=1, precision="float64")
     expected = fast("kernel", tensor, costs, replace(options, sweeps=3)).statistics(stack)
-    monkeypatch.setattr(cpu, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(transport, "_BLOCK_CELLS", 1)
     monkeypatch.setattr(team, "_LEAST_WORK", 1)
-    monkeypatch.setattr(torch_transport, "_BLOCK_NUMBERS", 5000)
+    monkeypatch.setattr(plain, "_BLOCK_NUMBERS", 5000)
     first, second = (fast(device, tensor, costs, options, threads=3) for _ in range(2))
     assert not np.allclose(first.statistics(stack), expected, rtol=1e-3)
     second.restore(first.scalings())

@@ -7,7 +7,18 @@ from enum import IntEnum
 
 import numpy as np
 
-from swift.lanes import BYTES, aligned_zeros, compiled, load, multiply, multiply_add, padded, splat, store, total
+from swift.kernels.cpu.lanes import (
+    BYTES,
+    aligned_zeros,
+    compiled,
+    load,
+    multiply,
+    multiply_add,
+    padded,
+    splat,
+    store,
+    total,
+)
 from swift.team import Team, divide, in_threads
 from swift.tensors import Columns
 

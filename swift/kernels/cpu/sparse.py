@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swift.lanes import compiled, helper
+from swift.kernels.cpu.lanes import compiled, helper
 
 
 class Scratch(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from swift.costs import Cost
-from swift.cpu import CpuTransport
-from swift.solver import Problem, Solver
+from swift.kernels.cpu.transport import CpuTransport
+from swift.solvers.base import Problem, Solver
 from swift.tensors import unstack
 
 
@@ -27,7 +27,7 @@ def _transport(problem: Problem) -> Transport:
     costs: Sequence[Cost | None] = problem.costs
     if problem.team.device == "cpu":
         return CpuTransport(problem.modes, costs, problem.options, problem.team)
-    from swift.torch_transport import TorchTransport
+    from swift.kernels.plain import TorchTransport
 
     return TorchTransport(problem.modes, costs, problem.options, problem.team.device)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from swift.costs import Cost
-from swift.cpu import NEGLIGIBLE, split_islands
+from swift.kernels.cpu.transport import NEGLIGIBLE, split_islands
 from swift.options import Options
 from swift.team import divide
 from swift.tensors import Columns

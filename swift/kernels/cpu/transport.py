@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from swift import dense_kernel, sparse_kernels
 from swift.costs import Cost
-from swift.dense_kernel import dense_pass
-from swift.lanes import BYTES, aligned_zeros, padded
+from swift.kernels.cpu import dense, sparse
+from swift.kernels.cpu.dense import dense_pass
+from swift.kernels.cpu.lanes import BYTES, aligned_zeros, padded
+from swift.kernels.cpu.sparse import diagonal_pass, islands, neighbour_pass
 from swift.options import Options
-from swift.sparse_kernels import diagonal_pass, islands, neighbour_pass
 from swift.team import Team, divide, in_threads
 from swift.tensors import Columns, run_starts
 
@@ -47,7 +47,7 @@ class _DiagonalMode:
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, (first, last) = self.columns, self.bounds[thread : thread + 2]
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
-        diagonal_pass(*part, stack, self.options.phi, columns.offset, sparse_kernels.Scratch.of(self.options.rank), out)
+        diagonal_pass(*part, stack, self.options.phi, columns.offset, sparse.Scratch.of(self.options.rank), out)
 
 
 class _NeighbourMode:
@@ -61,7 +61,7 @@ class _NeighbourMode:
     def run(self, thread: int, stack: np.ndarray, out: np.ndarray) -> None:
         columns, (first, last) = self.columns, self.bounds[thread : thread + 2]
         part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
-        solving = self.options.phi, self.options.sweeps, columns.offset, sparse_kernels.Scratch.of(*self.room)
+        solving = self.options.phi, self.options.sweeps, columns.offset, sparse.Scratch.of(*self.room)
         neighbour_pass(*part, self.v, *self.links, stack, *solving, out)
 
 
@@ -78,7 +78,7 @@ class _DenseMode:
         self.v = np.ones(len(columns.rows), dtype)
         step = max(72, _BLOCK_CELLS // width // 6 * 6)
         self.scratch = [
-            dense_kernel.Scratch.of(columns.starts[first : last + 1], step, columns.size, options.rank, dtype)
+            dense.Scratch.of(columns.starts[first : last + 1], step, columns.size, options.rank, dtype)
             for first, last in pairwise(self.bounds)
         ]
 

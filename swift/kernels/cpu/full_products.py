@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
-from swift.lanes import (
+from swift.kernels.cpu.lanes import (
     BYTES,
     aligned_zeros,
     compiled,
@@ -21,10 +21,10 @@ from swift.lanes import (
     store,
     where_positive,
 )
-from swift.mttkrp import LEAST_MODEL, Term
+from swift.kernels.cpu.sparse_products import LEAST_MODEL, Term
+from swift.kernels.cpu.thin_product import thin_product
 from swift.team import Team, in_threads
 from swift.tensors import Columns
-from swift.thin_product import thin_product
 
 FULL_SHARE = 1 / 3
 """Nonzero columns this full are held whole, which takes at most 24 bytes for each nonzero."""

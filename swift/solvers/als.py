@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 from scipy.special import log_softmax, softmax
 
-from swift.alternating import Alternating, rescale
 from swift.costs import Cost, nearest
 from swift.errors import SwiftError
-from swift.mttkrp import Term
-from swift.solver import Problem
+from swift.kernels.cpu.sparse_products import Term
+from swift.solvers.alternating import Alternating, rescale
+from swift.solvers.base import Problem
 
 SIMILAR = 10
 """The neighbours that `similarity-cp` ties each index to."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swift.lanes import (
+from swift.kernels.cpu.lanes import (
     BYTES,
     aligned_zeros,
     compiled,
@@ -26,7 +26,7 @@ from swift.lanes import (
     total,
     where_positive,
 )
-from swift.thin_product import thin_product
+from swift.kernels.cpu.thin_product import thin_product
 
 
 @helper

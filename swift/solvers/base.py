@@ -10,7 +10,7 @@ import numpy as np
 
 from swift.costs import Cost
 from swift.options import Options
-from swift.starts import clustered_start, random_start
+from swift.solvers.starts import clustered_start, random_start
 from swift.team import Team
 from swift.tensors import Columns, unstack
 

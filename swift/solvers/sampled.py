@@ -10,9 +10,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from swift.alternating import Alternating, rescale
-from swift.mttkrp import Term
-from swift.solver import Problem
+from swift.kernels.cpu.sparse_products import Term
+from swift.solvers.alternating import Alternating, rescale
+from swift.solvers.base import Problem
 
 DRAWN_COLUMNS = 512
 """About how many columns stand for all of a mode's, in sums over the zeros."""

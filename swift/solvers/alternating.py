@@ -6,9 +6,9 @@ from abc import abstractmethod
 
 import numpy as np
 
-from swift.full_columns import FullColumns, full_mode
-from swift.mttkrp import SparseColumns
-from swift.solver import Problem, Solver
+from swift.kernels.cpu.full_products import FullColumns, full_mode
+from swift.kernels.cpu.sparse_products import SparseColumns
+from swift.solvers.base import Problem, Solver
 
 
 class Alternating(Solver):

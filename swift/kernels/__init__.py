@@ -1,0 +1,1 @@
+"""The passes over a tensor that take the time."""

@@ -1,0 +1,1 @@
+"""The kernels in numba, run by threads."""
