@@ -10,7 +10,7 @@ import scipy.sparse
 
 from swift.costs import NEIGHBOURS, Cost, is_dense
 from swift.errors import SwiftError
-from swift.kernels.cpu.lanes import compiled
+from swift.kernels.cpu.neighbours import keep_nearest
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold
 
@@ -82,23 +82,5 @@ def _nearest_slices(slices: scipy.sparse.csr_array, products: np.ndarray, count:
     for first, last in pairwise(bounds):
         mine, *others = team.gather(by_index[first:last] @ slices)
         block = sum(others, mine)
-        _keep_nearest(block.indptr, block.indices, block.data.round(_DECIMALS), first, listed, values)
+        keep_nearest(block.indptr, block.indices, block.data.round(_DECIMALS), first, listed, values)
     return Cost(values, listed)
-
-
-@compiled
-def _keep_nearest(
-    starts: np.ndarray, others: np.ndarray, cosines: np.ndarray, first: int, listed: np.ndarray, values: np.ndarray
-) -> None:
-    """Insert each row's candidates into its list, which is sorted by cost and then by index after its first place."""
-    for row in range(first, first + len(starts) - 1):
-        for j in range(starts[row - first], starts[row - first + 1]):
-            other, cost = others[j], np.float32(max(1 - cosines[j], 0))
-            if other == row:
-                continue
-            place = listed.shape[1]
-            while place > 1 and (cost, other) < (values[row, place - 1], listed[row, place - 1]):
-                place -= 1
-                if place + 1 < listed.shape[1]:
-                    values[row, place + 1], listed[row, place + 1] = values[row, place], listed[row, place]
-                values[row, place], listed[row, place] = cost, other

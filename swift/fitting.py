@@ -15,27 +15,13 @@ from swift.costs import Cost, matrix_cost, pair_count
 from swift.errors import SwiftError
 from swift.memory import require_room
 from swift.options import Options
-from swift.solvers.als import Als, Nmu, Similarity, Supervised
-from swift.solvers.base import Problem, Solver
-from swift.solvers.sampled import Apr, Binary, Continuous
-from swift.solvers.wasserstein import Wasserstein
+from swift.solvers import PROJECTORS, SOLVERS
+from swift.solvers.als import CpAls
+from swift.solvers.base import Problem
 from swift.team import Team
 from swift.tensors import Columns, as_tensor, unfold_all, unstack
 
 CostChoice = Cost | np.ndarray | Literal["cosine"] | None
-
-_SOLVERS: Mapping[str, type[Solver]] = {
-    "swift": Wasserstein,
-    "cp-als": Als,
-    "cp-nmu": Nmu,
-    "supervised-cp": Supervised,
-    "similarity-cp": Similarity,
-    "cp-continuous": Continuous,
-    "cp-binary": Binary,
-    "cp-apr": Apr,
-}
-_PROJECTORS: Mapping[str, type[Solver]] = {**_SOLVERS, "supervised-cp": Als}
-"""A new sample has no label."""
 
 _CALM_STEPS = 3
 
@@ -85,8 +71,8 @@ def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) 
         raise SwiftError(f"new samples of shape {shape[1:]} do not match the model's {model.shape[1:]}")
     costs = (None, *model.costs[1:])
     problem = Problem(modes, costs, model.options, team, model.typical, fixed=model.factors[1:])
-    solver = _PROJECTORS[model.options.model](problem)
-    for _ in range(1 if type(solver) is Als else model.options.projection_steps):
+    solver = PROJECTORS[model.options.model](problem)
+    for _ in range(1 if type(solver) is CpAls else model.options.projection_steps):
         solver.step()
     weights = solver.snapshot(shape[0])
     _require_finite(weights.sum())
@@ -112,13 +98,21 @@ class Fit:
     ) -> None:
         team = team or Team()
         shape, counts = [columns.size for columns in modes], team.gather(len(modes[0].values))
-        pairs = _pairs(shape, costs) if options.uses_costs else 0
+        default: CostChoice = "cosine" if options.uses_costs else None
+        costs = [default] * len(modes) if costs is None or not options.uses_costs else costs
+        if isinstance(costs, str) or len(costs) != len(modes):
+            raise SwiftError(
+                f"costs must be a list of {len(modes)}, one for each mode, with None where no mass may move"
+            )
+        given = [(size, cost) for size, cost in zip(shape, costs, strict=True) if cost is not None]
+        pairs = sum(cost.values.size if isinstance(cost, Cost) else pair_count(size) for size, cost in given)
         require_room(shape, options.rank, pairs=pairs, nonzeros=max(counts), threads=team.thread_count())
         if not (count := sum(counts)):
             raise SwiftError("the tensor has no nonzeros, so there is nothing to factorise")
-        chosen = _costs(modes, costs, team) if options.uses_costs else [None] * len(modes)
-        problem = Problem(modes, chosen, options, team, team.add(modes[0].values.sum()) / count, labels)
-        self._solver = _SOLVERS[options.model](problem)
+        problem = Problem(
+            modes, _costs(modes, costs, team), options, team, team.add(modes[0].values.sum()) / count, labels
+        )
+        self._solver = SOLVERS[options.model](problem)
         self.losses: list[float] = []
 
     def step(self) -> float:
@@ -159,19 +153,7 @@ class Fit:
         self.losses = state["losses"].tolist()
 
 
-def _pairs(shape: Sequence[int], choices: Sequence[CostChoice] | None) -> int:
-    return sum(
-        choice.values.size if isinstance(choice, Cost) else pair_count(size)
-        for size, choice in zip(shape, ["cosine"] * len(shape) if choices is None else choices, strict=False)
-        if choice is not None
-    )
-
-
-def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice] | None, team: Team) -> list[Cost | None]:
-    if choices is None:
-        choices = ["cosine" for _ in modes]
-    if isinstance(choices, str) or len(choices) != len(modes):
-        raise SwiftError(f"costs must be a list of {len(modes)}, one for each mode, with None where no mass may move")
+def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice], team: Team) -> list[Cost | None]:
     costs: list[Cost | None] = []
     for mode, (columns, choice) in enumerate(zip(modes, choices, strict=True)):
         if isinstance(choice, str):

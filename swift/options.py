@@ -9,8 +9,10 @@ from typing import Literal, get_args
 
 from swift.errors import SwiftError
 
-Model = Literal["swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr"]
-MODELS: tuple[Model, ...] = get_args(Model)
+ModelName = Literal[
+    "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr"
+]
+MODELS: tuple[ModelName, ...] = get_args(ModelName)
 Start = Literal["clusters", "random"]
 Precision = Literal["float32", "float64"]
 
@@ -19,7 +21,7 @@ Precision = Literal["float32", "float64"]
 class Options:
     """The settings of one factorisation."""
 
-    model: Model = "swift"
+    model: ModelName = "swift"
     rank: int = 10
     rho: float = 10.0
     """SWIFT: the inverse weight of the plans' entropy. The larger, the less mass moves between unlike indices."""

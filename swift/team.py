@@ -13,7 +13,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from swift.errors import SwiftError
-from swift.tensors import Columns
 
 Result = TypeVar("Result")
 
@@ -83,9 +82,3 @@ def in_threads(job: Callable[[int], Result], threads: int) -> list[Result]:
     """`job(0)` to `job(threads - 1)` at once. The kernels release the interpreter's lock."""
     others = [_pool(threads - 1).submit(job, thread) for thread in range(1, threads)]
     return [job(0), *(other.result() for other in others)]
-
-
-def divide(columns: Columns, threads: int, column_work: float) -> np.ndarray:
-    """Bounds of runs of columns with equal work, when a column costs as much as `column_work` nonzeros."""
-    work = columns.starts + column_work * np.arange(len(columns) + 1)
-    return np.searchsorted(work, np.linspace(0, work[-1], threads + 1))

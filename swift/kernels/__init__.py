@@ -1,1 +1,13 @@
-"""The passes over a tensor that take the time."""
+"""The passes over a tensor that take the time, and the one place that chooses them by device."""
+
+from swift.kernels.cpu.full_products import products
+from swift.kernels.cpu.transport import CpuTransport
+from swift.kernels.interface import Kernels
+
+
+def kernels_for(device: str) -> Kernels:
+    if device == "cpu":
+        return Kernels(CpuTransport, products)
+    from swift.kernels.plain import TorchTransport  # Importing torch takes seconds, which a fit on the CPU is spared.
+
+    return Kernels(TorchTransport, products)

@@ -1,9 +1,8 @@
-"""SWIFT's transport step in torch, for CUDA. It mirrors `swift.cpu`, and never waits for the device."""
+"""SWIFT's transport step in plain torch: the twin of the compiled kernels. It never waits for the device."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,9 +10,10 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from swift.costs import Cost
-from swift.kernels.cpu.transport import NEGLIGIBLE, split_islands
+from swift.kernels.cpu.neighbours import split_islands
+from swift.kernels.interface import NEGLIGIBLE, Span, spans
 from swift.options import Options
-from swift.team import divide
+from swift.team import Team
 from swift.tensors import Columns
 
 _BLOCK_NUMBERS = 2**26
@@ -25,21 +25,19 @@ def _over(top: Tensor, bottom: Tensor) -> Tensor:
 
 
 class _Block:
-    """A run of columns. Subclasses say which cells they reconstruct and how `K` links those to the nonzeros."""
+    """A span of columns. Subclasses say which cells they reconstruct and how `K` links those to the nonzeros."""
 
-    def __init__(self, columns: Columns, first: int, last: int, dtype: torch.dtype, device: str) -> None:
-        starts = columns.starts[first : last + 1] - columns.starts[first]
-        span = slice(columns.starts[first], columns.starts[last])
-        owners = np.repeat(np.arange(last - first), np.diff(starts))
-        peaks = np.maximum.reduceat(columns.values[span], starts[:-1])
-        self.own = slice(columns.offset, columns.offset + columns.size)
+    def __init__(self, span: Span, kernel: Tensor, scalings: Tensor) -> None:
+        starts, nonzeros = span.starts - span.starts[0], slice(span.starts[0], span.starts[-1])
+        owners = np.repeat(np.arange(len(span.anchors)), np.diff(starts))
+        peaks = np.maximum.reduceat(span.values[nonzeros], starts[:-1])
+        self.own, self.kernel, self.v = slice(span.offset, span.offset + span.size), kernel, scalings[nonzeros]
         self.anchors, self.starts, self.rows, self.owners = (
-            torch.as_tensor(array, dtype=torch.int64, device=device)
-            for array in (columns.anchors[first:last], starts[:-1], columns.rows[span], owners)
+            torch.as_tensor(array, dtype=torch.int64, device=kernel.device)
+            for array in (span.anchors, starts[:-1], span.rows[nonzeros], owners)
         )
-        self.peaks = torch.as_tensor(peaks, device=device)
-        self.x = torch.as_tensor(columns.values[span] / peaks[owners], dtype=dtype, device=device)
-        self.v = torch.ones_like(self.x)
+        self.peaks = torch.as_tensor(peaks, device=kernel.device)
+        self.x = torch.as_tensor(span.values[nonzeros] / peaks[owners], dtype=scalings.dtype, device=kernel.device)
 
     def spread(self, v: Tensor) -> Tensor:
         """`K v`, for each cell."""
@@ -57,20 +55,16 @@ class _Block:
         phi, zeros = options.phi, torch.zeros_like(self.peaks)
         for _ in range(options.sweeps):
             u = _over(xh, self.spread(self.v)).log_().mul_(phi).exp_()
-            g, old = self.collect(u), self.v
+            g, old = self.collect(u), self.v.clone()
             fresh = _over(self.x, g).log_().mul_(phi).exp_()
             peak = zeros.to(fresh.dtype).scatter_reduce(0, self.owners, fresh, "amax")
-            self.v = torch.where(g > 0, fresh / peak[self.owners], 1)
+            self.v[:] = torch.where(g > 0, fresh / peak[self.owners], 1)
         before, after = (zeros.index_add(0, self.owners, v.double() * g) for v in (old, fresh))
         gain = peak * _over(before, after) ** (phi / (1 + phi))
         return _over(u, xh) * self.spread(self.v), gain
 
 
 class _DenseBlock(_Block):
-    def __init__(self, columns: Columns, first: int, last: int, kernel: Tensor) -> None:
-        super().__init__(columns, first, last, kernel.dtype, str(kernel.device))
-        self.kernel = kernel
-
     def spread(self, v: Tensor) -> Tensor:
         return embedding_bag(self.rows, self.kernel, self.starts, mode="sum", per_sample_weights=v)
 
@@ -96,13 +90,10 @@ class _DenseBlock(_Block):
 
 
 class _NeighbourBlock(_Block):
-    def __init__(self, columns: Columns, first: int, last: int, neighbours: Tensor, kernel: Tensor) -> None:
-        super().__init__(columns, first, last, torch.float64, str(kernel.device))
-        self.kernel = kernel
-        cells, self.links = torch.unique(
-            self.owners[:, None] * columns.size + neighbours[self.rows], return_inverse=True
-        )
-        self.cell_columns, self.cell_rows = cells // columns.size, cells % columns.size + columns.offset
+    def __init__(self, span: Span, kernel: Tensor, scalings: Tensor, neighbours: Tensor) -> None:
+        super().__init__(span, kernel, scalings)
+        cells, self.links = torch.unique(self.owners[:, None] * span.size + neighbours[self.rows], return_inverse=True)
+        self.cell_columns, self.cell_rows = cells // span.size, cells % span.size + span.offset
 
     def spread(self, v: Tensor) -> Tensor:
         flows = self.kernel[self.rows] * v[:, None]
@@ -121,46 +112,35 @@ class _NeighbourBlock(_Block):
             out.index_add_(0, rows, credit)
 
 
-def _blocks(columns: Columns, cost: Cost | None, options: Options, device: str) -> list[_Block]:
+def _blocks(columns: Columns, cost: Cost | None, options: Options, device: str) -> tuple[list[_Block], Tensor]:
+    """A mode's blocks, and the scalings of which each holds a part."""
     if cost is None:  # No transport is each index being its own only neighbour.
         cost = Cost(np.zeros((columns.size, 1)), np.arange(columns.size, dtype=np.int32)[:, None])
     precision = options.precision if cost.values.shape[1] > 1 or cost.neighbours is None else "float64"
     kernel = torch.as_tensor(cost.kernel(options.rho, precision), device=device)
     numbers = len(columns.rows) * kernel.shape[1]
     if cost.neighbours is None:
-        bounds = np.unique(divide(columns, numbers // _BLOCK_NUMBERS + 1, 0))
-        return [_DenseBlock(columns, first, last, kernel) for first, last in pairwise(bounds)]
-    columns, neighbours = split_islands(columns, cost), torch.as_tensor(cost.neighbours, device=device)
-    bounds = np.unique(divide(columns, numbers * options.rank // _BLOCK_NUMBERS + 1, 0))
-    return [_NeighbourBlock(columns, first, last, neighbours, kernel) for first, last in pairwise(bounds)]
+        parts, v = spans(columns, numbers // _BLOCK_NUMBERS + 1, 0), kernel.new_ones(len(columns.rows))
+        return [_DenseBlock(span, kernel, v) for span in parts if len(span.anchors)], v
+    parts = spans(split_islands(columns, cost), numbers * options.rank // _BLOCK_NUMBERS + 1, 0)
+    neighbours, v = torch.as_tensor(cost.neighbours, device=device), kernel.new_ones(len(columns.rows)).double()
+    return [_NeighbourBlock(span, kernel, v, neighbours) for span in parts if len(span.anchors)], v
 
 
 class TorchTransport:
-    """One worker's columns on a torch device, with the warm scalings `v` that carry over from step to step."""
+    def __init__(self, modes: Sequence[Columns], costs: Sequence[Cost | None], options: Options, team: Team) -> None:
+        self._options, self._device = options, team.device
+        built = [_blocks(*pair, options, team.device) for pair in zip(modes, costs, strict=True)]
+        self._blocks, self.scalings = [block for blocks, _ in built for block in blocks], [v for _, v in built]
 
-    def __init__(self, modes: Sequence[Columns], costs: Sequence[Cost | None], options: Options, device: str) -> None:
-        self._options, self._device = options, device
-        self._modes = [_blocks(columns, cost, options, device) for columns, cost in zip(modes, costs, strict=True)]
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self._device)
 
-    def upload(self, stack: np.ndarray) -> Tensor:
-        return torch.as_tensor(stack, device=self._device)
-
-    def download(self, stack: Tensor) -> np.ndarray:
-        return stack.to("cpu", copy=True).numpy()
+    def download(self, array: Tensor) -> np.ndarray:
+        return array.to("cpu", copy=True).numpy()
 
     def statistics(self, stack: Tensor) -> Tensor:
-        """`A_m * MTTKRP_m(sum over n of Delta_n / Xh)` for every mode m, stacked like the factors."""
         out = torch.zeros_like(stack)
-        for blocks in self._modes:
-            for block in blocks:
-                block.add_statistics(stack, self._options, out)
+        for block in self._blocks:
+            block.add_statistics(stack, self._options, out)
         return out
-
-    def scalings(self) -> list[np.ndarray]:
-        return [torch.cat([block.v.cpu() for block in blocks] or [torch.ones(0)]).numpy() for blocks in self._modes]
-
-    def restore(self, scalings: Sequence[np.ndarray]) -> None:
-        for blocks, v in zip(self._modes, scalings, strict=True):
-            parts = torch.tensor(v).split([len(block.v) for block in blocks]) if blocks else []
-            for block, part in zip(blocks, parts, strict=True):
-                block.v.copy_(part)

@@ -1,4 +1,4 @@
-"""The loop of all seven baselines: update one factor at a time from one pass over the nonzeros."""
+"""The loop of all the baselines: update one factor at a time from one pass over the nonzeros."""
 
 from __future__ import annotations
 
@@ -6,17 +6,13 @@ from abc import abstractmethod
 
 import numpy as np
 
-from swift.kernels.cpu.full_products import FullColumns, full_mode
-from swift.kernels.cpu.sparse_products import SparseColumns
 from swift.solvers.base import Problem, Solver
 
 
 class Alternating(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        modes, rank, team = problem.modes, problem.options.rank, problem.team
-        full = full_mode(modes, team)
-        self.columns = SparseColumns(modes, rank, team) if full is None else FullColumns(modes, full, rank, team)
+        self.products = self.kernels.products(problem.modes, problem.options.rank, problem.team)
 
     def step(self) -> float:
         if self.problem.projecting:

@@ -1,4 +1,4 @@
-"""What all eight models share: the problem, the starting point and the stack of factors."""
+"""What all models share: the problem, the starting point and the stack of factors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from swift.costs import Cost
+from swift.kernels import kernels_for
 from swift.options import Options
 from swift.solvers.starts import clustered_start, random_start
 from swift.team import Team
@@ -43,7 +44,7 @@ class Solver(ABC):
     """The norm in which the columns of the other factors are 1."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, self.kernels = problem, kernels_for(problem.team.device)
         self.shape = tuple(columns.size for columns in problem.modes)
         first, rank = problem.modes[0], problem.options.rank
         sample_masses = problem.team.total(np.bincount(first.rows, first.values, first.size).astype(np.float64))
@@ -75,9 +76,9 @@ class Solver(ABC):
     def step(self) -> float:
         """Update the factors once, and return the loss, which is not finite if they are not."""
 
-    @abstractmethod
     def scale(self, loss: float) -> float:
         """The size against which a change of the loss is judged, near `loss`."""
+        return self.mass
 
     def snapshot(self, rows: int | None = None) -> np.ndarray:
         """A copy of the stack, or of its first `rows`."""

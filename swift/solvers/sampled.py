@@ -1,16 +1,16 @@
-"""The three baselines that maximise a likelihood, by multiplicative updates.
+"""A loss whose sum over the zeros has no closed form, and is estimated from whole columns.
 
-Each returns its loss at the factors before the last mode's update.
+Uniform draws would miss the few columns where a sparse model has its mass. So each component draws columns in
+proportion to its own weight on them, and the draws are reweighted. The same random numbers serve every step and
+every worker. A mode with few columns takes them all, and is exact. The loss is that before the last mode's update.
 """
-
-from __future__ import annotations
 
 import math
 from abc import abstractmethod
 
 import numpy as np
 
-from swift.kernels.cpu.sparse_products import Term
+from swift.kernels.interface import Term
 from swift.solvers.alternating import Alternating, rescale
 from swift.solvers.base import Problem
 
@@ -19,29 +19,7 @@ DRAWN_COLUMNS = 512
 _BLOCK_CELLS = 32_768
 
 
-class Apr(Alternating):
-    """CP-APR: Poisson counts, `sum over cells of m - x log m`."""
-
-    def scale(self, loss: float) -> float:
-        return self.mass
-
-    def update(self, mode: int, *, with_loss: bool) -> float:
-        factor = self.factors[mode]
-        product, loss = self.columns.product(mode, self.stack, Term.POISSON, with_loss=with_loss)
-        sums = np.prod([other.sum(axis=0) for other in self.others(mode)], axis=0)
-        loss += float(factor.sum(axis=0) @ sums)
-        rescale(factor, product, sums)
-        return loss
-
-
-class _Sampled(Alternating):
-    """A loss whose sum over the zeros has no closed form, and is estimated from whole columns.
-
-    Uniform draws would miss the few columns where a sparse model has its mass. So each component draws columns in
-    proportion to its own weight on them, and the draws are reweighted. The same random numbers serve every step and
-    every worker. A mode with few columns takes them all, and is exact.
-    """
-
+class Sampled(Alternating):
     term: Term
     shift = 0.0
 
@@ -81,7 +59,7 @@ class _Sampled(Alternating):
 
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
-        product, loss = self.columns.product(mode, self.stack, self.term, shift=self.shift, with_loss=with_loss)
+        product, loss = self.products.product(mode, self.stack, self.term, shift=self.shift, with_loss=with_loss)
         w, counts = self._columns(mode)
         weighted, drag, step = w * counts[:, None], np.empty_like(factor), max(1, _BLOCK_CELLS // len(w))
         for first in range(0, len(factor), step):
@@ -91,45 +69,3 @@ class _Sampled(Alternating):
             drag[first : first + step] = self.slope(m) @ weighted
         rescale(factor, product, drag)
         return loss
-
-
-class Binary(_Sampled):
-    """CP-Binary: m is the odds that a cell is nonzero, `sum over cells of log(1 + m) - [x > 0] log m`."""
-
-    term = Term.BERNOULLI
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        # Start from the number of nonzeros, so that their values have no say at all.
-        first, samples = problem.modes[0], self.factors[0]
-        counts = problem.team.total(np.bincount(first.rows, minlength=first.size).astype(np.float64))
-        sums = samples.sum(axis=1)
-        samples *= np.divide(counts, sums, out=np.zeros_like(sums), where=sums > 0)[:, None]
-
-    def slope(self, m: np.ndarray) -> np.ndarray:
-        m += 1
-        return np.reciprocal(m, out=m)
-
-    def empty(self, m: np.ndarray) -> np.ndarray:
-        return np.log1p(m)
-
-
-class Continuous(_Sampled):
-    """CP-Continuous: Gamma values, `sum over cells of (x + s) / (m + s) + log(m + s)`, less its value at x = m = 0.
-
-    A Gamma variable is never zero, so data and model are both shifted by s: `strength` times the mean nonzero.
-    """
-
-    term = Term.GAMMA
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.shift = problem.options.strength * problem.typical
-
-    def slope(self, m: np.ndarray) -> np.ndarray:
-        shifted = m + self.shift
-        shifted *= shifted
-        return np.divide(m, shifted, out=m)
-
-    def empty(self, m: np.ndarray) -> np.ndarray:
-        return np.log1p(m / self.shift) - m / (m + self.shift)

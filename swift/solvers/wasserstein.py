@@ -2,34 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from swift.costs import Cost
-from swift.kernels.cpu.transport import CpuTransport
 from swift.solvers.base import Problem, Solver
 from swift.tensors import unstack
-
-
-class Transport(Protocol):
-    """A device. Its stacks are numpy arrays or torch tensors, so a step uses only what those have in common."""
-
-    def upload(self, stack: np.ndarray) -> Any: ...
-    def download(self, stack: Any) -> np.ndarray: ...
-    def statistics(self, stack: Any) -> Any: ...
-    def scalings(self) -> list[np.ndarray]: ...
-    def restore(self, scalings: Sequence[np.ndarray]) -> None: ...
-
-
-def _transport(problem: Problem) -> Transport:
-    costs: Sequence[Cost | None] = problem.costs
-    if problem.team.device == "cpu":
-        return CpuTransport(problem.modes, costs, problem.options, problem.team)
-    from swift.kernels.plain import TorchTransport
-
-    return TorchTransport(problem.modes, costs, problem.options, problem.team.device)
 
 
 class Wasserstein(Solver):
@@ -41,7 +20,7 @@ class Wasserstein(Solver):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._transport = _transport(problem)
+        self._transport = self.kernels.transport(problem.modes, problem.costs, problem.options, problem.team)
         self.stack = self._transport.upload(self.stack)
 
     def scale(self, loss: float) -> float:
@@ -75,8 +54,10 @@ class Wasserstein(Solver):
         return self._transport.download(self.stack[:rows])
 
     def state(self) -> dict[str, np.ndarray]:
-        return super().state() | {f"v{mode}": v for mode, v in enumerate(self._transport.scalings())}
+        scalings = map(self._transport.download, self._transport.scalings)
+        return super().state() | {f"v{mode}": v for mode, v in enumerate(scalings)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.stack = self._transport.upload(state["stack"].copy())
-        self._transport.restore([state[f"v{mode}"] for mode in range(len(self.shape))])
+        for mode, v in enumerate(self._transport.scalings):
+            v[:] = self._transport.upload(state[f"v{mode}"].copy())

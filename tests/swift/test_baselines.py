@@ -9,9 +9,9 @@ import swift
 from swift import team
 from swift.fitting import Fit
 from swift.kernels.cpu import full_products
-from swift.kernels.cpu.full_products import FullColumns
-from swift.kernels.cpu.sparse_products import SparseColumns, Term
-from swift.solvers import alternating
+from swift.kernels.cpu.full_products import FullProducts, products
+from swift.kernels.cpu.sparse_products import SparseProducts
+from swift.kernels.interface import Term
 from swift.tensors import unfold_all, unstack
 from tests.swift.planted import dense_of, planted, random_tensor, to_dense
 
@@ -136,7 +136,7 @@ def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, t
     with pytest.MonkeyPatch.context() as patch:
         for module, name in ((team, "_LEAST_WORK"), (full_products, "_BLOCK_CELLS"), (full_products, "_BLOCK_COLUMNS")):
             patch.setattr(module, name, 5)
-        layouts = SparseColumns(modes, rank, crew), FullColumns(modes, min(place, len(rest)), rank, crew)
+        layouts = SparseProducts(modes, rank, crew), FullProducts(modes, min(place, len(rest)), rank, crew)
         for term in terms:
             for mode, factor in enumerate(factors := unstack(stack, shape)):
                 shift = 0.7 if term == Term.GAMMA else 0.0
@@ -151,11 +151,11 @@ def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, t
 @pytest.mark.parametrize("model", swift.MODELS[1:])
 def test_a_nearly_full_tensor_is_held_whole_and_gives_the_same_fit(model, monkeypatch):
     tensor, options = random_tensor((6, 130, 5), 0.6), swift.Options(model=model, rank=3, steps=6)
-    assert full_products.full_mode(unfold_all(tensor), swift.Team()) == 1
-    assert full_products.full_mode(unfold_all(random_tensor(tensor.shape, 0.2)), swift.Team()) is None
+    assert isinstance(products(unfold_all(tensor), 3, swift.Team()), FullProducts)
+    assert isinstance(products(unfold_all(random_tensor(tensor.shape, 0.2)), 3, swift.Team()), SparseProducts)
     whole = swift.factorise(tensor, options, labels=np.arange(6) % 2)
     weights = whole.project(tensor)
-    monkeypatch.setattr(alternating, "full_mode", lambda *_: None)
+    monkeypatch.setattr(full_products, "FULL_SHARE", 1)
     sparse = swift.factorise(tensor, options, labels=np.arange(6) % 2)
     np.testing.assert_allclose(whole.losses, sparse.losses, rtol=1e-9)
     np.testing.assert_allclose(weights, sparse.project(tensor), rtol=1e-7)

@@ -34,7 +34,7 @@ def test_a_fit_in_torch_resumes_and_projects_like_the_kernels(device):
 def test_a_step_in_torch_reads_nothing_back():
     """Tensors on the meta device have no values, so a read, or a shape that depends on one, raises."""
     solver = fit_on("cpu:0")._solver
-    for holder in (solver, *(block for blocks in solver._transport._modes for block in blocks)):
+    for holder in (solver, *solver._transport._blocks):
         vars(holder).update({name: x.to("meta") for name, x in vars(holder).items() if isinstance(x, torch.Tensor)})
     assert solver.advance().is_meta
     assert solver.stack.is_meta

@@ -30,7 +30,7 @@ class FromHost(TorchTransport):
 def fast(device, tensor, costs, options, threads=1):
     if device == "kernel":
         return CpuTransport(unfold_all(tensor), costs, options, swift.Team(threads=threads))
-    return FromHost(unfold_all(tensor), costs, options, device)
+    return FromHost(unfold_all(tensor), costs, options, swift.Team(device=device))
 
 
 def full(cost, size):
@@ -134,7 +134,8 @@ def test_warm_sweeps_go_on_where_the_last_step_stopped_across_blocks_and_threads
     monkeypatch.setattr(plain, "_BLOCK_NUMBERS", 5000)
     first, second = (fast(device, tensor, costs, options, threads=3) for _ in range(2))
     assert not np.allclose(first.statistics(stack), expected, rtol=1e-3)
-    second.restore(first.scalings())
+    for theirs, ours in zip(first.scalings, second.scalings, strict=True):
+        ours[:] = theirs
     second.statistics(stack)
     np.testing.assert_allclose(second.statistics(stack), expected, rtol=1e-10)
 

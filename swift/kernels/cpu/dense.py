@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swift.kernels.cpu.compiling import compiled, helper
 from swift.kernels.cpu.lanes import (
     BYTES,
     aligned_zeros,
-    compiled,
-    helper,
     load,
     multiply,
     multiply_add,
@@ -27,25 +26,53 @@ from swift.kernels.cpu.lanes import (
     where_positive,
 )
 from swift.kernels.cpu.thin_product import thin_product
+from swift.kernels.interface import Sinkhorn, Span
+
+
+class OwnFactor(NamedTuple):
+    """The mode's own factor, as `shares * sums`. `shares` and its transpose are padded to whole vectors."""
+
+    shares: np.ndarray
+    transposed: np.ndarray
+    sums: np.ndarray
+    least: float
+    """A smaller share is 0."""
+    gradients: np.ndarray
+
+
+class DenseScratch(NamedTuple):
+    """One thread's room for a block of columns. It is made in Python, since allocations are slow to compile."""
+
+    cells: np.ndarray
+    column: np.ndarray
+    g: np.ndarray
+    fresh: np.ndarray
+    w: np.ndarray
+    h: np.ndarray
+    gradient: np.ndarray
+    product: np.ndarray
+    scales: np.ndarray
+    masses: np.ndarray
+
+    @classmethod
+    def of(cls, starts: np.ndarray, step: int, size: int, rank: int, dtype: str) -> DenseScratch:
+        """For blocks of `step` among the columns that `starts` bounds."""
+        width, most = padded(size, dtype), np.diff(starts[::step], append=starts[-1]).max() + BYTES
+        shapes = (step, width), (1, width), (step, rank), (step, padded(rank, dtype)), (rank, width)
+        cells, column, w, h, gradient = (aligned_zeros(*shape, dtype) for shape in shapes)
+        g, fresh = np.ones((2, most), dtype)
+        return cls(cells, column, g, fresh, w, h, gradient, np.empty(rank), np.empty(step), np.empty((step, 3)))
 
 
 @helper
 def _products(
-    anchors: np.ndarray,
-    first: int,
-    count: int,
-    stack: np.ndarray,
-    sums: np.ndarray,
-    least: float,
-    product: np.ndarray,
-    w: np.ndarray,
-    scales: np.ndarray,
+    anchors: np.ndarray, first: int, count: int, stack: np.ndarray, own: OwnFactor, scratch: DenseScratch
 ) -> None:
     """Each column's product of the other factors' rows, as `scales[c] * w[c]` with `w[c]` summing to 1."""
-    rank = stack.shape[1]
+    rank, product = stack.shape[1], scratch.product
     for c in range(count):
         for r in range(rank):
-            product[r] = sums[r]
+            product[r] = own.sums[r]
         for other in range(anchors.shape[1]):
             row = anchors[first + c, other]
             for r in range(rank):
@@ -53,11 +80,11 @@ def _products(
         scale = 0.0
         for r in range(rank):
             scale += product[r]
-        scales[c] = scale
+        scratch.scales[c] = scale
         inverse = 1 / scale if scale > 1e-300 else 0.0
         for r in range(rank):
             share = product[r] * inverse
-            w[c, r] = share if share > least else 0.0
+            scratch.w[c, r] = share if share > own.least else 0.0
 
 
 @helper
@@ -85,25 +112,15 @@ def _spread(begin: int, end: int, rows: np.ndarray, v: np.ndarray, kernel: np.nd
 
 
 @helper
-def _row_scalings(
-    starts: np.ndarray,
-    first: int,
-    count: int,
-    rows: np.ndarray,
-    v: np.ndarray,
-    kernel: np.ndarray,
-    phi: float,
-    cells: np.ndarray,
-    u: np.ndarray,
-    g: np.ndarray,
-    last: bool,
-) -> None:
+def _row_scalings(span: Span, first: int, count: int, sinkhorn: Sinkhorn, scratch: DenseScratch, last: bool) -> None:
     """`u = (xh / (K v))^phi` and `g = K'u` at the nonzeros. The last sweep turns `cells` from `xh` into `u / xh`."""
+    starts, rows, kernel = span.starts, span.rows, sinkhorn.kernel
+    cells, u, g = scratch.cells, scratch.column, scratch.g
     width, lanes = kernel.shape[1], BYTES // kernel.itemsize
-    zero, exponent = splat(kernel, 0), splat(kernel, phi)
+    zero, exponent = splat(kernel, 0), splat(kernel, sinkhorn.phi)
     for c in range(count):
         j, end = starts[first + c], starts[first + c + 1]
-        _spread(j, end, rows, v, kernel, u)
+        _spread(j, end, rows, sinkhorn.v, kernel, u)
         for i in range(0, width, lanes):
             xh = load(cells, c * width + i)
             scaling = where_positive(xh, power(quotient(xh, load(u, i)), exponent))
@@ -132,21 +149,12 @@ def _row_scalings(
 
 
 @helper
-def _column_scalings(
-    starts: np.ndarray,
-    first: int,
-    count: int,
-    x: np.ndarray,
-    v: np.ndarray,
-    phi: float,
-    g: np.ndarray,
-    fresh: np.ndarray,
-    masses: np.ndarray,
-) -> None:
+def _column_scalings(span: Span, first: int, count: int, sinkhorn: Sinkhorn, scratch: DenseScratch) -> None:
     """`v = (x / g)^phi`, scaled to a maximum of 1. `masses[c]` is `v . g` before, and after, and that scaling."""
-    base, exponent = starts[first], splat(v, phi)
+    starts, v, g, fresh, masses = span.starts, sinkhorn.v, scratch.g, scratch.fresh, scratch.masses
+    base, exponent = starts[first], splat(v, sinkhorn.phi)
     for j in range(0, starts[first + count] - base, BYTES // v.itemsize):
-        store(fresh, j, power(quotient(load(x, base + j), load(g, j)), exponent))
+        store(fresh, j, power(quotient(load(span.values, base + j), load(g, j)), exponent))
     for c in range(count):
         begin, end = starts[first + c], starts[first + c + 1]
         old = new = peak = 0.0
@@ -162,50 +170,33 @@ def _column_scalings(
 
 
 @helper
-def _ratios(
-    starts: np.ndarray,
-    first: int,
-    count: int,
-    rows: np.ndarray,
-    x_peaks: np.ndarray,
-    v: np.ndarray,
-    kernel: np.ndarray,
-    phi: float,
-    masses: np.ndarray,
-    cells: np.ndarray,
-    spread: np.ndarray,
-    scales: np.ndarray,
-) -> float:
+def _ratios(span: Span, first: int, count: int, sinkhorn: Sinkhorn, peaks: np.ndarray, scratch: DenseScratch) -> float:
     """Turn `cells` from `u / xh` into `Delta / xh` for a `Delta` that sums to 1, and `scales` into its true sums.
 
     Returns the largest of those.
     """
+    cells, spread, scales, masses = scratch.cells, scratch.column, scratch.scales, scratch.masses
+    kernel, phi = sinkhorn.kernel, sinkhorn.phi
     width, top = kernel.shape[1], 1e-300
     for c in range(count):
         old, new, peak = masses[c, 0], masses[c, 1], masses[c, 2]
-        _spread(starts[first + c], starts[first + c + 1], rows, v, kernel, spread)
+        _spread(span.starts[first + c], span.starts[first + c + 1], span.rows, sinkhorn.v, kernel, spread)
         gain = splat(kernel, peak / new if new > 0 else 0.0)
         for i in range(0, width, BYTES // kernel.itemsize):
             store(cells, c * width + i, multiply(multiply(load(cells, c * width + i), load(spread, i)), gain))
-        scales[c] = new * (old / new * scales[c] * x_peaks[first + c]) ** (phi / (1 + phi)) if new > 0 else 0.0
+        scales[c] = (
+            new * (old / new * scales[c] * peaks[span.first + first + c]) ** (phi / (1 + phi)) if new > 0 else 0.0
+        )
         top = scales[c] if scales[c] > top else top
     return top
 
 
 @helper
-def _scatter(
-    anchors: np.ndarray,
-    first: int,
-    count: int,
-    h: np.ndarray,
-    scales: np.ndarray,
-    top: float,
-    w: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _scatter(anchors: np.ndarray, first: int, count: int, top: float, scratch: DenseScratch, out: np.ndarray) -> None:
     """Credit each column's mass to its rows in the other modes. Then weight `w` by `scales / top`."""
+    h, w = scratch.h, scratch.w
     for c in range(count):
-        scale = scales[c]
+        scale = scratch.scales[c]
         for other in range(anchors.shape[1]):
             row = anchors[first + c, other]
             for r in range(w.shape[1]):
@@ -215,70 +206,35 @@ def _scatter(
             w[c, r] *= weight
 
 
-class Scratch(NamedTuple):
-    """One thread's room for a block of columns. It is made in Python, since allocations are slow to compile."""
-
-    cells: np.ndarray
-    column: np.ndarray
-    g: np.ndarray
-    fresh: np.ndarray
-    w: np.ndarray
-    h: np.ndarray
-    gradient: np.ndarray
-    product: np.ndarray
-    scales: np.ndarray
-    masses: np.ndarray
-
-    @classmethod
-    def of(cls, starts: np.ndarray, step: int, size: int, rank: int, dtype: str) -> Scratch:
-        """For blocks of `step` among the columns that `starts` bounds."""
-        width, most = padded(size, dtype), np.diff(starts[::step], append=starts[-1]).max() + BYTES
-        shapes = (step, width), (1, width), (step, rank), (step, padded(rank, dtype)), (rank, width)
-        cells, column, w, h, gradient = (aligned_zeros(*shape, dtype) for shape in shapes)
-        g, fresh = np.ones((2, most), dtype)
-        return cls(cells, column, g, fresh, w, h, gradient, np.empty(rank), np.empty(step), np.empty((step, 3)))
-
-
 @compiled
 def dense_pass(
-    anchors: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    x: np.ndarray,
-    x_peaks: np.ndarray,
-    v: np.ndarray,
-    kernel: np.ndarray,
+    span: Span,
+    sinkhorn: Sinkhorn,
+    peaks: np.ndarray,
     stack: np.ndarray,
-    own: np.ndarray,
-    own_t: np.ndarray,
-    sums: np.ndarray,
-    least: float,
-    phi: float,
-    sweeps: int,
-    scratch: Scratch,
-    gradients: np.ndarray,
+    own: OwnFactor,
+    scratch: DenseScratch,
     out: np.ndarray,
 ) -> None:
-    """Add to `out` the other factors' shares of `Delta` over the given columns, and advance the warm scalings `v`.
+    """Add to `out` the other factors' shares of `Delta` over the span, and advance the warm scalings `v`.
 
-    This mode's factor is `own * sums`, and its share is `own * gradients.T`. `kernel[j]` is column j of `K`, and
-    `own_t` the transpose of `own`; all three are padded to whole vectors. `x` is the data over its column's
-    `x_peaks`, with one spare vector at its end.
+    This mode's share is `own.shares` times what is added to `own.gradients.T`. The kernel's rows are padded to
+    whole vectors. The span's values are the data over their column's `peaks`, with one spare vector at their end.
     """
-    cells, column, g, fresh, w, h, gradient, product, scales, masses = scratch
-    step, size, rank = len(cells), len(kernel), stack.shape[1]
+    anchors, cells, w, gradient = span.anchors, scratch.cells, scratch.w, scratch.gradient
+    step, size, rank = len(cells), len(sinkhorn.kernel), stack.shape[1]
     no, yes = step < 0, step > 0  # numba would compile the product anew for each pair of constants.
     for first in range(0, len(anchors), step):
         count = step if first + step < len(anchors) else len(anchors) - first
-        _products(anchors, first, count, stack, sums, least, product, w, scales)
-        thin_product(w, no, count, rank, own_t, cells, no)
-        for sweep in range(sweeps):
-            _row_scalings(starts, first, count, rows, v, kernel, phi, cells, column, g, sweep == sweeps - 1)
-            _column_scalings(starts, first, count, x, v, phi, g, fresh, masses)
-        top = _ratios(starts, first, count, rows, x_peaks, v, kernel, phi, masses, cells, column, scales)
-        thin_product(cells, no, count, size, own, h, no)
-        _scatter(anchors, first, count, h, scales, top, w, out)
+        _products(anchors, first, count, stack, own, scratch)
+        thin_product(w, no, count, rank, own.transposed, cells, no)
+        for sweep in range(sinkhorn.sweeps):
+            _row_scalings(span, first, count, sinkhorn, scratch, sweep == sinkhorn.sweeps - 1)
+            _column_scalings(span, first, count, sinkhorn, scratch)
+        top = _ratios(span, first, count, sinkhorn, peaks, scratch)
+        thin_product(cells, no, count, size, own.shares, scratch.h, no)
+        _scatter(anchors, first, count, top, scratch, out)
         thin_product(w, yes, rank, count, cells, gradient, no)
         for r in range(rank):
             for i in range(size):
-                gradients[r, i] += top * gradient[r, i]
+                own.gradients[r, i] += top * gradient[r, i]

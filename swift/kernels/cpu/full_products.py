@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
+from swift.kernels.cpu.compiling import compiled
 from swift.kernels.cpu.lanes import (
     BYTES,
     aligned_zeros,
-    compiled,
     load,
     multiply,
     multiply_add,
@@ -21,8 +21,9 @@ from swift.kernels.cpu.lanes import (
     store,
     where_positive,
 )
-from swift.kernels.cpu.sparse_products import LEAST_MODEL, Term
+from swift.kernels.cpu.sparse_products import SparseProducts
 from swift.kernels.cpu.thin_product import thin_product
+from swift.kernels.interface import LEAST_MODEL, Products, Term
 from swift.team import Team, in_threads
 from swift.tensors import Columns
 
@@ -35,12 +36,13 @@ _BLOCK_COLUMNS = 1024
 """A block where no cell is reconstructed."""
 
 
-def full_mode(modes: Sequence[Columns], team: Team) -> int | None:
-    """The longest mode, if its columns are full enough. All workers get the same answer."""
+def products(modes: Sequence[Columns], rank: int, team: Team) -> Products:
+    """From the longest mode's whole columns if they are full enough, or else sparse. All workers choose alike."""
     mode = int(np.argmax([columns.size for columns in modes]))
     columns = modes[mode]
     spare = len(columns.rows) - FULL_SHARE * len(columns) * columns.size
-    return mode if columns.size >= _LEAST_SIZE and team.add(spare) > 0 else None
+    full = columns.size >= _LEAST_SIZE and team.add(spare) > 0
+    return FullProducts(modes, mode, rank, team) if full else SparseProducts(modes, rank, team)
 
 
 @compiled
@@ -61,8 +63,8 @@ def _loss(x: np.ndarray, m: np.ndarray, z: np.ndarray, term: Term, shift: float)
     return -float(np.vdot(x > 0 if term == Term.BERNOULLI else x, np.log(m, out=m)))
 
 
-class FullColumns:
-    """As `SparseColumns`, with every mode's product taken from the columns of one."""
+class FullProducts:
+    """As `SparseProducts`, with every mode's product taken from the columns of one."""
 
     def __init__(self, modes: Sequence[Columns], mode: int, rank: int, team: Team) -> None:
         self._modes, self._mode, self._team, columns = modes, mode, team, modes[mode]

@@ -11,23 +11,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
 BYTES = 64
-
-_FLAGS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
-    "no_cfunc_wrapper": True,
-    "_nrt": False,  # No kernel allocates, so none need count references to its arrays.
-}
-compiled: Callable[[Any], Any] = njit(cache=True, nogil=True, **_FLAGS)
-_INLINED: dict[str, Any] = _FLAGS | {"no_cpython_wrapper": True, "forceinline": True}
-helper: Callable[[Any], Any] = njit(**_INLINED)
-"""For functions that only compiled code calls. Python's way into one takes as long to compile as the function."""
 
 operation: Callable[[Any], Any] = intrinsic
 """Compiled code calls an intrinsic without its first argument, which numba's annotations do not know."""

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swift.kernels.cpu.lanes import compiled, helper
+from swift.kernels.cpu.compiling import compiled, helper
+from swift.kernels.interface import Sinkhorn, Span
 
 
-class Scratch(NamedTuple):
+class SparseScratch(NamedTuple):
     """One thread's room for a column. It is made in Python, since allocations are slow to compile."""
 
     w: np.ndarray
@@ -22,7 +23,7 @@ class Scratch(NamedTuple):
     spread: np.ndarray
 
     @classmethod
-    def of(cls, rank: int, size: int = 0, neighbours: int = 0, longest: int = 0) -> Scratch:
+    def of(cls, rank: int, size: int = 0, neighbours: int = 0, longest: int = 0) -> SparseScratch:
         """For columns of up to `longest` nonzeros."""
         most = min(size, longest * neighbours)
         places = np.full(size, -1, np.int32), np.empty(most, np.int32), np.empty((longest, neighbours), np.int32)
@@ -64,18 +65,9 @@ def _credit_anchors(anchors: np.ndarray, c: int, h: np.ndarray, out: np.ndarray)
 
 
 @compiled
-def diagonal_pass(
-    anchors: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    x: np.ndarray,
-    stack: np.ndarray,
-    phi: float,
-    offset: int,
-    scratch: Scratch,
-    out: np.ndarray,
-) -> None:
+def diagonal_pass(span: Span, phi: float, stack: np.ndarray, scratch: SparseScratch, out: np.ndarray) -> None:
     """As `dense_pass` where no mass may move, so that `Delta = exp(-(1-phi)/(1+phi)) * (x xh)^(phi/(1+phi))`."""
+    anchors, starts, rows, x, offset = span.anchors, span.starts, span.rows, span.values, span.offset
     w, h = scratch.w, scratch.h
     exponent, kept = phi / (1 + phi), np.exp(-(1 - phi) / (1 + phi))
     for c in range(len(anchors)):
@@ -89,22 +81,11 @@ def diagonal_pass(
 
 @compiled
 def neighbour_pass(
-    anchors: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    x: np.ndarray,
-    v: np.ndarray,
-    neighbours: np.ndarray,
-    kernel: np.ndarray,
-    stack: np.ndarray,
-    phi: float,
-    sweeps: int,
-    offset: int,
-    scratch: Scratch,
-    out: np.ndarray,
+    span: Span, sinkhorn: Sinkhorn, neighbours: np.ndarray, stack: np.ndarray, scratch: SparseScratch, out: np.ndarray
 ) -> None:
     """As `dense_pass`, over the cells that each column's nonzeros reach: `K[neighbours[j, k], j] = kernel[j, k]`."""
-    width = neighbours.shape[1]
+    anchors, starts, rows, x, offset = span.anchors, span.starts, span.rows, span.values, span.offset
+    kernel, v, phi, sweeps, width = sinkhorn.kernel, sinkhorn.v, sinkhorn.phi, sinkhorn.sweeps, neighbours.shape[1]
     w, h, slots, reached, links, xh, u, spread = scratch
     for c in range(len(anchors)):
         begin, end, count = starts[c], starts[c + 1], 0
@@ -148,36 +129,3 @@ def neighbour_pass(
             if u[i] > 0:
                 _credit_row(stack, offset + reached[i], w, gain * u[i] * spread[i] / xh[i], h, out)
         _credit_anchors(anchors, c, h, out)
-
-
-def islands(starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """For each nonzero, the first one in its column with which it competes for mass, directly or through others."""
-    parents = np.arange(len(rows))
-    _join(starts, rows, neighbours, parents, np.full(len(neighbours), -1))
-    return parents
-
-
-@compiled
-def _join(
-    starts: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, parents: np.ndarray, claims: np.ndarray
-) -> None:
-    for c in range(len(starts) - 1):
-        if starts[c + 1] - starts[c] == 1:
-            continue
-        for j in range(starts[c], starts[c + 1]):
-            for k in range(neighbours.shape[1]):
-                row = neighbours[rows[j], k]
-                if claims[row] >= starts[c]:
-                    a, b = _root(parents, j), _root(parents, claims[row])
-                    parents[a if a > b else b] = b if a > b else a
-                claims[row] = j
-    for j in range(len(rows)):
-        parents[j] = parents[parents[j]]
-
-
-@helper
-def _root(parents: np.ndarray, j: int) -> int:
-    while parents[j] != j:
-        parents[j] = parents[parents[j]]
-        j = parents[j]
-    return j

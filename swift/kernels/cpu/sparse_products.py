@@ -1,61 +1,27 @@
-"""The pass over the nonzeros that all the baselines share."""
+"""The baselines' pass over the nonzeros alone."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
 
 import numpy as np
 
-from swift.kernels.cpu.lanes import (
-    BYTES,
-    aligned_zeros,
-    compiled,
-    load,
-    multiply,
-    multiply_add,
-    padded,
-    splat,
-    store,
-    total,
-)
-from swift.team import Team, divide, in_threads
+from swift.kernels.cpu.compiling import compiled
+from swift.kernels.cpu.lanes import BYTES, aligned_zeros, load, multiply, multiply_add, padded, splat, store, total
+from swift.kernels.interface import LEAST_MODEL, Span, Term, spans
+from swift.team import Team, in_threads
 from swift.tensors import Columns
 
-LEAST_MODEL = 1e-150
-"""A cell that the model gives less has no say in a product."""
 _LANES = BYTES // 8
 
 
-class Term(IntEnum):
-    """What a nonzero x with reconstruction m contributes to the product, and to the loss."""
-
-    VALUE = 0
-    """x; nothing."""
-    POISSON = 1
-    """x / m; -x log m."""
-    BERNOULLI = 2
-    """1 / m; -log m."""
-    GAMMA = 3
-    """x / (m + shift)^2; x / (m + shift)."""
-
-
 @compiled
-def _pass(
-    anchors: np.ndarray,
-    starts: np.ndarray,
-    rows: np.ndarray,
-    x: np.ndarray,
-    stack: np.ndarray,
-    offset: int,
-    term: int,
-    shift: float,
-    with_loss: bool,
-    w: np.ndarray,
-    m: np.ndarray,
-    z: np.ndarray,
-    out: np.ndarray,
+def _sparse_pass(
+    span: Span, stack: np.ndarray, term: int, shift: float, with_loss: bool, scratch: np.ndarray, out: np.ndarray
 ) -> float:
+    """`scratch` has three rows, each as long as the longer of a column and a row of `stack`."""
+    anchors, starts, rows, x, offset = span.anchors, span.starts, span.rows, span.values, span.offset
+    w, m, z = scratch[0], scratch[1], scratch[2]
     width, loss = stack.shape[1], 0.0
     for c in range(len(anchors)):
         for r in range(0, width, _LANES):
@@ -85,31 +51,25 @@ def _pass(
     return loss
 
 
-class SparseColumns:
+class SparseProducts:
     """Each mode's product from the nonzeros of its own unfolding."""
 
     def __init__(self, modes: Sequence[Columns], rank: int, team: Team) -> None:
         self._modes, self._team = modes, team
         self._threads = team.thread_count(len(modes[0].rows) * rank / 4)
-        self._bounds = [divide(columns, self._threads, 1) for columns in modes]
+        self._spans = [spans(columns, self._threads, 1) for columns in modes]
         self._padded = aligned_zeros(sum(columns.size for columns in modes), padded(rank, np.float64), np.float64)
 
     def product(
         self, mode: int, stack: np.ndarray, term: Term, *, shift: float = 0.0, with_loss: bool = False
     ) -> tuple[np.ndarray, float]:
-        """A mode's unfolding, mapped cell by cell, times the Khatri-Rao product of the other factors (size x rank).
-
-        It comes with the nonzeros' part of the loss. Both are summed over all workers.
-        """
         columns, rank, width = self._modes[mode], stack.shape[1], self._padded.shape[1]
         self._padded[:, :rank] = stack
 
         def job(thread: int) -> tuple[np.ndarray, float]:
-            first, last = self._bounds[mode][thread : thread + 2]
-            part = columns.anchors[first:last], columns.starts[first : last + 1], columns.rows, columns.values
             out = aligned_zeros(columns.size, width, np.float64)
-            scratch = np.empty(width), np.empty(columns.size), np.empty(columns.size)
-            return out, _pass(*part, self._padded, columns.offset, term.value, shift, with_loss, *scratch, out)
+            span, scratch = self._spans[mode][thread], np.empty((3, max(width, columns.size)))
+            return out, _sparse_pass(span, self._padded, term.value, shift, with_loss, scratch, out)
 
         products, losses = zip(*in_threads(job, self._threads), strict=True)
         product = self._team.total(np.ascontiguousarray(sum(products[1:], products[0])[:, :rank]))

@@ -9,7 +9,8 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from swift.kernels.cpu.lanes import BYTES, Lanes, broadcast, compiled, llvm_call, operation
+from swift.kernels.cpu.compiling import compiled
+from swift.kernels.cpu.lanes import BYTES, Lanes, broadcast, llvm_call, operation
 
 _ROWS = 6
 _VECTORS = 4 if binding.get_host_cpu_features().get("avx512f") else 1
