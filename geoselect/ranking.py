@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import Diverged, InputError
-from geoselect.fast import is_compiled
-from geoselect.fast.rank_kernel import leads
+from geoselect.kernels import is_compiled
+from geoselect.kernels.cpu.ranks import leads
 
 SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""

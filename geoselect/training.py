@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from geoselect.errors import Diverged
 from geoselect.gate import Choice, combine, combine_from_all
-from geoselect.rows import Pace, RowAdam
 from geoselect.settings import Settings
+from geoselect.tables.whole import Pace, RowAdam
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -15,8 +15,8 @@ from geoselect.link.loss import contrast
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
-from geoselect.rows import Lookup, read
 from geoselect.spaces import Stored, table
+from geoselect.tables.whole import Lookup, read
 
 _LEAST_SQUARE = 1e-12
 """Keeps the gradient of a root finite."""

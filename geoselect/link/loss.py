@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from geoselect import fast
+from geoselect import kernels as fast
 from geoselect.link.settings import LinkSettings
-from geoselect.rows import Lookup, read
+from geoselect.tables.whole import Lookup, read
 from geoselect.training import gated_loss
 
 if TYPE_CHECKING:

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from geoselect import fast
+from geoselect import kernels as fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine
 from geoselect.link.baselines import Baseline
 from geoselect.link.recipes import BASELINES
 from geoselect.link.settings import LinkSettings
-from geoselect.rows import Lookup, read
 from geoselect.spaces import Spaces, seeded, table
+from geoselect.tables.whole import Lookup, read
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from geoselect.fast.portable import rotate
 from geoselect.geometry import expmap0, mobius_add, squared_distance
+from geoselect.kernels.portable import rotate
 from geoselect.link.model import LinkModel
 
 

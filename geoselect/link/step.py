@@ -12,12 +12,12 @@ import torch
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.fast.compiled import follow_torch_threads
-from geoselect.fast.fused import bounds
-from geoselect.link import step_kernel
+from geoselect.kernels.cpu import link_step as step_kernel
+from geoselect.kernels.cpu.backend import bounds
+from geoselect.kernels.cpu.compiled import follow_torch_threads
 from geoselect.link.model import LinkModel
 from geoselect.link.step_gate import gate_of
-from geoselect.rows import Factored, RowAdam
+from geoselect.tables.whole import Factored, RowAdam
 
 OWN_GROUP = 4
 """Queries that share no negatives still go through the kernel in groups, as large as the cache holds their rows."""

@@ -12,10 +12,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from geoselect.gate import Choice
-from geoselect.link import loss_kernel
+from geoselect.kernels.cpu import link_loss as loss_kernel
 from geoselect.link.model import LinkModel
 from geoselect.link.settings import LinkSettings
-from geoselect.rows import RowAdam
+from geoselect.tables.whole import RowAdam
 
 
 @dataclass(frozen=True)

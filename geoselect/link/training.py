@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect import fast
+from geoselect import kernels as fast
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
@@ -17,7 +17,7 @@ from geoselect.link.model import LinkModel
 from geoselect.link.recipes import BASELINES
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
-from geoselect.rows import Pace
+from geoselect.tables.whole import Pace
 from geoselect.training import UNSEEN_BIAS, Training
 
 ROWWISE = {"embeddings": Pace(rowwise=True), "angles": Pace(8)}

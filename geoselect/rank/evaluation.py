@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.fast.compiled import serial
+from geoselect.kernels.cpu.compiled import serial
 from geoselect.rank.interactions import checked
 from geoselect.rank.model import RankModel
 from geoselect.ranking import Known, chunks, require_finite

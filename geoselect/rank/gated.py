@@ -7,14 +7,14 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from geoselect import fast
+from geoselect import kernels as fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine, combine_from_all
 from geoselect.geometry import expmap0
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
-from geoselect.rows import Lookup, read
 from geoselect.spaces import Spaces, seeded, table
+from geoselect.tables.whole import Lookup, read
 
 
 class GatedRanker(Spaces, RankModel):

@@ -6,7 +6,7 @@ from geoselect import InputError, LinkModel, LinkSettings
 from geoselect.link.loss import batch_loss
 from geoselect.link.plain import plain_scores
 from geoselect.link.step import FusedStep
-from geoselect.rows import RowAdam
+from geoselect.tables.whole import RowAdam
 
 RECIPES = [
     {"pool": "D6", "loss": "softmax"},

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from geoselect import LinkModel, LinkSettings
 from geoselect.link.loss import batch_loss
 from geoselect.link.step import FusedStep
-from geoselect.rows import RowAdam
-from tests.geoselect.test_rows import written_out
+from geoselect.tables.whole import RowAdam
+from tests.geoselect.test_tables import written_out
 
 ENTITIES, RELATIONS = 30, 3
 

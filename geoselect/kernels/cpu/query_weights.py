@@ -10,10 +10,22 @@ where the three weights depend on the curvature and on the six dot products of h
 
 import math
 
-from geoselect.fast.compiled import inlined, inner
-from geoselect.fast.functions import polynomial
-from geoselect.fast.vectors import LANES, Pointer, Vector, absolute, double, load, rint, single, sqrt, store, where
 from geoselect.geometry import BALL_EDGE, DENOMINATOR_FLOOR, TANGENT_EDGE
+from geoselect.kernels.cpu.compiled import inlined, inner
+from geoselect.kernels.cpu.functions import polynomial
+from geoselect.kernels.cpu.vectors import (
+    LANES,
+    Pointer,
+    Vector,
+    absolute,
+    double,
+    load,
+    rint,
+    single,
+    sqrt,
+    store,
+    where,
+)
 from geoselect.series import COS, SIN
 
 TAN_SLOPE = (1 / 3, 4 / 15, 17 / 105)

@@ -1,11 +1,11 @@
-"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.rows` has the rules."""
+"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.tables.whole` has the rules."""
 
 import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.fast.compiled import inlined, inner, prange, share, threaded
-from geoselect.fast.vectors import (
+from geoselect.kernels.cpu.compiled import inlined, inner, prange, share, threaded
+from geoselect.kernels.cpu.vectors import (
     LANES,
     Pointer,
     absolute,

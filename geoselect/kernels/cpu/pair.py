@@ -13,10 +13,10 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from geoselect.fast.compiled import inlined
-from geoselect.fast.functions import log, polynomial
-from geoselect.fast.vectors import Vector, absolute, anywhere, rint, single, sqrt, where
 from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE
+from geoselect.kernels.cpu.compiled import inlined
+from geoselect.kernels.cpu.functions import log, polynomial
+from geoselect.kernels.cpu.vectors import Vector, absolute, anywhere, rint, single, sqrt, where
 from geoselect.series import COS, SIN
 
 NEAR = 2.0

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from geoselect.fast.compiled import serial
+from geoselect.kernels.cpu.compiled import serial
 
 
 @serial

@@ -6,9 +6,9 @@
 import numpy as np
 from numpy import ndarray
 
-from geoselect.fast.compiled import inner, prange, share, threaded
-from geoselect.fast.pair_kernel import pair, query, tail
-from geoselect.fast.vectors import LANES, load, prefetch, row, shifted, single, store, total
+from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.pair import pair, query, tail
+from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, shifted, single, store, total
 
 TWO = np.float32(2)
 AHEAD = 3
@@ -83,7 +83,7 @@ def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), add to by (c, x).
 
     `by` ends with two forms of the gradients by the rows, of which the one that is not empty is written: whole, or as
-    the `factors` of `geoselect.rows.Factored`.
+    the `factors` of `geoselect.tables.whole.Factored`.
     """
     for part in prange(parts):
         backward_part(place, given, by, np.int64(part), parts)

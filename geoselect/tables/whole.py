@@ -12,10 +12,10 @@ import torch
 from numpy import float32 as f32
 from torch import Tensor, nn
 
-from geoselect.exchange import Exchange, Touched
-from geoselect.fast import is_compiled
-from geoselect.fast.adam_kernel import update
-from geoselect.fast.compiled import follow_torch_threads
+from geoselect.kernels import is_compiled
+from geoselect.kernels.cpu.adam import update
+from geoselect.kernels.cpu.compiled import follow_torch_threads
+from geoselect.tables.exchange import Exchange, Touched
 
 Lookup = Callable[[Tensor, Tensor], Tensor]
 """Takes a table and a vector of row numbers, and gives those rows."""

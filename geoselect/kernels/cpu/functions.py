@@ -2,8 +2,8 @@
 
 import math
 
-from geoselect.fast.compiled import inlined
-from geoselect.fast.vectors import Vector, exponent, rint, two_to, where
+from geoselect.kernels.cpu.compiled import inlined
+from geoselect.kernels.cpu.vectors import Vector, exponent, rint, two_to, where
 
 LN2 = math.log(2)
 LN2_HIGH = 0.693359375

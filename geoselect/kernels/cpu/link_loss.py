@@ -7,9 +7,9 @@ A query's candidates are J of its own, of which the first is the answer, and the
 import numpy as np
 from numpy import float32 as f32
 
-from geoselect.fast.compiled import inlined, inner
-from geoselect.fast.functions import exp, log
-from geoselect.fast.vectors import (
+from geoselect.kernels.cpu.compiled import inlined, inner
+from geoselect.kernels.cpu.functions import exp, log
+from geoselect.kernels.cpu.vectors import (
     LANES,
     Pointer,
     absolute,

@@ -1,4 +1,4 @@
-"""The fast form in torch, for CUDA and for float64. `geoselect.fast` gives the shapes."""
+"""The fast form in torch, for CUDA and for float64. `geoselect.kernels` gives the shapes."""
 
 from collections.abc import Iterator
 

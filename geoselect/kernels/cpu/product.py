@@ -8,8 +8,8 @@ that BLAS would spend much of its time repacking them.
 import numpy as np
 from numpy import ndarray
 
-from geoselect.fast.compiled import inlined, inner
-from geoselect.fast.vectors import LANES, Pointer, load, prefetch, shifted, single, store, transpose
+from geoselect.kernels.cpu.compiled import inlined, inner
+from geoselect.kernels.cpu.vectors import LANES, Pointer, load, prefetch, shifted, single, store, transpose
 
 PANEL = 2 * LANES
 """Four rows of a panel's sums fill eight vector registers."""

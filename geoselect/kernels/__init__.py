@@ -8,7 +8,8 @@ float32 on the CPU runs compiled kernels; anything else runs torch.
 import torch
 from torch import Tensor
 
-from geoselect.fast import fused, portable
+from geoselect.kernels import portable
+from geoselect.kernels.cpu import backend as fused
 from geoselect.pool import Pool
 
 

@@ -1,4 +1,4 @@
-"""The CPU kernels as differentiable torch functions. `geoselect.fast` gives the shapes."""
+"""The CPU kernels as differentiable torch functions. `geoselect.kernels` gives the shapes."""
 
 from functools import cache
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.fast import own_kernels, query_kernels, shared_kernels
-from geoselect.fast.compiled import follow_torch_threads
+from geoselect.kernels.cpu import own as own_kernels
+from geoselect.kernels.cpu import queries as query_kernels
+from geoselect.kernels.cpu import shared as shared_kernels
+from geoselect.kernels.cpu.compiled import follow_torch_threads
 from geoselect.pool import Pool
 
 

@@ -9,10 +9,12 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.fast import own_kernels, query_kernels, shared_kernels
-from geoselect.fast.compiled import inner, prange, share, threaded
-from geoselect.fast.vectors import LANES, load, prefetch, row, single, store
-from geoselect.link import loss_kernel
+from geoselect.kernels.cpu import link_loss as loss_kernel
+from geoselect.kernels.cpu import own as own_kernels
+from geoselect.kernels.cpu import queries as query_kernels
+from geoselect.kernels.cpu import shared as shared_kernels
+from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, single, store
 
 
 @inner

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from geoselect.rows import Factored, Pace, RowAdam
+from geoselect.tables.whole import Factored, Pace, RowAdam
 
 
 def written_out(gradients, table):

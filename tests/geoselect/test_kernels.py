@@ -5,9 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from geoselect import Pool, fast
-from geoselect.fast import portable
+from geoselect import Pool
+from geoselect import kernels as fast
 from geoselect.geometry import expmap0, squared_distance
+from geoselect.kernels import portable
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 forms = pytest.mark.parametrize(

@@ -8,9 +8,9 @@ at a time, so that their weights are worked out side by side.
 import numpy as np
 from numpy import ndarray
 
-from geoselect.fast.compiled import inlined, inner, prange, threaded
-from geoselect.fast.query_weights import weights
-from geoselect.fast.vectors import LANES, Pointer, Vector, load, row, shifted, single, store, total
+from geoselect.kernels.cpu.compiled import inlined, inner, prange, threaded
+from geoselect.kernels.cpu.query_weights import weights
+from geoselect.kernels.cpu.vectors import LANES, Pointer, Vector, load, row, shifted, single, store, total
 
 
 @inlined

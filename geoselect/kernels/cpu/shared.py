@@ -1,17 +1,17 @@
 """CPU kernels for the squared distances from groups of queries to shared candidates, and for their gradients.
 
-`place` is (ends, spaces, c, x). `ends` [N + 1] bounds each space's columns, and the rest are as in `geoselect.fast`.
+`place` is (ends, spaces, c, x). `ends` [N + 1] bounds each space's columns, and the rest are as in `geoselect.kernels`.
 Group g's candidates are the rows index[g] of `table`.
 """
 
 import numpy as np
 from numpy import ndarray
 
-from geoselect.fast.compiled import inner, prange, share, threaded
-from geoselect.fast.functions import exp, log
-from geoselect.fast.pair_kernel import flat_pair, pair, query, tail
-from geoselect.fast.product import PANEL, multiply, pack, panel_rows, turn
-from geoselect.fast.vectors import LANES, Pointer, absolute, load, row, shifted, single, store, total, where
+from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.functions import exp, log
+from geoselect.kernels.cpu.pair import flat_pair, pair, query, tail
+from geoselect.kernels.cpu.product import PANEL, multiply, pack, panel_rows, turn
+from geoselect.kernels.cpu.vectors import LANES, Pointer, absolute, load, row, shifted, single, store, total, where
 
 
 @inner
@@ -202,6 +202,6 @@ def _scores_part(place: tuple, table: ndarray, terms: tuple, out: ndarray, part:
 
 @threaded
 def scores(place: tuple, table: ndarray, terms: tuple, out: ndarray, parts: int) -> None:
-    """`geoselect.fast.scores`, with `terms` (log weights [B, K] or [0, K], the two biases, the scale)."""
+    """`geoselect.kernels.scores`, with `terms` (log weights [B, K] or [0, K], the two biases, the scale)."""
     for part in prange(parts):
         _scores_part(place, table, terms, out, np.int64(part), parts)

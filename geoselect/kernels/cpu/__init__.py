@@ -1,0 +1,1 @@
+"""The numba kernels, for float32 on a CPU."""

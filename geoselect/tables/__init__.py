@@ -1,0 +1,1 @@
+"""Where embedding rows live, and how a training reads and steps them."""
