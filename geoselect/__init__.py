@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from geoselect.link.training import LinkTraining
     from geoselect.rank.evaluation import RankEvaluation, evaluate_ranking
     from geoselect.rank.interactions import Interactions
-    from geoselect.rank.model import RankModel
+    from geoselect.rank.models import RankModel
     from geoselect.rank.training import RankTraining
     from geoselect.training import Epoch
 else:
@@ -59,7 +59,7 @@ else:
         "LinkModel": "link.model",
         "LinkTraining": "link.training",
         "RankEvaluation": "rank.evaluation",
-        "RankModel": "rank.model",
+        "RankModel": "rank.models",
         "RankTraining": "rank.training",
         "evaluate_links": "link.evaluation",
         "evaluate_ranking": "rank.evaluation",

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import Diverged, InputError
-from geoselect.kernels import is_compiled
-from geoselect.kernels.cpu.ranks import leads
+from geoselect.kernels.portable import Kernels
 
 SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""
@@ -52,7 +51,7 @@ def require_finite(scores: Tensor) -> Tensor:
     return scores
 
 
-def mean_ranks(scores: Tensor, answers: np.ndarray, known: Known, keys: np.ndarray) -> np.ndarray:
+def mean_ranks(kernels: Kernels, scores: Tensor, answers: np.ndarray, known: Known, keys: np.ndarray) -> np.ndarray:
     """The rank [B] of each answer in its row of scores [B, M], which is overwritten.
 
     Known candidates other than the answer do not count, and equal scores share their mean rank.
@@ -62,11 +61,7 @@ def mean_ranks(scores: Tensor, answers: np.ndarray, known: Known, keys: np.ndarr
     known.hide(scores, keys)
     scores.scatter_(1, column, own)
     # A rival adds 1, 1/2 or 0 to the rank as the sign of its lead is 1, 0 or -1.
-    if is_compiled(scores):
-        lead = leads(scores.contiguous().numpy(), own.numpy()[:, 0].copy())
-    else:
-        lead = scores.sub_(own).sign_().sum(1, dtype=torch.float64).cpu().numpy()
-    return (lead + scores.shape[1] + 1) / 2
+    return (kernels.leads(scores, own) + scores.shape[1] + 1) / 2
 
 
 def best(scores: Tensor, n: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,11 +14,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from geoselect.errors import InputError
+from geoselect.kernels.choosing import kernels_for
 from geoselect.pool import Pool
 from geoselect.settings import Settings
-
-CANDIDATES_AT_ONCE = 1 << 20
-"""Scoring works through the candidates in pieces of about this many (input, space, candidate) distances."""
 
 
 def codes(name: str, values: ArrayLike, count: int) -> np.ndarray:
@@ -45,13 +44,21 @@ def seeded(seed: int) -> Iterator[None]:
 class Stored(nn.Module):
     """A model whose weights go to and come from plain arrays."""
 
+    _kernels = kernels_for(torch.empty(0, dtype=torch.float32, device="cpu"))
+
+    def _apply(self, *args: Any, **options: Any) -> Self:
+        """torch calls this to move a model or to change its precision, and then the kernels are chosen anew."""
+        super()._apply(*args, **options)
+        self._kernels = kernels_for(next(chain(self.parameters(), self.buffers())))
+        return self
+
     def arrays(self) -> dict[str, np.ndarray]:
         """The weights by name."""
         return {name: value.cpu().numpy() for name, value in self.state_dict().items()}
 
     def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.load_state_dict({name: torch.tensor(arrays[name]) for name in self.state_dict()}, assign=True)
-        self.eval()
+        self.cpu().eval()
 
     def _codes(self, name: str, values: ArrayLike, count: int) -> Tensor:
         return torch.tensor(codes(name, values, count), device=next(chain(self.parameters(), self.buffers())).device)
@@ -83,8 +90,3 @@ class Spaces(Stored):
 
     def _all_spaces(self, inputs: int) -> Tensor:
         return torch.arange(len(self.pool), device=self.signs.device).repeat(inputs, 1)
-
-    def _pieces(self, candidates: int, distances_each: int) -> Iterator[slice]:
-        budget = CANDIDATES_AT_ONCE if self.signs.is_cpu else 16 * CANDIDATES_AT_ONCE
-        step = max(1, budget // max(1, distances_each))
-        return (slice(start, start + step) for start in range(0, candidates, step))

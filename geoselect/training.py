@@ -13,14 +13,15 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
 
 from geoselect.errors import Diverged
 from geoselect.gate import Choice, combine, combine_from_all
 from geoselect.settings import Settings
-from geoselect.tables.whole import Pace, RowAdam
+from geoselect.spaces import Stored
+from geoselect.tables.whole import Pace, Tables
 
-Model = TypeVar("Model", bound=nn.Module)
+Model = TypeVar("Model", bound=Stored)
 
 UNSEEN_BIAS = -1000.0
 """A candidate that training never meets stays at the origin, close to every query. This bias ranks it last."""
@@ -74,7 +75,7 @@ class Training(ABC, Generic[Model]):
     ) -> None:
         self._model, self._settings, self._device = model.to(device), settings, torch.device(device)
         self._worker, self._workers = (dist.get_rank(), dist.get_world_size()) if distributed else (0, 1)
-        self._optimiser = RowAdam(self._model, distributed=self._workers > 1, paces=paces)
+        self._tables = Tables(model, model._kernels, distributed=self._workers > 1, paces=paces)
         self._noise = torch.Generator(self._device)
         self._kept = copy.deepcopy(self._model).eval()
         self._epoch = self._stale = 0
@@ -123,7 +124,7 @@ class Training(ABC, Generic[Model]):
         for rows in order:
             if last > first:
                 total = total + self._backward(rng, examples[rows], slice(first, last))
-            self._optimiser.step(lr)
+            self._tables.step(lr)
         return float(self._sum_over_workers(np.array(float(total)))) / len(order)
 
     def epochs(self) -> Iterator[Epoch]:
@@ -161,7 +162,7 @@ class Training(ABC, Generic[Model]):
 
     def state(self) -> dict[str, np.ndarray]:
         """A checkpoint of flat arrays. On the CPU they share memory with the training: store them before going on."""
-        parts = {"model": self._model.state_dict(), "kept": self._kept.state_dict(), "adam": self._optimiser.state()}
+        parts = {"model": self._model.state_dict(), "kept": self._kept.state_dict(), "adam": self._tables.state()}
         state = {f"{part}.{name}": x.cpu().numpy() for part, tensors in parts.items() for name, x in tensors.items()}
         state["progress"] = np.array([self._epoch, self._stale])
         if best := self.best:
@@ -173,7 +174,7 @@ class Training(ABC, Generic[Model]):
         """Go on from `state()` exactly as if never interrupted."""
         self._model.load_state_dict(_section(state, "model."))
         self._kept.load_state_dict(_section(state, "kept."))
-        self._optimiser.restore(_section(state, "adam."))
+        self._tables.restore(_section(state, "adam."))
         self._epoch, self._stale = state["progress"].tolist()
         self.best = None
         if "best" in state:

@@ -1,13 +1,22 @@
-"""The fast form in torch, for CUDA and for float64. `geoselect.kernels` gives the shapes."""
+"""The kernel interface, and its twin in torch, which serves CUDA and float64."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE, expmap0, mobius_add
-from geoselect.pool import Pool
+from geoselect.kernels.records import Factored, Place, Rates, Terms
 from geoselect.series import asin_ratio, sin_ratio
+
+DISTANCES_AT_ONCE = 1 << 20
+"""Scoring works through the candidates in pieces of about this many distances, and 16 times as many on a GPU."""
+
+
+def pieces(candidates: Tensor, distances_each: int) -> Iterator[slice]:
+    step = max(1, DISTANCES_AT_ONCE * (1 if candidates.is_cpu else 16) // max(1, distances_each))
+    return (slice(start, start + step) for start in range(0, len(candidates), step))
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
@@ -28,51 +37,85 @@ def _from_dots(dots: Tensor, xx: Tensor, vv: Tensor, c: Tensor) -> Tensor:
     return 4 * z * asin_ratio(c * z) ** 2
 
 
-def _users(pool: Pool, spaces: Tensor) -> Iterator[tuple[int, Tensor | slice, Tensor | int]]:
-    """Each space, the inputs that chose it, and its place among their K."""
-    for space in range(len(pool)):
-        if spaces.shape[1] == len(pool):
-            yield space, slice(None), space
+def _users(place: Place) -> Iterator[tuple[int, slice, Tensor | slice, Tensor | int]]:
+    """Each space, its columns, the inputs that chose it, and its place among their K."""
+    for space, columns in enumerate(place.pool.columns):
+        if place.spaces.shape[1] == len(place.pool):
+            yield space, columns, slice(None), space
         else:
-            rows, slots = (spaces == space).nonzero(as_tuple=True)
-            yield space, rows, slots
+            rows, slots = (place.spaces == space).nonzero(as_tuple=True)
+            yield space, columns, rows, slots
 
 
-def queries(
-    pool: Pool, spaces: Tensor, c: Tensor, heads: Tensor, relation: Tensor, alpha: Tensor, beta: Tensor, angles: Tensor
-) -> Tensor:
-    out = torch.zeros_like(heads)
-    for space, rows, _ in _users(pool, spaces):
-        columns, r, k = pool.columns[space], relation[rows], c[rows, space]
-        moved = mobius_add(expmap0(heads[rows, columns], k), expmap0(alpha[r, columns], k), k)
-        out[rows, columns] = mobius_add(rotate(moved, angles[r, pool.planes[space]]), expmap0(beta[r, columns], k), k)
-    return out
+class Kernels:
+    """A backend overrides what it does faster. Candidates are tangent vectors at the origin, as tables hold them."""
 
+    link_gradients: Callable[..., None] | None = None
+    """A whole link step in one kernel, where the backend has one."""
 
-def own_distances(pool: Pool, spaces: Tensor, c: Tensor, x: Tensor, candidates: Tensor) -> Tensor:
-    out = x.new_zeros(*spaces.shape, candidates.shape[1])
-    for space, rows, slots in _users(pool, spaces):
-        point, v = x[rows, None, pool.columns[space]], candidates[rows, :, pool.columns[space]]
-        out[rows, slots] = _from_dots(
-            (point * v).sum(-1), point.square().sum(-1), v.square().sum(-1), c[rows, space, None]
-        )
-    return out
+    def queries(self, place: Place, heads: Tensor, relation: Tensor, maps: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        """Rotate(exp0(h) (+) exp0(alpha), angles) (+) exp0(beta), where `relation` [B] indexes the three `maps`."""
+        out, (alpha, beta, angles) = torch.zeros_like(heads), maps
+        for space, columns, rows, _ in _users(place):
+            r, k = relation[rows], place.c[rows, space]
+            moved = mobius_add(expmap0(heads[rows, columns], k), expmap0(alpha[r, columns], k), k)
+            turned = rotate(moved, angles[r, place.pool.planes[space]])
+            out[rows, columns] = mobius_add(turned, expmap0(beta[r, columns], k), k)
+        return out
 
+    def points(self, place: Place, tangents: Tensor) -> Tensor:
+        """exp0 of `tangents` [B, D]: the queries of a relation that moves nothing."""
+        still, angles = tangents.new_zeros(1, tangents.shape[1]), tangents.new_zeros(1, place.pool.planes[-1].stop)
+        return self.queries(place, tangents, place.spaces.new_zeros(len(tangents)), (still, still, angles))
 
-def shared_distances(pool: Pool, spaces: Tensor, c: Tensor, x: Tensor, candidates: Tensor) -> Tensor:
-    groups = len(candidates)
-    out = x.new_zeros(*spaces.shape, candidates.shape[1])
-    everyone = torch.arange(len(x), device=x.device).view(groups, -1)
-    for space, rows, slots in _users(pool, spaces):
-        block, real = everyone, None
-        if not isinstance(rows, slice):
-            # A batched product needs equal groups: fill each up to the fullest with inputs that are then dropped.
-            chose = (spaces == space).any(1).view(groups, -1)
-            order = (~chose).byte().argsort(dim=1, stable=True)[:, : int(chose.sum(1).max())]
-            block, real = everyone.gather(1, order), chose.gather(1, order)
-        point, v = x[block, pool.columns[space]], candidates[:, :, pool.columns[space]]
-        found = _from_dots(
-            point @ v.mT, point.square().sum(-1)[..., None], v.square().sum(-1)[:, None], c[block, space, None]
-        )
-        out[rows, slots] = found.flatten(0, 1) if real is None else found[real]
-    return out
+    def own_distances(self, place: Place, x: Tensor, candidates: Tensor) -> Tensor:
+        """Squared distances [B, K, J] from the points x [B, D] to their own candidates [B, J, D]."""
+        out = x.new_zeros(*place.spaces.shape, candidates.shape[1])
+        for space, columns, rows, slots in _users(place):
+            point, v, c = x[rows, None, columns], candidates[rows, :, columns], place.c[rows, space, None]
+            out[rows, slots] = _from_dots((point * v).sum(-1), point.square().sum(-1), v.square().sum(-1), c)
+        return out
+
+    def shared_distances(self, place: Place, x: Tensor, candidates: Tensor) -> Tensor:
+        """Squared distances [B, K, M] from G equal, consecutive groups of the points x to candidates [G, M, D]."""
+        out = x.new_zeros(*place.spaces.shape, candidates.shape[1])
+        everyone = torch.arange(len(x), device=x.device).view(len(candidates), -1)
+        for space, columns, rows, slots in _users(place):
+            block, real = everyone, None
+            if not isinstance(rows, slice):
+                # A batched product needs equal groups: fill each up to the fullest with inputs that are then dropped.
+                chose = (place.spaces == space).any(1).view_as(everyone)
+                order = (~chose).byte().argsort(dim=1, stable=True)[:, : int(chose.sum(1).max())]
+                block, real = everyone.gather(1, order), chose.gather(1, order)
+            point, v, c = x[block, columns], candidates[:, :, columns], place.c[block, space, None]
+            found = _from_dots(point @ v.mT, point.square().sum(-1)[..., None], v.square().sum(-1)[:, None], c)
+            out[rows, slots] = found.flatten(0, 1) if real is None else found[real]
+        return out
+
+    def scores(self, place: Place, x: Tensor, table: Tensor, terms: Terms) -> Tensor:
+        """The scores [B, rows] of every row of `table`, without gradients."""
+        out = x.new_empty(len(x), len(table))
+        for piece in pieces(table, place.spaces.numel()):
+            near = self.shared_distances(place, x, table[None, piece]).neg_()
+            found = near.add_(terms.log_weights[..., None]).logsumexp(1) if len(terms.log_weights) else near.sum(1)
+            torch.mul(found.add_(terms.bias[piece]).add_(terms.query_bias[:, None]), terms.scale, out=out[:, piece])
+        return out
+
+    def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
+        """For each row, how many scores are above its `own` [B, 1], less how many are below. May overwrite them."""
+        return scores.sub_(own).sign_().sum(1, dtype=torch.float64).cpu().numpy()
+
+    def step_rows(
+        self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
+    ) -> None:
+        """Adam on the touched rows, each by the sum of its gradients. `moments` is [rows, 2, D] or [rows, 1, 1]."""
+        # Every shape is known beforehand, so a GPU does not wait for the host: a row that occurs twice is written
+        # twice, with one value. On CUDA `index_put_` sums in a fixed order, which keeps workers equal.
+        index, grad = touched
+        place = torch.searchsorted(index.sort().values, index)
+        mean = torch.zeros_like(grad).index_put_((place,), grad, accumulate=True)[place]
+        square = mean.square().mean(1, keepdim=True) if moments.shape[1] == 1 else mean.square()
+        moments[index, -1] = square = moments[index, -1].lerp(square, 1 - rates.second_beta)
+        if moments.shape[1] == 2:
+            moments[index, 0] = mean = moments[index, 0].lerp(mean, 1 - rates.first_beta)
+        table[index] -= rates.rate * mean / (square.sqrt() + rates.floor)

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from geoselect.errors import InputError
-from geoselect.link.loss import contrast
+from geoselect.link.contrast import contrast
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
+from geoselect.link.scorer import LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
-from geoselect.spaces import Stored, table
+from geoselect.spaces import table
 from geoselect.tables.whole import Lookup, read
 
 _LEAST_SQUARE = 1e-12
@@ -28,7 +28,7 @@ def _complex_product(x: Tensor, y: Tensor) -> Tensor:
     return torch.cat([a * c - b * d, a * d + b * c], -1)
 
 
-class Baseline(Stored):
+class Baseline(LinkScorer):
     """A head and a relation make a query q, which one matrix product compares with many tails t.
 
     | `model`    | q                              | score / scale   |
@@ -131,13 +131,14 @@ class Baseline(Stored):
 
     @torch.no_grad()
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
-        """The score [B, entities] of every entity as the tail of each query (entity, relation or reciprocal)."""
-        heads = self._codes("entities", entities, self.entities)
-        asked = self._codes("relations", relations, 2 * self.relations)
-        if heads.ndim != 1 or heads.shape != asked.shape:
-            raise InputError("entities and relations must be vectors of one length")
+        heads, asked = self._asked(entities, relations)
         queries = self._query(self.embeddings[heads], self._vectors(self.operators[asked]))
         return self._compare(queries, self.embeddings).add_(self.biases[:, 1].contiguous())
+
+    def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        arrays = self.arrays()
+        entities = {"embedding": arrays["embeddings"], "answer_bias": arrays["biases"][:, 1]}
+        return entities, {"vector": self.relation_vectors()}
 
     @torch.no_grad()
     def relation_vectors(self) -> np.ndarray:

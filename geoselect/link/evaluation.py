@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.link.baselines import Baseline
+from geoselect.kernels.choosing import kernels_for
 from geoselect.link.graph import both_directions, checked, known_answers, query_keys
-from geoselect.link.model import LinkModel
+from geoselect.link.scorer import LinkScorer
 from geoselect.ranking import Known, chunks, mean_ranks
 
 METRICS = ("mrr", "hits_1", "hits_3", "hits_10")
@@ -22,17 +22,15 @@ def summarise(ranks: np.ndarray) -> dict[str, float]:
     return dict(zip(METRICS, map(float, values), strict=True))
 
 
-def directed_ranks(
-    model: LinkModel | Baseline, queries: np.ndarray, known: Known, chunk: int | None = None
-) -> np.ndarray:
+def directed_ranks(model: LinkScorer, queries: np.ndarray, known: Known, chunk: int | None = None) -> np.ndarray:
     """The rank of the tail of each (head, relation or reciprocal, tail), read from the same row as its rivals."""
     ranks = np.empty(len(queries))
     # Queries of one relation share their curvatures and often their spaces, which the kernels make use of.
     order = np.argsort(queries[:, 1], kind="stable")
     for piece in chunks(len(queries), model.entities, chunk):
         some = queries[order[piece]]
-        keys = query_keys(some, model.relations)
-        ranks[order[piece]] = mean_ranks(model.scores(some[:, 0], some[:, 1]), some[:, 2], known, keys)
+        scores, keys = model.scores(some[:, 0], some[:, 1]), query_keys(some, model.relations)
+        ranks[order[piece]] = mean_ranks(kernels_for(scores), scores, some[:, 2], known, keys)
     return ranks
 
 
@@ -56,7 +54,7 @@ class LinkEvaluation:
 
 
 def evaluate_links(
-    model: LinkModel | Baseline, triples: ArrayLike, known: ArrayLike, *, chunk: int | None = None
+    model: LinkScorer, triples: ArrayLike, known: ArrayLike, *, chunk: int | None = None
 ) -> LinkEvaluation:
     """Rank both ends of every triple, leaving out the other answers in `known` and in `triples` itself.
 

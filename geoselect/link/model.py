@@ -11,11 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from geoselect import kernels as fast
-from geoselect.errors import InputError
-from geoselect.gate import Choice, Gate, combine
+from geoselect.gate import Choice, Gate
+from geoselect.kernels.records import Place, Terms
 from geoselect.link.baselines import Baseline
 from geoselect.link.recipes import BASELINES
+from geoselect.link.scorer import LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.spaces import Spaces, seeded, table
 from geoselect.tables.whole import Lookup, read
@@ -26,17 +26,15 @@ class Queries:
     """B queries, placed in the spaces [B, K or N] that are computed for them."""
 
     points: Tensor
-    curvature: Tensor
-    spaces: Tensor
+    place: Place
     choice: Choice | None
 
 
-class LinkModel(Spaces):
+class LinkModel(Spaces, LinkScorer):
     """Scores (h, r, t) as scale * (combine(-d_i(q_i, exp0(t_i))^2 over the chosen spaces) + b_h + b_t).
 
-    The query q_i is Rotate(exp0(h_i) (+) exp0(alpha_r), angles_r) (+) exp0(beta_r). Relation `r + relations` is the
-    reciprocal of `r`: its tails are the heads of `r`. The gate sees the query and never the tail. Unlike the paper's,
-    an entity has one pair of biases for all spaces, which validates better than a pair in each.
+    The query q_i is Rotate(exp0(h_i) (+) exp0(alpha_r), angles_r) (+) exp0(beta_r). The gate sees the query, never the
+    tail. Unlike the paper's, an entity has one pair of biases for all spaces, which validates better than a pair each.
     """
 
     def __init__(self, entities: int, relations: int, settings: LinkSettings) -> None:
@@ -58,7 +56,7 @@ class LinkModel(Spaces):
                 self.gate = Gate(2 * width, len(self.pool), settings.k, network=settings.gate)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkModel | Baseline:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkScorer:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
         if settings.model in BASELINES:
             return Baseline.from_arrays(arrays, settings)
@@ -91,46 +89,39 @@ class LinkModel(Spaces):
         curvature = read(self._curvature(lookup(self.raw_curvature, used % len(self.raw_curvature))), place)
         choice = self._choose(heads, relations, lookup, noise)
         spaces = self._all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
-        points = fast.queries(self.pool, spaces, curvature, heads, place, alpha, beta, angles)
-        return Queries(points, curvature, spaces, choice)
+        where = Place(self.pool, spaces, curvature)
+        return Queries(self._kernels.queries(where, heads, place, (alpha, beta, angles)), where, choice)
 
     def _ask(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Queries]:
-        heads = self._codes("entities", entities, self.entities)
-        asked = self._codes("relations", relations, 2 * self.relations)
-        if heads.ndim != 1 or heads.shape != asked.shape:
-            raise InputError("entities and relations must be vectors of one length")
+        heads, asked = self._asked(entities, relations)
         with self._without_noise():
             return heads, self._queries(read(self.embeddings, heads), asked)
 
     @torch.no_grad()
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
-        """The score [B, entities] of every entity as the tail of each query (entity, relation or reciprocal)."""
         heads, asked = self._ask(entities, relations)
-        if fast.is_compiled(asked.points):
-            logs = None if self.settings.combine == "sum" else torch.zeros(asked.spaces.shape)
-            if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
-                logs = asked.choice.weights.log()
-            terms = logs, self.biases[heads, 0], self.biases[:, 1], self.settings.scale
-            return fast.fused.scores(self.pool, (asked.spaces, asked.curvature, asked.points), self.embeddings, terms)
-        out = self.embeddings.new_empty(len(heads), self.entities)
-        scale, head_bias = self.settings.scale, self.biases[heads, :1]
-        for piece in self._pieces(self.entities, asked.spaces.numel()):
-            tails = self.embeddings.detach()[None, piece]
-            distances = fast.shared_distances(self.pool, asked.spaces, asked.curvature, asked.points, tails)
-            found = combine(distances, self.settings.combine, asked.choice)
-            torch.mul(found.add_(self.biases[piece, 1].contiguous()).add_(head_bias), scale, out=out[:, piece])
-        return out
+        logs = torch.zeros_like(asked.place.c[: 0 if self.settings.combine == "sum" else None, : self.settings.k])
+        if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
+            logs = asked.choice.weights.log()
+        terms = Terms(logs, self.biases[heads, 0], self.biases[:, 1], self.settings.scale)
+        return self._kernels.scores(asked.place, asked.points, self.embeddings, terms)
+
+    def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        arrays = self.arrays()
+        given, answer = arrays["biases"].T
+        entities = {"embedding": arrays["embeddings"], "given_bias": given, "answer_bias": answer}
+        return entities, {name: arrays[name] for name in ("alpha", "beta", "angles")} | {"curvature": self.curvatures()}
 
     @torch.no_grad()
     def chosen(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         """The spaces [B, K] that score each query (entity, relation or reciprocal)."""
-        return self._ask(entities, relations)[1].spaces.cpu().numpy()
+        return self._ask(entities, relations)[1].place.spaces.cpu().numpy()
 
     @torch.no_grad()
     def weights(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         """The gate's weights g [B, K] of the `chosen` spaces, or ones without a gate. Only one `combine` uses them."""
         asked = self._ask(entities, relations)[1]
-        return (torch.ones(asked.spaces.shape) if asked.choice is None else asked.choice.weights).cpu().numpy()
+        return (torch.ones(asked.place.spaces.shape) if asked.choice is None else asked.choice.weights).cpu().numpy()
 
     @torch.no_grad()
     def curvatures(self) -> np.ndarray:

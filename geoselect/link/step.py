@@ -6,34 +6,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.kernels.cpu import link_step as step_kernel
 from geoselect.kernels.cpu.backend import bounds
 from geoselect.kernels.cpu.compiled import follow_torch_threads
+from geoselect.kernels.cpu.records import Batch, ByBatch, Maps, Recipe
+from geoselect.kernels.records import Factored
 from geoselect.link.model import LinkModel
 from geoselect.link.step_gate import gate_of
-from geoselect.tables.whole import Factored, RowAdam
+from geoselect.tables.whole import Tables
 
 OWN_GROUP = 4
 """Queries that share no negatives still go through the kernel in groups, as large as the cache holds their rows."""
 
 
 class FusedStep:
-    """Hands a batch's gradients to the optimiser."""
+    """Hands a batch's gradients to its tables."""
 
-    def __init__(self, model: LinkModel, optimiser: RowAdam, noise: torch.Generator) -> None:
-        self._model, self._optimiser, self._gate = model, optimiser, gate_of(model, optimiser, noise)
-        self._tables = {name: table.detach().numpy() for name, table in model.named_parameters()}
+    def __init__(self, model: LinkModel, tables: Tables, noise: torch.Generator, kernel: Callable[..., None]) -> None:
+        self._model, self._tables, self._kernel, self._gate = model, tables, kernel, gate_of(model, tables, noise)
+        self._rows = {name: table.rows.numpy() for name, table in tables.items()}
+        self._rows["raw_curvature"] = model.raw_curvature.detach().numpy()
         self._ends, self._planes = bounds(model.pool)
         self._kept: dict[tuple, ndarray] = {}
         # A worker that never gets a group must still know the shapes of what the others send.
         nothing = np.zeros((0, 2 * len(model.pool)), f32), np.zeros((0, model.pool.dimensions), f32)
-        optimiser.add_factored("embeddings", Factored(np.zeros(0, np.int64), *nothing, self._ends))
+        tables["embeddings"].factored = Factored(np.zeros(0, np.int64), *nothing, self._ends)
 
     def _room(self, name: str, *shape: int) -> ndarray:
         """An array that lasts from step to step, since fresh memory costs a page fault every 4 kB."""
@@ -44,7 +47,7 @@ class FusedStep:
     @np.errstate(all="ignore")  # A diverged model is reported by its loss.
     def __call__(self, triples: ndarray, shared: ndarray, weight: float) -> float:
         """`weight` times the loss of `batch_loss`, which takes the same `triples` and `shared` negatives."""
-        model, tables, settings, add = self._model, self._tables, self._model.settings, self._optimiser.add
+        model, tables, settings, learned = self._model, self._rows, self._model.settings, self._tables
         table, count, shape = tables["embeddings"], len(model.pool), (len(shared), len(triples) // len(shared))
         (heads, relations), own = np.ascontiguousarray(triples[:, :2].T), triples[:, 2:]
         if shape[1] == 1:
@@ -75,26 +78,29 @@ class FusedStep:
         by_rows, by_biases = self._room("rows", *whole.shape, width), self._room("biases", *index.shape, 2)
         by_own, points = self._room("own", shape[0], own[0].size, 2 * count), self._room("points", *shape, width)
         by_maps = {name: self._room(name, len(heads), tables[name].shape[1]) for name in ("alpha", "beta", "angles")}
-        maps = tables["alpha"][used], tables["beta"][used], np.cos(angles), np.sin(angles)
+        maps = Maps(
+            self._ends, self._planes, tables["alpha"][used], tables["beta"][used], np.cos(angles), np.sin(angles)
+        )
         places = relation.reshape(shape), target.reshape(shape), np.searchsorted(targets, bases)
         numbers = map(f32, (settings.scale, settings.adversarial, 1 / (own.shape[2] + shared.shape[1] - 1)))
-        step_kernel.gradients(
-            (self._ends, self._planes, table, tables["biases"], *maps),
-            (index, own, *places, spaces, c, weights, np.array(factors, f32) * f32(weight / len(heads))),
-            (settings.combine == "sum", settings.loss == "softmax", *numbers),
-            (losses, by_weights, by_c, by_rows, by_own, points, by_biases, *by_maps.values()),
-            follow_torch_threads(),
+        batch = Batch._make(
+            (index, own, *places, spaces, c, weights, np.array(factors, f32) * f32(weight / len(heads)))
         )
+        recipe = Recipe(settings.combine == "sum", settings.loss == "softmax", *numbers)
+        by = ByBatch(losses, by_weights, by_c, by_rows, by_own, points, by_biases, **by_maps)
+        self._kernel(table, tables["biases"], maps, batch, recipe, by, follow_torch_threads())
 
         loss = float(losses.sum())
         if gating:
             loss += gating.teach(by_weights[:, 0].reshape(len(heads), -1), weight, by_rows[:, : shape[1]])
-        add("embeddings", whole.ravel(), by_rows.reshape(-1, width))
+        learned["embeddings"].add(whole.ravel(), by_rows.reshape(-1, width))
         factored = Factored(own.ravel(), by_own.reshape(own.size, -1), points.reshape(-1, width), self._ends)
-        self._optimiser.add_factored("embeddings", factored)
-        add("biases", index.ravel(), by_biases.reshape(index.size, -1))
+        learned["embeddings"].factored = factored
+        learned["biases"].add(index.ravel(), by_biases.reshape(index.size, -1))
         for name, grad in by_maps.items():
-            add(name, used[targets % len(used)], grad[: len(targets)])
+            learned[name].add(used[targets % len(used)], grad[: len(targets)])
         if model.raw_curvature.requires_grad:
-            add("raw_curvature", curved[relation], by_c.reshape(-1, count) * (signs / (1 + np.exp(-raw)))[relation])
+            learned["raw_curvature"].add(
+                curved[relation], by_c.reshape(-1, count) * (signs / (1 + np.exp(-raw)))[relation]
+            )
         return loss

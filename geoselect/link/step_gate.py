@@ -12,10 +12,10 @@ from numpy import ndarray
 from torch import Tensor
 
 from geoselect.gate import Choice
-from geoselect.kernels.cpu import link_loss as loss_kernel
+from geoselect.kernels.cpu import link_loss
 from geoselect.link.model import LinkModel
 from geoselect.link.settings import LinkSettings
-from geoselect.tables.whole import RowAdam
+from geoselect.tables.whole import Tables
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,15 @@ class Gating:
     Returns the weighted balance losses."""
 
 
-def gate_of(
-    model: LinkModel, optimiser: RowAdam, noise: torch.Generator
-) -> Callable[[ndarray, ndarray], Gating] | None:
+def gate_of(model: LinkModel, tables: Tables, noise: torch.Generator) -> Callable[[ndarray, ndarray], Gating] | None:
     """A function of the queries' heads and relations, or None if the model has no gate."""
     settings = model.settings
     if model.routes is not None and settings.combine == "sum" and settings.balance == 0:
-        return partial(_by_hand, model.routes.detach().numpy(), settings.k, optimiser)
-    return partial(_by_autograd, model, optimiser, noise) if settings._gated else None
+        return partial(_by_hand, model.routes.detach().numpy(), settings.k, tables)
+    return partial(_by_autograd, model, tables, noise) if settings._gated else None
 
 
-def _by_hand(routes: ndarray, k: int, optimiser: RowAdam, heads: ndarray, relations: ndarray) -> Gating:
+def _by_hand(routes: ndarray, k: int, tables: Tables, heads: ndarray, relations: ndarray) -> Gating:
     """`Choice.top` and `Choice.straight_through` for the default gate: autograd would take a seventh of a step."""
     used, place = np.unique(relations % len(routes), return_inverse=True)
     logits = routes[used]
@@ -52,7 +50,7 @@ def _by_hand(routes: ndarray, k: int, optimiser: RowAdam, heads: ndarray, relati
 
     def teach(by_weighting: ndarray, weight: float, by_heads: ndarray) -> float:
         each = soft[place]
-        optimiser.add("routes", used[place], each * (by_weighting - np.einsum("bn,bn->b", each, by_weighting)[:, None]))
+        tables["routes"].add(used[place], each * (by_weighting - np.einsum("bn,bn->b", each, by_weighting)[:, None]))
         return 0.0
 
     return Gating(spaces[place], chosen[place], teach)
@@ -65,16 +63,16 @@ def _weighting(choice: Choice, settings: LinkSettings) -> Tensor:
     if settings.combine == "logsumexp":
         logs = torch.zeros_like(logs)
     if settings._trains_all_spaces:
-        return torch.full_like(choice.logits, loss_kernel.NEVER).scatter(1, choice.spaces, logs)
+        return torch.full_like(choice.logits, link_loss.NEVER).scatter(1, choice.spaces, logs)
     return logs
 
 
 def _by_autograd(
-    model: LinkModel, optimiser: RowAdam, noise: torch.Generator, heads: ndarray, relations: ndarray
+    model: LinkModel, tables: Tables, noise: torch.Generator, heads: ndarray, relations: ndarray
 ) -> Gating:
     settings = model.settings
     seen = torch.from_numpy(model.embeddings.detach().numpy()[heads if model.gate else heads[:0]]).requires_grad_()
-    choice = model._choose(seen, torch.from_numpy(relations), optimiser.lookup, noise)
+    choice = model._choose(seen, torch.from_numpy(relations), tables.lookup, noise)
     assert choice is not None
     weighting = _weighting(choice, settings)
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect import kernels as fast
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
 from geoselect.link.recipes import BASELINES
+from geoselect.link.scorer import LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
 from geoselect.tables.whole import Pace
@@ -24,7 +24,7 @@ ROWWISE = {"embeddings": Pace(rowwise=True), "angles": Pace(8)}
 """An angle has radians to travel and a coordinate some hundredths. The factor was chosen on validation data."""
 
 
-class LinkTraining(Training[LinkModel | Baseline]):
+class LinkTraining(Training[LinkScorer]):
     """Trains a `LinkModel` on a graph's triples and their reciprocals, and keeps the epoch with the best MRR.
 
     Negatives come from the entities of the training triples, and validation is filtered by `train` and `valid`.
@@ -46,8 +46,8 @@ class LinkTraining(Training[LinkModel | Baseline]):
             self._answers = pairs % graph.entities
             self._first_answer = np.searchsorted(pairs, np.arange(2 * graph.relations + 1) * graph.entities)
         self._fused = None
-        if isinstance(model, LinkModel) and fast.is_compiled(model.embeddings):
-            self._fused = FusedStep(model, self._optimiser, self._noise)
+        if isinstance(model, LinkModel) and (kernel := model._kernels.link_gradients):
+            self._fused = FusedStep(model, self._tables, self._noise, kernel)
 
     def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
         """This worker's triples, each followed by its hard negatives, and its groups' shared negatives."""
@@ -62,8 +62,9 @@ class LinkTraining(Training[LinkModel | Baseline]):
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         triples, shared = map(self._tensor, self._draw(rng, batch, mine))
         if isinstance(self._model, Baseline):
-            return self._model.loss(triples, shared, self._optimiser.lookup, self._noise)
-        return batch_loss(self._model, triples, shared, self._optimiser.lookup, self._noise)
+            return self._model.loss(triples, shared, self._tables.lookup, self._noise)
+        assert isinstance(self._model, LinkModel)
+        return batch_loss(self._model, triples, shared, self._tables.lookup, self._noise)
 
     def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
         if self._fused is None:

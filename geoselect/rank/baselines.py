@@ -34,6 +34,10 @@ class Baseline(RankModel):
         self.register_buffer("seen", torch.zeros(0, dtype=torch.int32))
         self.register_buffer("counts", torch.zeros(items))
 
+    @staticmethod
+    def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
+        return len(arrays["starts"]) - 1, len(arrays["counts"])
+
     def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.seen = self.seen.new_empty(len(arrays["seen"]))
         super()._load(arrays)
@@ -53,7 +57,7 @@ class Baseline(RankModel):
         """Fit X for an epoch, and return the loss for each of its pairs."""
 
 
-class Popularity(Baseline):
+class Popularity(Baseline, serves=("popularity",)):
     """Scores an item by its number of training users."""
 
     def solve(self) -> float:
@@ -63,7 +67,7 @@ class Popularity(Baseline):
         return self.counts.repeat(len(self._codes("users", users, self.users)), 1)
 
 
-class Ease(Baseline):
+class Ease(Baseline, serves=("ease",)):
     """Steck's EASE (2019): scores X B, where B minimises |X - X B|^2 + reg |B|^2 with a diagonal of zeros."""
 
     item_weights: Tensor
@@ -91,7 +95,7 @@ class Ease(Baseline):
         return torch.nn.functional.embedding_bag(seen, self.item_weights, offsets, mode="sum")
 
 
-class Als(Baseline):
+class Als(Baseline, serves=("als",)):
     """Hu, Koren and Volinsky's ALS (2008): scores U V', which is fitted to X by least squares with a ridge `reg`.
 
     A pair of X weighs `confidence`, and every other cell 1. An epoch improves U, and then V.
@@ -116,6 +120,3 @@ class Als(Baseline):
 
     def scores(self, users: ArrayLike) -> Tensor:
         return self.user_factors[self._codes("users", users, self.users)] @ self.item_factors.T
-
-
-BASELINES: Mapping[str, type[Baseline]] = {"popularity": Popularity, "ease": Ease, "als": Als}

@@ -9,29 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.kernels.cpu.compiled import serial
+from geoselect.kernels.cpu.ranks import item_places
 from geoselect.rank.interactions import checked
 from geoselect.rank.model import RankModel
 from geoselect.ranking import Known, chunks, require_finite
 
 METRICS = ("map", "precision_10", "recall_10", "ndcg_10")
 CUT = 10
-
-
-@serial
-def _places(scores: np.ndarray, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Each item's place in its row's list. Equal scores come in order of code, as they do in a prediction."""
-    places = np.full(len(rows), np.inf)
-    for i in range(len(rows)):
-        own, before, after = scores[rows[i], items[i]], scores[rows[i], : items[i]], scores[rows[i], items[i] :]
-        if own > -np.inf:
-            ahead = 0
-            for j in range(len(before)):
-                ahead += before[j] >= own
-            for j in range(len(after)):
-                ahead += after[j] > own
-            places[i] = ahead + 1
-    return places
 
 
 def item_ranks(model: RankModel, pairs: np.ndarray, known: Known, chunk: int | None = None) -> np.ndarray:
@@ -42,7 +26,7 @@ def item_ranks(model: RankModel, pairs: np.ndarray, known: Known, chunk: int | N
         scores = require_finite(model.scores(users[piece]))
         known.hide(scores, users[piece])
         some = slice(*np.searchsorted(rows, [piece.start, piece.stop]))
-        ranks[some] = _places(scores.float().cpu().numpy(), rows[some] - piece.start, pairs[some, 1].copy())
+        ranks[some] = item_places(scores.float().cpu().numpy(), rows[some] - piece.start, pairs[some, 1].copy())
     return ranks
 
 

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from geoselect import kernels as fast
 from geoselect.errors import InputError
 from geoselect.gate import Choice, Gate, combine, combine_from_all
 from geoselect.geometry import expmap0
+from geoselect.kernels.portable import pieces
+from geoselect.kernels.records import Place, Terms
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.spaces import Spaces, seeded, table
 from geoselect.tables.whole import Lookup, read
 
 
-class GatedRanker(Spaces, RankModel):
+class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
     """Scores (u, v) as scale * (combine(-d_i(exp0(u_i), exp0(v_i))^2 or <u_i, v_i> over the chosen spaces) + b_v).
 
     With a `radius`, u and v are the tables' rows rescaled to that length. The paper has neither that nor the bias.
@@ -37,6 +40,10 @@ class GatedRanker(Spaces, RankModel):
         elif settings._gated:
             with seeded(seed):
                 self.gate = Gate(2 * width, len(self.pool), settings.k)
+
+    @staticmethod
+    def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
+        return len(arrays["user_embeddings"]), len(arrays["item_embeddings"])
 
     def _tangent(self, rows: Tensor) -> Tensor:
         if self.settings.radius == 0:
@@ -68,10 +75,10 @@ class GatedRanker(Spaces, RankModel):
         """
         choice = None if self.routes is None else Choice.top(lookup(self.routes, users), self.settings.k)
         spaces = self._all_spaces(len(u)) if choice is None or everywhere else choice.spaces
-        c = self._curvature(self.raw_curvature).expand(len(u), -1)
-        points = fast.points(self.pool, spaces, c, u) if any(self.pool.signs) else u
-        measure = fast.shared_distances if len(v) == 1 else fast.own_distances
-        distances = measure(self.pool, spaces, c, points, v)
+        place = Place(self.pool, spaces, self._curvature(self.raw_curvature).expand(len(u), -1))
+        points = self._kernels.points(place, u) if any(self.pool.signs) else u
+        measure = self._kernels.shared_distances if len(v) == 1 else self._kernels.own_distances
+        distances = measure(place, points, v)
         if self.settings.similarity == "dot":
             # In flat space d^2 = 4 (|u|^2 + |v|^2 - 2 <u,v>), so the same kernels give -<u,v>.
             uu, vv = (
@@ -86,11 +93,11 @@ class GatedRanker(Spaces, RankModel):
     def scores(self, users: ArrayLike) -> Tensor:
         asked = self._codes("users", users, self.users)
         u, settings = self._tangent(self.user_embeddings[asked]), self.settings
-        if fast.is_compiled(u) and self.gate is None and (settings.similarity, settings.combine) == ("distance", "sum"):
+        if self.gate is None and (settings.similarity, settings.combine) == ("distance", "sum"):
             return self._summed_scores(asked, u)
         out = self.item_biases.new_empty(len(asked), self.items)
         with self._without_noise():
-            for piece in self._pieces(self.items, len(asked) * len(self.pool)):
+            for piece in pieces(self.item_embeddings, len(asked) * len(self.pool)):
                 distances, choice = self._distances(asked, u, self._tangent(self.item_embeddings[None, piece]))
                 if choice is not None and distances.shape[1] > self.settings.k:
                     found = combine_from_all(distances, self.settings.combine, choice)
@@ -104,9 +111,9 @@ class GatedRanker(Spaces, RankModel):
         c, k = self._curvature(self.raw_curvature), self.settings.k
         points = torch.cat([expmap0(u[:, at], c[0, space]) for space, at in enumerate(self.pool.columns)], 1)
         spaces = self._all_spaces(len(u)) if self.routes is None else Choice.top(self.routes[users], k).spaces
-        terms = None, u.new_zeros(len(u)), self.item_biases[:, 0], self.settings.scale
+        terms = Terms(u[:0], u.new_zeros(len(u)), self.item_biases[:, 0], self.settings.scale)
         items = self._tangent(self.item_embeddings)
-        return fast.fused.scores(self.pool, (spaces, c.expand(len(u), -1), points), items, terms)
+        return self._kernels.scores(Place(self.pool, spaces, c.expand(len(u), -1)), points, items, terms)
 
     @torch.no_grad()
     def tangents(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,9 @@ from torch import Tensor
 
 from geoselect.rank.settings import RankSettings
 from geoselect.spaces import Stored
+
+KINDS: dict[str, Any] = {}
+"""The class that serves each value of `model`."""
 
 
 class RankModel(Stored, ABC):
@@ -20,6 +24,9 @@ class RankModel(Stored, ABC):
     items: int
     settings: RankSettings
 
+    def __init_subclass__(cls, serves: tuple[str, ...] = ()) -> None:
+        KINDS.update(dict.fromkeys(serves, cls))
+
     @abstractmethod
     def scores(self, users: ArrayLike) -> Tensor:
         """The score [B, items] of every item for each user, seen or not."""
@@ -27,13 +34,6 @@ class RankModel(Stored, ABC):
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], settings: RankSettings) -> RankModel:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        from geoselect.rank.baselines import BASELINES
-        from geoselect.rank.gated import GatedRanker
-
-        model: RankModel
-        if settings.model in BASELINES:
-            model = BASELINES[settings.model](len(arrays["starts"]) - 1, len(arrays["counts"]), settings)
-        else:
-            model = GatedRanker(len(arrays["user_embeddings"]), len(arrays["item_embeddings"]), settings)
+        model = KINDS[settings.model](*KINDS[settings.model]._sizes(arrays), settings)
         model._load(arrays)
         return model

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.rank.baselines import BASELINES, Baseline
+from geoselect.rank.baselines import Baseline
 from geoselect.rank.evaluation import METRICS, RankEvaluation, item_ranks
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.interactions import Interactions
-from geoselect.rank.model import RankModel
+from geoselect.rank.model import KINDS, RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.rank.spectral import directions
 from geoselect.ranking import Known
@@ -23,11 +23,10 @@ POPULARITY = 0.6
 
 
 def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
-    if settings.model in BASELINES:
-        baseline = BASELINES[settings.model](data.users, data.items, settings)
-        baseline.remember(data.train)
-        return baseline
-    model = GatedRanker(data.users, data.items, settings)
+    model = KINDS[settings.model](data.users, data.items, settings)
+    if isinstance(model, Baseline):
+        model.remember(data.train)
+        return model
     by_user, by_item = (
         np.bincount(x, minlength=n) for x, n in zip(data.train.T, (data.users, data.items), strict=True)
     )
@@ -121,7 +120,7 @@ class RankTraining(Training[RankModel]):
         self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray, offset: Tensor | float = 0.0
     ) -> Tensor:
         """`task_loss` takes `offset` plus the scores [B, M] of the users' own items [B, M] or of shared ones [1, M]."""
-        model, lookup = self._model, self._optimiser.lookup
+        model, lookup = self._model, self._tables.lookup
         assert isinstance(model, GatedRanker)
         settings, asked, offered = model.settings, self._tensor(users), self._tensor(items.ravel())
         u, v = lookup(model.user_embeddings, asked), lookup(model.item_embeddings, offered).view(*items.shape, -1)

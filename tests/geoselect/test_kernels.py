@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from geoselect import Pool
-from geoselect import kernels as fast
 from geoselect.geometry import expmap0, squared_distance
-from geoselect.kernels import portable
+from geoselect.kernels.choosing import kernels_for
+from geoselect.kernels.cpu.backend import CpuKernels
+from geoselect.kernels.portable import Kernels
+from geoselect.kernels.records import Place
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 forms = pytest.mark.parametrize(
@@ -81,10 +83,12 @@ def test_distances_agree_with_the_geometry(device, dtype, tolerance, problem, gr
         return plain_distances(pool, spaces, c, x, v.repeat_interleave(12 // groups, 0)) * keep
 
     def shared(c, x, v):
-        return fast.shared_distances(pool, spaces.to(device), c, x, v) * keep.to(device)
+        return kernels_for(x).shared_distances(Place(pool, spaces.to(device), c), x, v) * keep.to(device)
 
     def own(c, x, v):
-        return fast.own_distances(pool, spaces.to(device), c, x, v.repeat_interleave(12 // groups, 0)) * keep.to(device)
+        return kernels_for(x).own_distances(
+            Place(pool, spaces.to(device), c), x, v.repeat_interleave(12 // groups, 0)
+        ) * keep.to(device)
 
     assert_same(shared, plain, (c, x, candidates), device, dtype, tolerance)
     assert_same(own, plain, (c, x, candidates), device, dtype, tolerance)
@@ -98,12 +102,12 @@ def test_compiled_queries_agree_with_the_geometry(problem):
     angles = torch.linspace(-4, 4, 3 * pool.planes[-1].stop, dtype=torch.float64).view(3, pool.planes[-1].stop)
 
     def by(function):
-        return lambda c, heads, *maps: function(pool, spaces, c, heads, relation, *maps)
+        return lambda c, heads, *maps: function(Place(pool, spaces, c), heads, relation, maps)
 
     inputs = (c, vectors(12), vectors(3), vectors(3), angles)
     # Adding opposite points at the ball's edge magnifies the rounding of float32 dot products 10^4 times.
     tolerance = 5e-3 if inputs[1].square().sum(1).max() < 2 else 5e-2
-    assert_same(by(fast.queries), by(portable.queries), inputs, "cpu", torch.float32, tolerance)
+    assert_same(by(CpuKernels().queries), by(Kernels().queries), inputs, "cpu", torch.float32, tolerance)
 
 
 @forms
@@ -112,15 +116,15 @@ def test_g1_the_fast_form_is_finite_at_the_extremes(device, dtype, tolerance, cu
     rows = [[0.0, 0.0], [0.3, 0.1], [30.0, 40.0], [torch.pi / 2, 0.0]]
     v = torch.tensor(rows, dtype=dtype, device=device, requires_grad=True)
     c = torch.full((4, 1), curvature, dtype=dtype, device=device, requires_grad=True)
-    where = Pool.parse("E2"), torch.zeros(4, 1, dtype=torch.int64, device=device), c
-    x = fast.queries(*where, v, torch.arange(4, device=device), v * 0, v * 0, v[:, :1] * 0)
-    for out in fast.shared_distances(*where, x, v[None]), fast.own_distances(*where, x, v[:, None]):
+    where, fast = Place(Pool.parse("E2"), torch.zeros(4, 1, dtype=torch.int64, device=device), c), kernels_for(v)
+    x = fast.queries(where, v, torch.arange(4, device=device), (v * 0, v * 0, v[:, :1] * 0))
+    for out in fast.shared_distances(where, x, v[None]), fast.own_distances(where, x, v[:, None]):
         assert all(x.isfinite().all() for x in (out, *torch.autograd.grad(out.sum(), (v, c), retain_graph=True)))
 
 
 @pytest.mark.parametrize("curvature", [-1.0, 0.0, 1.0])
 def test_a_nan_in_a_table_reaches_the_distance(curvature):
-    where = Pool.parse("E2"), torch.zeros(1, 1, dtype=torch.int64), torch.full((1, 1), curvature), torch.zeros(1, 2)
+    where = Place(Pool.parse("E2"), torch.zeros(1, 1, dtype=torch.int64), torch.full((1, 1), curvature))
     v = torch.tensor([[[0.1, torch.nan], [0.1, 0.2]]])
-    for function in fast.shared_distances, fast.own_distances:
-        assert function(*where, v).isnan().flatten().tolist() == [True, False]
+    for function in CpuKernels().shared_distances, CpuKernels().own_distances:
+        assert function(where, torch.zeros(1, 2), v).isnan().flatten().tolist() == [True, False]

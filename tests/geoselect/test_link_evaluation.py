@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from geoselect import Diverged, LinkModel, LinkSettings, evaluate_links
+from geoselect.kernels.choosing import kernels_for
 from geoselect.ranking import Known, best, mean_ranks
 
 NOTHING = np.empty((0, 3), np.int64)
@@ -115,7 +116,9 @@ def test_ranks_are_those_of_counting():
     rivals = ~hidden & (np.arange(30) != answers[:, None])
     own = scores[np.arange(50), answers, None]
     wanted = 1 + ((scores > own) & rivals).sum(1) + ((scores == own) & rivals).sum(1) / 2
-    found = mean_ranks(torch.tensor(scores), answers, Known(*hidden.nonzero()), np.arange(50))
+    found = mean_ranks(
+        kernels_for(torch.tensor(scores)), torch.tensor(scores), answers, Known(*hidden.nonzero()), np.arange(50)
+    )
     np.testing.assert_array_equal(found, wanted)
 
 

@@ -5,8 +5,7 @@ import torch
 from geoselect import InputError, LinkModel, LinkSettings
 from geoselect.link.loss import batch_loss
 from geoselect.link.plain import plain_scores
-from geoselect.link.step import FusedStep
-from geoselect.tables.whole import RowAdam
+from tests.geoselect.test_link_step import fused
 
 RECIPES = [
     {"pool": "D6", "loss": "softmax"},
@@ -32,8 +31,8 @@ def scrambled(recipe):
 
 def plain(model):
     asked = model._queries(model.embeddings[HEADS], RELATIONS)
-    weights = asked.choice.weights if asked.choice else torch.ones(asked.spaces.shape)
-    return plain_scores(model, HEADS, RELATIONS, asked.spaces, weights)
+    weights = asked.choice.weights if asked.choice else torch.ones(asked.place.spaces.shape)
+    return plain_scores(model, HEADS, RELATIONS, asked.place.spaces, weights)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -83,7 +82,7 @@ def test_spaces_that_were_not_chosen_are_never_computed(recipe):
         for space in set(range(4)) - set(chosen):
             model.embeddings[1:, model.pool.columns[space]] = torch.nan
     assert torch.equal(model.scores([0], [0]), before)
-    loss = FusedStep(model, RowAdam(model), None)(np.array([[0, 0, 1]] * 2), np.array([[2, 3]]), 1.0)
+    loss = fused(model)[0](np.array([[0, 0, 1]] * 2), np.array([[2, 3]]), 1.0)
     assert np.isfinite(loss) == (model.settings.model == "paper")
 
 

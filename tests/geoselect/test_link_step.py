@@ -11,29 +11,25 @@ from hypothesis import strategies as st
 from geoselect import LinkModel, LinkSettings
 from geoselect.link.loss import batch_loss
 from geoselect.link.step import FusedStep
-from geoselect.tables.whole import RowAdam
-from tests.geoselect.test_tables import written_out
+from tests.geoselect.test_tables import tables_of, written_out
 
 ENTITIES, RELATIONS = 30, 3
 
 
-class Recorder:
-    """Stands in for the optimiser, and sums what it is given into the tables' own gradients."""
+def fused(model):
+    tables = tables_of(model)
+    return FusedStep(model, tables, None, model._kernels.link_gradients), tables
 
-    def __init__(self, model):
-        self.model = model
 
-    def lookup(self, table, index):
-        return table[index]
-
-    def add(self, name, index, grad):
-        table = getattr(self.model, name)
-        table.grad = torch.zeros_like(table) if table.grad is None else table.grad
-        table.grad.index_add_(0, torch.from_numpy(index), torch.from_numpy(grad))
-
-    def add_factored(self, name, gradients):
-        if len(gradients.index):
-            self.add(name, gradients.index, written_out(gradients, getattr(self.model, name).detach().numpy()))
+def summed_gradients(tables):
+    found = {}
+    for name, table in tables.items():
+        index, grad = table.take_gradients()
+        total = torch.zeros_like(table.rows).index_add_(0, index, grad)
+        if (more := table.factored) and len(more.rows):
+            total.index_add_(0, torch.from_numpy(more.rows), torch.from_numpy(written_out(more, table.rows.numpy())))
+        found[name] = total.view_as(table.parameter)
+    return found
 
 
 @st.composite
@@ -88,12 +84,14 @@ def test_the_fused_step_gives_the_loss_and_gradients_of_autograd(recipe, seed, s
     twin, (triples, shared) = copy.deepcopy(model).double(), batch(seed, *shape)
     wanted = 0.5 * batch_loss(twin, torch.from_numpy(triples), torch.from_numpy(shared))
     wanted.backward()
-    step = FusedStep(model, Recorder(model), None)
+    step, tables = fused(model)
     step(*batch(seed + 1, *shape), 1.0)
-    model.zero_grad()
+    summed_gradients(tables)
     assert step(triples, shared, 0.5) == pytest.approx(wanted.item(), rel=2e-4, abs=1e-6)
-    for (name, ours), theirs in zip(model.named_parameters(), twin.parameters(), strict=True):
-        found, true = (torch.zeros(ours.shape) if each.grad is None else each.grad.float() for each in (ours, theirs))
+    ours = summed_gradients(tables)
+    for name, theirs in twin.named_parameters():
+        true = torch.zeros(theirs.shape) if theirs.grad is None else theirs.grad.float()
+        found = ours.get(name, torch.zeros(theirs.shape))
         torch.testing.assert_close(found, true, rtol=2e-3, atol=1e-6 + 2e-4 * true.abs().max().item(), msg=name)
 
 
@@ -104,9 +102,9 @@ def test_the_number_of_threads_changes_no_weight(recipe):
         for threads in 1, 2:
             torch.set_num_threads(threads)
             model = scrambled({"pool": "2D8+P5+E3", **recipe}, 0)
-            optimiser = RowAdam(model)
-            FusedStep(model, optimiser, None)(*batch(0, 3, 7, 2, 5), 1.0)
-            optimiser.step(0.01)
+            step, tables = fused(model)
+            step(*batch(0, 3, 7, 2, 5), 1.0)
+            tables.step(0.01)
             results.append(model.state_dict())
     finally:
         torch.set_num_threads(before)

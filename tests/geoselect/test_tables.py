@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 import torch
 
-from geoselect.tables.whole import Factored, Pace, RowAdam
+from geoselect.kernels.choosing import kernels_for
+from geoselect.kernels.records import Factored
+from geoselect.tables.whole import Pace, Tables
+
+
+def tables_of(model, **options):
+    return Tables(model, kernels_for(next(model.parameters())), **options)
 
 
 def written_out(gradients, table):
     of_point, of_row = (np.repeat(gradients.factors[:, half::2], np.diff(gradients.ends), 1) for half in (0, 1))
-    points = np.repeat(gradients.points, len(gradients.index) // len(gradients.points), 0)
-    return np.ascontiguousarray(of_point * points + of_row * table[gradients.index])
+    points = np.repeat(gradients.points, len(gradients.rows) // len(gradients.points), 0)
+    return np.ascontiguousarray(of_point * points + of_row * table[gradients.rows])
 
 
 @pytest.mark.parametrize("rowwise", [False, True])
@@ -19,15 +25,15 @@ def test_factored_gradients_step_like_whole_ones_and_only_once(rowwise, sizes):
     rng, ends = np.random.default_rng(0), np.cumsum([0, *sizes])
     start = torch.tensor(rng.standard_normal((12, ends[-1]), np.float32))
     models = [torch.nn.Embedding.from_pretrained(start.clone(), freeze=False) for _ in range(2)]
-    short, long = (RowAdam(model, paces={"weight": Pace(rowwise=rowwise)}) for model in models)
+    short, long = (tables_of(model, paces={"weight": Pace(rowwise=rowwise)}) for model in models)
     for _ in range(4):
         index, grad = rng.integers(6, size=5), rng.standard_normal((5, ends[-1]), np.float32)
         factors = rng.standard_normal((9, 2 * len(sizes)), np.float32) * (rng.random((9, 2 * len(sizes))) < 0.6)
         more = Factored(rng.integers(3, 10, size=9), factors, rng.standard_normal((3, ends[-1]), np.float32), ends)
         whole = written_out(more, models[1].weight.detach().numpy())
-        short.add("weight", index, grad)
-        short.add_factored("weight", more)
-        long.add("weight", np.concatenate([index, more.index]), np.concatenate([grad, whole]))
+        short["weight"].add(index, grad)
+        short["weight"].factored = more
+        long["weight"].add(np.concatenate([index, more.rows]), np.concatenate([grad, whole]))
         for optimiser in short, long, short, long:
             optimiser.step(0.05)
     torch.testing.assert_close(models[0].weight, models[1].weight, rtol=1e-4, atol=1e-5)
@@ -42,7 +48,7 @@ def test_row_adam_is_sparse_adam_on_tables_and_adam_on_the_rest(dtype):
 
     ours, theirs = build(), build()
     untouched = ours[0].weight[20:].clone()
-    optimiser = RowAdam(ours)
+    optimiser = tables_of(ours)
     references = torch.optim.SparseAdam(theirs[0].parameters(), 0.05), torch.optim.Adam(theirs[1].parameters(), 0.05)
     for index in torch.randint(20, (8, 12)):
         rows = torch.cat([optimiser.lookup(ours[0].weight, part) for part in index.split(6)])
@@ -62,7 +68,7 @@ def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, 
     torch.manual_seed(0)
     model = torch.nn.Embedding(30, width, dtype=dtype)
     wanted, squares = model.weight.detach().double().clone(), torch.zeros(30, 1, dtype=torch.float64)
-    optimiser = RowAdam(model, paces={"weight": Pace(2.0, rowwise=True)})
+    optimiser = tables_of(model, paces={"weight": Pace(2.0, rowwise=True)})
     for step, index in enumerate(torch.randint(20, (8, 12)), 1):
         grads = torch.randn(12, width, dtype=dtype)
         optimiser.lookup(model.weight, index).backward(grads.clone())
@@ -77,4 +83,4 @@ def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, 
 
 def test_a_copy_is_refused_because_it_would_step_arrays_of_its_own():
     with pytest.raises(TypeError, match="restore"):
-        copy.deepcopy(RowAdam(torch.nn.Embedding(3, 2)))
+        copy.deepcopy(tables_of(torch.nn.Embedding(3, 2)))

@@ -1,10 +1,10 @@
-"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.tables.whole` has the rules."""
+"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.tables` has the rules."""
 
 import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import inlined, inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import follow_torch_threads, inlined, inner, prange, share, threaded
 from geoselect.kernels.cpu.vectors import (
     LANES,
     Pointer,
@@ -19,6 +19,7 @@ from geoselect.kernels.cpu.vectors import (
     total,
     where,
 )
+from geoselect.kernels.records import Factored, Rates
 
 PLACE_BITS = 28
 """A key is a row's number, then this many bits for the place of one of its gradients."""
@@ -28,7 +29,7 @@ AHEAD = 2
 
 
 @inlined
-def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: tuple) -> None:
+def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: Rates) -> None:
     (means, later), (rate, floor, first_beta, second_beta) = moments, rates
     squares = shifted(means, width)
     for j in range(0, width, LANES):
@@ -45,8 +46,8 @@ def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: tu
 
 
 @inlined
-def _add_factored(factored: tuple, place: int, weights: Pointer, grad: Pointer) -> None:
-    factors, points, ends = factored
+def _add_factored(factored: Factored, place: int, weights: Pointer, grad: Pointer) -> None:
+    _, factors, points, ends = factored
     both, point = row(factors, place), row(points, place // (len(factors) // len(points)))
     for space in range(len(ends) - 1):
         of_point, of_row, stop = both[2 * space], both[2 * space + 1], row(ends, 0)[space + 1]
@@ -57,8 +58,8 @@ def _add_factored(factored: tuple, place: int, weights: Pointer, grad: Pointer) 
 
 
 @inner
-def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarray) -> None:
-    (table, moments, grads), (rate, floor, _, second_beta), factored = arrays[:3], rates, arrays[3:]
+def _some(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, turns: range, room: ndarray) -> None:
+    (table, moments, grads), (rate, floor, _, second_beta) = arrays, rates
     width, count, grad, kinds = table.shape[1], len(keys), row(room, 0), moments.shape[1]
     for first in turns:
         number, last = keys[first] >> PLACE_BITS, first + 1
@@ -75,8 +76,8 @@ def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarra
         if place < len(grads):
             next_grad = row(grads, place)
         else:
-            next_grad = row(factored[1], (place - len(grads)) // (len(factored[0]) // len(factored[1])))
-            prefetch(row(factored[0], place - len(grads)), 0)
+            next_grad = row(factored.points, (place - len(grads)) // (len(factored.factors) // len(factored.points)))
+            prefetch(row(factored.factors, place - len(grads)), 0)
         for j in range(0, width, LANES):
             prefetch(row(table, later >> PLACE_BITS), j)
             prefetch(next_grad, j)
@@ -100,22 +101,17 @@ def _some(arrays: tuple, keys: ndarray, rates: tuple, turns: range, room: ndarra
 
 
 @inner
-def _part(arrays: tuple, keys: ndarray, rates: tuple, part: int, parts: int) -> None:
-    _some(arrays, keys, rates, share(len(keys), part, parts), np.empty(arrays[0].shape[1] + LANES, f32))
+def _part(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, part: int, parts: int) -> None:
+    _some(arrays, factored, keys, rates, share(len(keys), part, parts), np.empty(arrays[0].shape[1] + LANES, f32))
 
 
 @threaded
-def _update(arrays: tuple, keys: ndarray, rates: tuple, parts: int) -> None:
+def _update(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, parts: int) -> None:
     for part in prange(parts):
-        _part(arrays, keys, rates, np.int64(part), parts)
+        _part(arrays, factored, keys, rates, np.int64(part), parts)
 
 
-def update(arrays: tuple, index: ndarray, rates: tuple, parts: int) -> None:
-    """Step the rows `index`, each by the sum of its gradients.
-
-    `arrays` is (the table, its moments [rows, 2, D] or [rows, 1, 1], the whole gradients, and the factors, points and
-    ends of the factored ones, which come last in `index`). `rates` is (rate, floor, the two betas).
-    """
-    keys = index << PLACE_BITS | np.arange(len(index))
+def update(table: ndarray, moments: ndarray, index: ndarray, grads: ndarray, more: Factored, rates: Rates) -> None:
+    keys = np.concatenate([index, more.rows]) << PLACE_BITS | np.arange(len(index) + len(more.rows))
     keys.sort()
-    _update(arrays, keys, rates, parts)
+    _update((table, moments, grads), more, keys, rates, follow_torch_threads())

@@ -1,4 +1,4 @@
-"""The CPU kernels as differentiable torch functions. `geoselect.kernels` gives the shapes."""
+"""The CPU kernels behind the kernel interface."""
 
 from functools import cache
 from typing import Any
@@ -7,11 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.kernels.cpu import own as own_kernels
-from geoselect.kernels.cpu import queries as query_kernels
-from geoselect.kernels.cpu import shared as shared_kernels
+from geoselect.kernels.cpu import adam, link_step, own, queries, ranks, shared
 from geoselect.kernels.cpu.compiled import follow_torch_threads
+from geoselect.kernels.cpu.records import Asked, ByQueries, Maps, Points
+from geoselect.kernels.portable import Kernels
+from geoselect.kernels.records import Factored, Place, Rates, Terms
 from geoselect.pool import Pool
+
+_EMPTY = np.zeros((0, 0), np.float32)
+_NONE = Factored(np.zeros(0, np.int64), _EMPTY, _EMPTY, np.zeros(1, np.int64))
 
 
 @cache
@@ -28,67 +32,66 @@ def _zeros(*like: np.ndarray) -> tuple[np.ndarray, ...]:
     return tuple(np.zeros(array.shape, np.float32) for array in like)
 
 
-def _distance_inputs(pool: Pool, *tensors: Tensor) -> tuple[tuple, np.ndarray, np.ndarray]:
-    *place, candidates = _arrays(*tensors)
-    table = candidates.reshape(-1, pool.dimensions)
-    return (bounds(pool)[0], *place), table, np.arange(len(table)).reshape(candidates.shape[:2])
-
-
-class Queries(torch.autograd.Function):
+class _Queries(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
         spaces, c, heads, relation, alpha, beta, angles = _arrays(*tensors)
-        ctx.layout, ctx.inputs = (
-            (*bounds(pool), spaces, relation, relation),
-            (c, heads, alpha, beta, np.cos(angles), np.sin(angles)),
-        )
-        (out,) = _zeros(heads)
-        query_kernels.forward(ctx.layout, ctx.inputs, out, follow_torch_threads())
+        ctx.maps = Maps(*bounds(pool), alpha, beta, np.cos(angles), np.sin(angles))
+        ctx.asked, (out,) = Asked(spaces, c, heads, relation, relation), _zeros(heads)
+        queries.run(ctx.maps, ctx.asked, out, ByQueries(*(_EMPTY,) * 5), follow_torch_threads())
         return torch.from_numpy(out)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        by = _zeros(*ctx.inputs[:-1])
-        query_kernels.backward(ctx.layout, ctx.inputs, _arrays(*grads)[0], by, follow_torch_threads())
-        by_c, by_heads, *by_relations = map(torch.from_numpy, by)
-        return None, None, by_c, by_heads, None, *by_relations
+        by = ByQueries(*_zeros(ctx.asked.c, ctx.asked.heads, ctx.maps.alpha, ctx.maps.beta, ctx.maps.cos))
+        queries.run(ctx.maps, ctx.asked, _arrays(*grads)[0], by, follow_torch_threads())
+        by_c, by_heads, *by_maps = map(torch.from_numpy, by)
+        return None, None, by_c, by_heads, None, *by_maps
 
 
-class OwnDistances(torch.autograd.Function):
+class _Distances(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
-        place, table, index = _distance_inputs(pool, *tensors)
-        out = np.empty((5, *place[1].shape, index.shape[1]), np.float32)
-        own_kernels.forward(place, table, index, out, follow_torch_threads())
-        ctx.place, ctx.given = place, (table, index, out)
+    def forward(ctx: Any, kernel: Any, pool: Pool, *tensors: Tensor) -> Tensor:
+        """`kernel` is the module `own` or `shared`."""
+        *inputs, candidates = _arrays(*tensors)
+        points, table = Points(bounds(pool)[0], *inputs), candidates.reshape(-1, pool.dimensions)
+        index, slopes = np.arange(len(table)).reshape(candidates.shape[:2]), kernel is own or any(ctx.needs_input_grad)
+        out = np.empty((5 if slopes else 1, *points.spaces.shape, candidates.shape[1]), np.float32)
+        kernel.forward(points, table, index, out, follow_torch_threads())
+        ctx.kernel, ctx.points, ctx.given = kernel, points, (table, index, out)
         return torch.from_numpy(out[0])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (table, index, _), by = ctx.given, _zeros(*ctx.place[2:], ctx.given[0])
-        own_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), (*by, by[2][:0]), follow_torch_threads())
-        return None, None, *map(torch.from_numpy, (*by[:2], by[2].reshape(*index.shape, table.shape[1])))
+        (table, index, _), by = ctx.given, _zeros(ctx.points.c, ctx.points.x, ctx.given[0])
+        wanted = (*by, _EMPTY) if ctx.kernel is own else by
+        ctx.kernel.backward(ctx.points, (*ctx.given, *_arrays(*grads)), wanted, follow_torch_threads())
+        return None, None, None, *map(torch.from_numpy, (*by[:2], by[-1].reshape(*index.shape, table.shape[1])))
 
 
-class SharedDistances(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, pool: Pool, *tensors: Tensor) -> Tensor:
-        place, table, index = _distance_inputs(pool, *tensors)
-        out = np.empty((5 if any(ctx.needs_input_grad) else 1, *place[1].shape, index.shape[1]), np.float32)
-        shared_kernels.forward(place, table, index, out, follow_torch_threads())
-        ctx.place, ctx.given = place, (table, index, out)
-        return torch.from_numpy(out[0])
+class CpuKernels(Kernels):
+    link_gradients = staticmethod(link_step.gradients)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (table, index, _), by = ctx.given, _zeros(*ctx.place[2:], ctx.given[0])
-        shared_kernels.backward(ctx.place, (*ctx.given, *_arrays(*grads)), by, follow_torch_threads())
-        return None, None, *map(torch.from_numpy, (*by[:2], by[2].reshape(*index.shape, table.shape[1])))
+    def queries(self, place: Place, heads: Tensor, relation: Tensor, maps: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        return _Queries.apply(*place, heads, relation, *maps)
 
+    def own_distances(self, place: Place, x: Tensor, candidates: Tensor) -> Tensor:
+        return _Distances.apply(own, *place, x, candidates)
 
-def scores(pool: Pool, place: tuple[Tensor, Tensor, Tensor], table: Tensor, terms: tuple[Any, ...]) -> Tensor:
-    log_weights, query_bias, bias, scale = terms
-    given = (*_arrays(table[:0] if log_weights is None else log_weights, query_bias, bias), np.float32(scale))
-    out = np.empty((len(query_bias), len(table)), np.float32)
-    shared_kernels.scores((bounds(pool)[0], *_arrays(*place)), *_arrays(table), given, out, follow_torch_threads())
-    return torch.from_numpy(out)
+    def shared_distances(self, place: Place, x: Tensor, candidates: Tensor) -> Tensor:
+        return _Distances.apply(shared, *place, x, candidates)
+
+    def scores(self, place: Place, x: Tensor, table: Tensor, terms: Terms) -> Tensor:
+        points, out = Points(bounds(place.pool)[0], *_arrays(*place[1:], x)), x.new_empty(len(x), len(table))
+        given = Terms._make((*_arrays(*terms[:3]), np.float32(terms.scale)))
+        shared.scores(points, *_arrays(table), given, out.numpy(), follow_torch_threads())
+        return out
+
+    def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
+        return ranks.leads(*_arrays(scores, own[:, 0]))
+
+    def step_rows(
+        self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
+    ) -> None:
+        index, grads = (each.contiguous().numpy() for each in touched)
+        adam.update(table.numpy(), moments.numpy(), index, grads, more or _NONE, Rates(*map(np.float32, rates)))

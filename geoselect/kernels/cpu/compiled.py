@@ -1,6 +1,8 @@
 """How the CPU kernels are compiled and threaded."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,10 +17,24 @@ _OPTIONS: dict[str, Any] = {
 _NOT_FROM_PYTHON: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_ROOT = Path(__file__).parents[2]
+_SOURCES = sorted([*_ROOT.glob("kernels/**/*.py"), _ROOT / "geometry.py", _ROOT / "series.py"])
+_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()
+
+
+def _cached(**options: Any) -> _Decorator:
+    """numba checks only the entry function's file, but names the cache after the function: the digest goes there."""
+
+    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        function.__qualname__ += f"_{_DIGEST[:12]}"
+        return numba.njit(cache=True, **options, **_OPTIONS)(function)
+
+    return compiled
+
+
 inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON)
 inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
-serial: _Decorator = numba.njit(cache=True, **_OPTIONS)
-threaded: _Decorator = numba.njit(parallel=True, cache=True, **_OPTIONS)
+serial, threaded = _cached(), _cached(parallel=True)
 prange: Callable[[int], range] = numba.prange
 
 

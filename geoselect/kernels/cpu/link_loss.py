@@ -9,6 +9,7 @@ from numpy import float32 as f32
 
 from geoselect.kernels.cpu.compiled import inlined, inner
 from geoselect.kernels.cpu.functions import exp, log
+from geoselect.kernels.cpu.records import Recipe
 from geoselect.kernels.cpu.vectors import (
     LANES,
     Pointer,
@@ -46,7 +47,7 @@ def _softmax(scores: Pointer, count: int, sharpness: f32, out: Pointer) -> f32:
 
 
 @inner
-def _contrast(scores: Pointer, count: int, recipe: tuple, slopes: Pointer) -> f32:
+def _contrast(scores: Pointer, count: int, recipe: Recipe, slopes: Pointer) -> f32:
     """One query's loss. Its gradient by the scores goes to `slopes`."""
     _, softmax, _, adversarial, positive = recipe
     answer = scores[0]
@@ -73,7 +74,7 @@ def _copy(source: Pointer, count: int, target: Pointer) -> None:
 
 
 @inner
-def _term(weights: Pointer, by_weights: Pointer, size: tuple, factor: f32, recipe: tuple, room: tuple) -> f32:
+def _term(weights: Pointer, by_weights: Pointer, size: tuple, factor: f32, recipe: Recipe, room: tuple) -> f32:
     """The loss of one weighting of a query's spaces, times `factor`. Its gradients are added to those in `room`."""
     (slots, count), (distances, grads, vectors), (summed, _, scale, _, _) = size, room, recipe
     biases, by_biases, mixed, scores, slopes = (
@@ -111,7 +112,7 @@ def _term(weights: Pointer, by_weights: Pointer, size: tuple, factor: f32, recip
 
 
 @inner
-def _queries(batch: tuple, terms: tuple, recipe: tuple, out: tuple, room: tuple) -> None:
+def _queries(batch: tuple, terms: tuple, recipe: Recipe, out: tuple, room: tuple) -> None:
     (heads, own_index, shared_index, own, shared, biases), (weights, factors) = batch, terms
     (losses, by_own, by_shared, by_weights, by_scores), (distances, grads, vectors) = out, room
     (size, slots, mine), others = own.shape, shared.shape[2]
@@ -141,13 +142,12 @@ def _queries(batch: tuple, terms: tuple, recipe: tuple, out: tuple, room: tuple)
 
 
 @inner
-def loss(batch: tuple, terms: tuple, recipe: tuple, out: tuple) -> None:
+def loss(batch: tuple, terms: tuple, recipe: Recipe, out: tuple) -> None:
     """Fill `out`: each query's loss, and its gradients by the two distances, the weights and the candidates' biases.
 
     `batch` is (heads, own index [B, J], shared index [M], own distances [B, K, J], shared distances [B, K, M],
     biases). `terms` is (weights [T, B, K], factors [T]): the loss is a sum over T weightings of the spaces, whose
-    weights multiply the scores of a sum and are added to those of a log-sum-exp. `recipe` is (whether to sum, whether
-    the loss is a softmax, scale, adversarial, the answer's weight in a logistic loss).
+    weights multiply the scores of a sum and are added to those of a log-sum-exp.
     """
     slots, width = batch[3].shape[1], -(-out[4].shape[1] // LANES) * LANES
     room = np.zeros((slots, width), f32), np.zeros((slots, width), f32), np.zeros((5, width), f32)

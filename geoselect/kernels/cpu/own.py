@@ -1,6 +1,6 @@
 """CPU kernels for the squared distances from each query to candidates of its own, and for their gradients.
 
-`place` is as in `shared_kernels`. Query b's candidates are the rows index[b] of `table`.
+Query b's candidates are the rows index[b] of `table`.
 """
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
 from geoselect.kernels.cpu.pair import pair, query, tail
+from geoselect.kernels.cpu.records import Points
 from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, shifted, single, store, total
 
 TWO = np.float32(2)
@@ -16,7 +17,7 @@ AHEAD = 3
 
 
 @inner
-def forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
+def forward_part(place: Points, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
     ends, spaces, c, x = place
     slots, count, rows = spaces.shape[1], index.shape[1], share(len(x), part, parts)
     size = len(x) * slots * count
@@ -48,14 +49,14 @@ def forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, par
 
 
 @threaded
-def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
+def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
     """Fill out [5, B, K, J] with the squared distances and their four derivatives."""
     for part in prange(parts):
         forward_part(place, table, index, out, np.int64(part), parts)
 
 
 @inner
-def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
+def backward_part(place: Points, given: tuple, by: tuple, part: int, parts: int) -> None:
     (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows, factors) = place, given, by
     slots, count, size = spaces.shape[1], index.shape[1], grad.size
     for b in share(len(x), part, parts):
@@ -79,11 +80,11 @@ def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) 
 
 
 @threaded
-def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
+def backward(place: Points, given: tuple, by: tuple, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), add to by (c, x).
 
     `by` ends with two forms of the gradients by the rows, of which the one that is not empty is written: whole, or as
-    the `factors` of `geoselect.tables.whole.Factored`.
+    the `factors` of `Factored`.
     """
     for part in prange(parts):
         backward_part(place, given, by, np.int64(part), parts)

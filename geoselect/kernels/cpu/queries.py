@@ -1,8 +1,6 @@
 """CPU kernels for the RotX query and its gradients. `query_weights` has the formula.
 
-`layout` is (ends, planes, spaces, relation, target), and `inputs` is (c, heads, alpha, beta, cos, sin). A query reads
-the maps' row `relation`, and adds its gradients by them to the row `target`. The (query, space) pairs are taken LANES
-at a time, so that their weights are worked out side by side.
+The (query, space) pairs are taken LANES at a time, so that their weights are worked out side by side.
 """
 
 import numpy as np
@@ -10,6 +8,7 @@ from numpy import ndarray
 
 from geoselect.kernels.cpu.compiled import inlined, inner, prange, threaded
 from geoselect.kernels.cpu.query_weights import weights
+from geoselect.kernels.cpu.records import Asked, ByQueries, Maps
 from geoselect.kernels.cpu.vectors import LANES, Pointer, Vector, load, row, shifted, single, store, total
 
 
@@ -67,9 +66,9 @@ def _read(rows: tuple, at: tuple, plane: int) -> tuple[tuple, Vector, Vector]:
 
 
 @inner
-def _some(layout: tuple, inputs: tuple, x: ndarray, by: tuple, pairs: ndarray, count: int, lanes: ndarray) -> None:
+def _some(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, pairs: ndarray, count: int, lanes: ndarray) -> None:
     """Write the points x of `count` pairs or, if `by` has rows, the gradients that follow from x as their own."""
-    (ends, planes, _, relation, target), (c, heads, alpha, beta, cos, sin) = layout, inputs
+    (ends, planes, alpha, beta, cos, sin), (_, c, heads, relation, target) = maps, asked
     by_c, by_heads, by_alpha, by_beta, by_angles = by
     backward = len(by_c) > 0
     for stage in range(2):
@@ -111,35 +110,23 @@ def _some(layout: tuple, inputs: tuple, x: ndarray, by: tuple, pairs: ndarray, c
 
 
 @inner
-def run_part(layout: tuple, inputs: tuple, x: ndarray, by: tuple, part: int, parts: int) -> None:
-    spaces, _, target = layout[2:]
+def run_part(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, part: int, parts: int) -> None:
+    spaces, target = asked.spaces, asked.target
     pairs, lanes, count = np.empty((2, LANES), np.int64), np.zeros((10, LANES), np.float32), 0
     for b in range(len(spaces)):
         for slot in range(spaces.shape[1]):
             # One thread sums all the gradients of a relation's maps in a space.
-            owner = (target[b] + spaces[b, slot]) % parts if len(by[0]) else ((b + 1) * parts - 1) // len(spaces)
+            owner = (target[b] + spaces[b, slot]) % parts if len(by.c) else ((b + 1) * parts - 1) // len(spaces)
             if owner == part:
                 pairs[0, count], pairs[1, count] = b, spaces[b, slot]
                 count += 1
             if count == LANES or (b == len(spaces) - 1 and slot == spaces.shape[1] - 1):
-                _some(layout, inputs, x, by, pairs, count, lanes)
+                _some(maps, asked, x, by, pairs, count, lanes)
                 count = 0
 
 
 @threaded
-def _run(layout: tuple, inputs: tuple, x: ndarray, by: tuple, parts: int) -> None:
+def run(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, parts: int) -> None:
+    """Write the points x [B, D]. If `by` has rows, x is their gradient: `by.heads` is written, the rest added to."""
     for part in prange(parts):
-        run_part(layout, inputs, x, by, np.int64(part), parts)
-
-
-_NO_GRADIENTS = (np.empty((0, 0), np.float32),) * 5
-
-
-def forward(layout: tuple, inputs: tuple, out: ndarray, parts: int) -> None:
-    """Write the computed spaces' columns of out [B, D]."""
-    _run(layout, inputs, out, _NO_GRADIENTS, parts)
-
-
-def backward(layout: tuple, inputs: tuple, grad: ndarray, by: tuple, parts: int) -> None:
-    """`by` is the gradients by (c, heads, alpha, beta, angles). That by the heads is written, the others added to."""
-    _run(layout, inputs, grad, by, parts)
+        run_part(maps, asked, x, by, np.int64(part), parts)

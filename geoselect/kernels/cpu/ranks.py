@@ -1,4 +1,4 @@
-"""The CPU kernel that compares each row of scores with its answer's."""
+"""The CPU kernels that compare each row of scores with its answers'."""
 
 import numpy as np
 from numpy import ndarray
@@ -16,3 +16,19 @@ def leads(scores: ndarray, own: ndarray) -> ndarray:
             lead = np.int32(lead + np.int32(scores[b, j] > score) - np.int32(scores[b, j] < score))
         out[b] = lead
     return out
+
+
+@serial
+def item_places(scores: ndarray, rows: ndarray, items: ndarray) -> ndarray:
+    """Each item's place in its row's list. Equal scores come in order of code, as they do in a prediction."""
+    places = np.full(len(rows), np.inf)
+    for i in range(len(rows)):
+        own, before, after = scores[rows[i], items[i]], scores[rows[i], : items[i]], scores[rows[i], items[i] :]
+        if own > -np.inf:
+            ahead = 0
+            for j in range(len(before)):
+                ahead += before[j] >= own
+            for j in range(len(after)):
+                ahead += after[j] > own
+            places[i] = ahead + 1
+    return places

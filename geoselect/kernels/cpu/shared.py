@@ -1,6 +1,5 @@
 """CPU kernels for the squared distances from groups of queries to shared candidates, and for their gradients.
 
-`place` is (ends, spaces, c, x). `ends` [N + 1] bounds each space's columns, and the rest are as in `geoselect.kernels`.
 Group g's candidates are the rows index[g] of `table`.
 """
 
@@ -11,11 +10,13 @@ from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
 from geoselect.kernels.cpu.functions import exp, log
 from geoselect.kernels.cpu.pair import flat_pair, pair, query, tail
 from geoselect.kernels.cpu.product import PANEL, multiply, pack, panel_rows, turn
+from geoselect.kernels.cpu.records import Points
 from geoselect.kernels.cpu.vectors import LANES, Pointer, absolute, load, row, shifted, single, store, total, where
+from geoselect.kernels.records import Terms
 
 
 @inner
-def _users(place: tuple, space: int, first: int, count: int, users: ndarray, norms: ndarray) -> int:
+def _users(place: Points, space: int, first: int, count: int, users: ndarray, norms: ndarray) -> int:
     """List which of `count` queries from `first` on chose the space, and return how many did.
 
     `users` [3, count] gets their rows, their places in `spaces` and where their points start in x.
@@ -37,7 +38,7 @@ def _users(place: tuple, space: int, first: int, count: int, users: ndarray, nor
 
 
 @inner
-def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, tasks: range, room: tuple) -> None:
+def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks: range, room: tuple) -> None:
     ends, _, c, x = place
     users, xx, panel, norms, dots = room
     (groups, count), panels, known, found = index.shape, -(-index.shape[1] // PANEL), -1, 0
@@ -63,15 +64,15 @@ def _forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, tasks: 
 
 
 @threaded
-def forward(place: tuple, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
+def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
     """Fill out [1 or 5, B, K, M] with the squared distances, and then with their four derivatives."""
     for part in prange(parts):
         forward_part(place, table, index, out, np.int64(part), parts)
 
 
 @inner
-def forward_part(place: tuple, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
-    size, tasks = len(place[3]) // len(index), len(index) * place[2].shape[1] * -(-index.shape[1] // PANEL)
+def forward_part(place: Points, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
+    size, tasks = len(place.x) // len(index), len(index) * place.c.shape[1] * -(-index.shape[1] // PANEL)
     room = (
         np.empty((3, size), np.int64),
         np.empty(size, np.float32),
@@ -105,7 +106,7 @@ def _spread(
 
 
 @inner
-def _backward(place: tuple, given: tuple, by: tuple, tasks: range, room: tuple) -> None:
+def _backward(place: Points, given: tuple, by: tuple, tasks: range, room: tuple) -> None:
     (ends, _, c, x), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
     users, by_xx, starts, weights, panel, sums = room
     count, pairs, size = index.shape[1], grad.shape[0] * grad.shape[1], len(x) // len(index)
@@ -137,24 +138,24 @@ def _backward(place: tuple, given: tuple, by: tuple, tasks: range, room: tuple) 
 
 
 @inner
-def backward_part(place: tuple, given: tuple, by: tuple, part: int, parts: int) -> None:
+def backward_part(place: Points, given: tuple, by: tuple, part: int, parts: int) -> None:
     groups, count = given[1].shape
-    size = len(place[3]) // groups
+    size = len(place.x) // groups
     most, weights = max(size, count), np.empty((size + 1, count), np.float32)
     lists = np.empty((3, size), np.int64), np.empty(size, np.float32), np.empty((4, most), np.int64)
     room = (*lists, weights, panel_rows(most), panel_rows(most))
-    _backward(place, given, by, share(groups * place[2].shape[1], part, parts), room)
+    _backward(place, given, by, share(groups * place.c.shape[1], part, parts), room)
 
 
 @threaded
-def backward(place: tuple, given: tuple, by: tuple, parts: int) -> None:
+def backward(place: Points, given: tuple, by: tuple, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), write by (c, x, the rows [G * M, D]) where computed."""
     for part in prange(parts):
         backward_part(place, given, by, np.int64(part), parts)
 
 
 @inner
-def _scores(place: tuple, table: ndarray, terms: tuple, out: ndarray, tasks: range, room: tuple) -> None:
+def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: range, room: tuple) -> None:
     (ends, _, c, x), (log_weights, query_bias, bias, scale) = place, terms
     users, xx, found, order, panel, norms, dots, sums = room
     for space in range(c.shape[1]):
@@ -193,15 +194,14 @@ def _scores(place: tuple, table: ndarray, terms: tuple, out: ndarray, tasks: ran
 
 
 @inner
-def _scores_part(place: tuple, table: ndarray, terms: tuple, out: ndarray, part: int, parts: int) -> None:
-    size, spaces = place[2].shape
+def _scores_part(place: Points, table: ndarray, terms: Terms, out: ndarray, part: int, parts: int) -> None:
+    size, spaces = place.c.shape
     lists = np.empty((spaces, 3, size), np.int64), np.empty((spaces, size), np.float32), np.empty(spaces, np.int64)
     room = (*lists, np.arange(PANEL), panel_rows(table.shape[1]), panel_rows(1), panel_rows(size), panel_rows(size))
     _scores(place, table, terms, out, share(-(-len(table) // PANEL), part, parts), room)
 
 
 @threaded
-def scores(place: tuple, table: ndarray, terms: tuple, out: ndarray, parts: int) -> None:
-    """`geoselect.kernels.scores`, with `terms` (log weights [B, K] or [0, K], the two biases, the scale)."""
+def scores(place: Points, table: ndarray, terms: Terms, out: ndarray, parts: int) -> None:
     for part in prange(parts):
         _scores_part(place, table, terms, out, np.int64(part), parts)
