@@ -24,6 +24,7 @@ __all__ = [
     "Interactions",
     "LinkEvaluation",
     "LinkModel",
+    "LinkScorer",
     "LinkSettings",
     "LinkTraining",
     "Pool",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from geoselect.link.evaluation import LinkEvaluation, evaluate_links
     from geoselect.link.graph import Graph
     from geoselect.link.model import LinkModel
+    from geoselect.link.scorer import LinkScorer
     from geoselect.link.training import LinkTraining
     from geoselect.rank.evaluation import RankEvaluation, evaluate_ranking
     from geoselect.rank.interactions import Interactions
@@ -57,6 +59,7 @@ else:
         "Interactions": "rank.interactions",
         "LinkEvaluation": "link.evaluation",
         "LinkModel": "link.model",
+        "LinkScorer": "link.scorer",
         "LinkTraining": "link.training",
         "RankEvaluation": "rank.evaluation",
         "RankModel": "rank.models",

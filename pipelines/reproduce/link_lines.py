@@ -43,7 +43,7 @@ class LinkStudy:
         publish(out, [row for graph in self.graphs for row in _graph_rows(out, self, graph, gpu=gpu)], caption=caption)
 
 
-def _costs(model: geoselect.LinkModel | geoselect.Baseline, test: np.ndarray) -> dict[str, Value]:
+def _costs(model: geoselect.LinkScorer, test: np.ndarray) -> dict[str, Value]:
     """The learned parameters, and the time to rank all entities for one query: the least of a few rounds.
 
     It is one thread's processor time, so that the work of other processes does not count.

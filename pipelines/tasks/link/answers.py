@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geoselect import Baseline, LinkModel, evaluate_links
+from geoselect import LinkModel, evaluate_links
 from geoselect.link.evaluation import summarise
 from geoselect.link.graph import known_answers, query_keys
 from geoselect.ranking import Known, best
@@ -19,7 +19,7 @@ from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, open_triples
-from pipelines.tasks.link.export import export_baseline, export_links
+from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.settings import Settings, TripleSettings
 
 BLANK = "?"
@@ -110,6 +110,4 @@ class LinkAnswers:
         return Evaluation(split, result.metrics, breakdowns)
 
     def export(self) -> Export:
-        if isinstance(self._model, Baseline):
-            return export_baseline(self._model, self._data)
         return export_links(self._model, self._data)

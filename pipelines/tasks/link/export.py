@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from geoselect import Baseline, LinkModel
+from geoselect import LinkModel, LinkScorer
 from geoselect.link.graph import both_directions
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from pipelines.data.coding import distinct_rows
@@ -54,17 +54,18 @@ _COMPLEX_PRODUCT = (
 )
 
 
-def export_links(model: LinkModel, data: Coded) -> Export:
-    arrays, pool = model.arrays(), model.pool
-    entities = {
-        "entity": data.ids["entities"],
-        "embedding": vectors(arrays["embeddings"]),
-        "given_bias": arrays["biases"][:, 0],
-        "answer_bias": arrays["biases"][:, 1],
+def export_links(model: LinkScorer, data: Coded) -> Export:
+    labels = {"entity": data.ids["entities"]}, _labelled(np.arange(2 * model.relations), data)
+    tables = {
+        name: pa.table(own | {column: vectors(x) if x.ndim > 1 else x for column, x in columns.items()})
+        for name, own, columns in zip(("entities", "relations"), labels, model.columns(), strict=True)
     }
-    directed = np.arange(2 * model.relations)
-    relations = _labelled(directed, data) | {name: vectors(arrays[name]) for name in ("alpha", "beta", "angles")}
-    relations["curvature"] = vectors(model.curvatures())
+    more = _spaces(model, data) if isinstance(model, LinkModel) else Export({}, _baseline_note(model))
+    return Export({**tables, **more.tables}, more.note)
+
+
+def _spaces(model: LinkModel, data: Coded) -> Export:
+    pool, directed = model.pool, np.arange(2 * model.relations)
     spaces = spaces_table(pool)
     spaces = spaces.append_column("angles_start", pa.array([plane.start for plane in pool.planes]))
     spaces = spaces.append_column("angles_stop", pa.array([plane.stop for plane in pool.planes]))
@@ -88,25 +89,17 @@ def export_links(model: LinkModel, data: Coded) -> Export:
         scale=model.settings.scale,
         combined=COMBINED[model.settings.combine],
     )
-    tables = {"entities": entities, "relations": relations, "choices": choices}
-    return Export({name: pa.table(columns) for name, columns in tables.items()} | {"spaces": spaces}, note)
+    return Export({"choices": pa.table(choices), "spaces": spaces}, note)
 
 
-def export_baseline(model: Baseline, data: Coded) -> Export:
-    arrays, name = model.arrays(), model.settings.model
-    entities = {
-        "entity": data.ids["entities"],
-        "embedding": vectors(arrays["embeddings"]),
-        "answer_bias": arrays["biases"][:, 1],
-    }
-    relations = _labelled(np.arange(2 * model.relations), data) | {"vector": vectors(model.relation_vectors())}
-    note = _BASELINE_NOTE.format(
+def _baseline_note(model: LinkScorer) -> str:
+    name = model.settings.model
+    return _BASELINE_NOTE.format(
         operation="+" if name == "transe" else "*",
         scale=model.settings.scale,
         comparison="(1 - norm(q - embedding_a))" if name in BY_DISTANCE else "dot(q, embedding_a)",
         product=_COMPLEX_PRODUCT if name in COMPLEX else "The operation applies coordinate by coordinate.\n",
     )
-    return Export({"entities": pa.table(entities), "relations": pa.table(relations)}, note)
 
 
 def _labelled(directed: np.ndarray, data: Coded) -> dict[str, pa.Array]:

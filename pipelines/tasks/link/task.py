@@ -71,7 +71,7 @@ class LinkTask(gated.GatedTask):
         graph = geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
         training = geoselect.LinkTraining(graph, settings, device=worker.device, distributed=worker.count > 1)
 
-        def test(model: geoselect.LinkModel | geoselect.Baseline) -> Metrics:
+        def test(model: geoselect.LinkScorer) -> Metrics:
             return geoselect.evaluate_links(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
 
         return gated.GatedTraining(training, data, test)
