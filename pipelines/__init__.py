@@ -3,49 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pipelines.base.errors import GeoswiftError, UserError
-
-__all__ = [
-    "Evaluation",
-    "GeoswiftError",
-    "Run",
-    "Summary",
-    "UserError",
-    "evaluate",
-    "export",
-    "inspect",
-    "open_run",
-    "predict",
-    "ray_session",
-    "report",
-    "results",
-    "search",
-    "train",
-    "write_predictions",
-]
-
 if TYPE_CHECKING:
-    from pipelines.api.answers import evaluate, export, predict, write_predictions
-    from pipelines.api.inspection import inspect
-    from pipelines.api.searching import search
-    from pipelines.api.training import train
-    from pipelines.cluster.start import ray_session
-    from pipelines.reporting.report import report
-    from pipelines.reporting.tables import results
-    from pipelines.runs import Run, open_run
-    from pipelines.tasks.contract import Evaluation, Summary
+    from pipelines.api.answers import evaluate as evaluate
+    from pipelines.api.answers import export as export
+    from pipelines.api.answers import predict as predict
+    from pipelines.api.answers import write_predictions as write_predictions
+    from pipelines.api.inspection import inspect as inspect
+    from pipelines.api.searching import search as search
+    from pipelines.api.training import train as train
+    from pipelines.base.errors import GeoswiftError as GeoswiftError
+    from pipelines.base.errors import UserError as UserError
+    from pipelines.cluster.start import ray_session as ray_session
+    from pipelines.reporting.report import report as report
+    from pipelines.reporting.tables import results as results
+    from pipelines.runs import Run as Run
+    from pipelines.runs import open_run as open_run
+    from pipelines.tasks.contract import Evaluation as Evaluation
+    from pipelines.tasks.contract import Summary as Summary
 else:
     _HOMES = {
         "api.answers": ("evaluate", "export", "predict", "write_predictions"),
         "api.inspection": ("inspect",),
         "api.searching": ("search",),
         "api.training": ("train",),
+        "base.errors": ("GeoswiftError", "UserError"),
         "cluster.start": ("ray_session",),
         "reporting.report": ("report",),
         "runs": ("Run", "open_run"),
         "reporting.tables": ("results",),
         "tasks.contract": ("Evaluation", "Summary"),
     }
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():

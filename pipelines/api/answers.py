@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -48,7 +49,8 @@ def predict(
     `queries` are triples with `?` for one end (link), users or None for all (rank), or new samples (tensor).
     `allow` and `deny` list the entities or items that may and may not be answers. `settings` say how files are written.
     """
-    return pa.concat_tables(_predictions(run, queries, top, keep_known, allow, deny, settings or {})).to_pandas()
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known)
+    return pa.concat_tables(_predictions(open_run(run), asked, queries, allow=allow, deny=deny)).to_pandas()
 
 
 def write_predictions(
@@ -70,7 +72,8 @@ def write_predictions(
     for given in (queries, allow, deny):
         if isinstance(given, str | os.PathLike) and storage.locate(given).path == file.path:
             raise UserError(f"{os.fspath(out)} is also an input; write the predictions to another file.")
-    return write_tables(_predictions(run, queries, top, keep_known, allow, deny, settings or {}), file)
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known)
+    return write_tables(_predictions(run, asked, queries, allow=allow, deny=deny), file)
 
 
 def evaluate(run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test") -> Evaluation:
@@ -111,28 +114,17 @@ def _answers(run: Run) -> Answers:
     return get_task(run.task).answers(run.model(), run.settings())
 
 
-def _predictions(
-    run: Run | PathOrUri,
-    queries: Data | None,
-    top: int,
-    keep_known: bool,
-    allow: Data | None,
-    deny: Data | None,
-    settings: Mapping[str, Any],
-) -> Iterator[pa.Table]:
-    if top < 1:
-        raise UserError(f"top is {top}; ask for 1 or more.")
-    run = open_run(run)
+def _predictions(run: Run, asked: Request, queries: Data | None, **lists: Data | None) -> Iterator[pa.Table]:
+    """`asked` is completed with what has to be read: the `queries`, and the `allow` and `deny` lists."""
+    if asked.top < 1:
+        raise UserError(f"top is {asked.top}; ask for 1 or more.")
     answers = _answers(run)
     with ExitStack() as files:
-        request = Request(
-            None if queries is None else storage.locate(files.enter_context(as_file(queries, "queries"))),
-            settings,
-            top,
-            keep_known,
-            None if allow is None else _listed(allow, "allow", settings, answers),
-            () if deny is None else _listed(deny, "deny", settings, answers),
-        )
+        file = None if queries is None else storage.locate(files.enter_context(as_file(queries, "queries")))
+        listed: Any = {
+            name: _listed(ids, name, asked.reading, answers) for name, ids in lists.items() if ids is not None
+        }
+        request = replace(asked, queries=file, **listed)
         questions = answers.questions(request)
     for note in questions.notes:
         progress.say(note)

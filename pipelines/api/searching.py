@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipelines.base import progress, storage
-from pipelines.base.errors import UserError
+from pipelines.base.errors import UserError, require_counts
 from pipelines.base.settings import Value, given_values, resolve_for_data
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of
@@ -77,9 +77,7 @@ def search(
 
 
 def check_counts(trials: int | None, parallel: int | None, seeds: int) -> None:
-    for name, count in {"trials": trials, "parallel": parallel}.items():
-        if count is not None and count < 1:
-            raise UserError(f"--{name} is {count}; it must be at least 1.")
+    require_counts(trials=trials, parallel=parallel)
     if seeds < 0:
         raise UserError(f"--seeds is {seeds}; it must be 0 or more.")
 

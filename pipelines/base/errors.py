@@ -11,3 +11,10 @@ class UserError(GeoswiftError, ValueError):
 
 class StorageError(GeoswiftError):
     """A file of a run could not be written or read, for example on a full disk. Earlier files are whole."""
+
+
+def require_counts(**counts: int | None) -> None:
+    """Refuse an option that is given and below 1."""
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise UserError(f"--{name.replace('_', '-')} is {count}; it must be at least 1.")

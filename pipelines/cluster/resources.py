@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 
 from pipelines.base import progress
-from pipelines.base.errors import UserError
+from pipelines.base.errors import UserError, require_counts
 from pipelines.cluster.start import is_embedded
 
 _MOST_THREADS = 16
@@ -41,9 +41,7 @@ Nodes = Sequence[Mapping[str, float]]
 
 
 def demand_of(workers: int, cpus: int | None, gpu: bool, trials_per_gpu: int = 1) -> Demand:
-    for name, value in {"workers": workers, "cpus": cpus, "trials-per-gpu": trials_per_gpu}.items():
-        if value is not None and value < 1:
-            raise UserError(f"--{name} is {value}; it must be at least 1.")
+    require_counts(workers=workers, cpus=cpus, trials_per_gpu=trials_per_gpu)
     if trials_per_gpu > 1 and not gpu:
         raise UserError("--trials-per-gpu needs --gpu.")
     if trials_per_gpu > 1 and workers > 1:

@@ -30,8 +30,14 @@ _LATEX = {
 _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u030c": "v", "\u0327": "c"}
 
 
-def _columns(rows: Rows) -> list[str]:
+def columns_of(rows: Rows) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def shown_columns(rows: Rows) -> list[str]:
+    """Without the deviations, which show beside their means."""
+    every = columns_of(rows)
+    return [name for name in every if not (name.endswith("_std") and name.removesuffix("_std") in every)]
 
 
 def cell_text(row: Mapping[str, Any], name: str) -> str:
@@ -48,8 +54,7 @@ def cell_text(row: Mapping[str, Any], name: str) -> str:
 
 def _grid(rows: Rows, escape: Callable[[str], str]) -> tuple[list[list[str]], list[bool]]:
     """The header and the cells, padded to their columns' widths, and which columns are numbers."""
-    every = _columns(rows)
-    names = [name for name in every if not (name.endswith("_std") and name[:-4] in every)]
+    names = shown_columns(rows)
     numeric = [not any(isinstance(row.get(name), str | bool) for row in rows) for name in names]
     lines = [[escape(name) for name in names], *([escape(cell_text(row, name)) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -100,7 +105,7 @@ def _csv(rows: Rows) -> str:
         """A spreadsheet would run text that starts like a formula."""
         return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
-    text, names = io.StringIO(), _columns(rows)
+    text, names = io.StringIO(), columns_of(rows)
     csv.writer(text, lineterminator="\n").writerows(
         [names, *([inert(row.get(name)) for name in names] for row in rows)]
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import jinja2
@@ -12,7 +13,7 @@ from markupsafe import Markup
 from pipelines.base.version import own_version
 from pipelines.render.blocks import Bar, Section, Table
 from pipelines.render.charts import svg
-from pipelines.render.formats import cell_text
+from pipelines.render.formats import cell_text, shown_columns
 
 
 def render(title: str, parts: Sequence[tuple[str, Sequence[Section]]]) -> str:
@@ -38,14 +39,10 @@ def render(title: str, parts: Sequence[tuple[str, Sequence[Section]]]) -> str:
 
 def _columns(table: Table) -> dict[str, str]:
     """Each column's name and CSS class."""
-    every = dict.fromkeys(name for row in table.rows for name in row)
-    names = [name for name in every if not (name.endswith("_std") and name.removesuffix("_std") in every)]
-    numeric = {name: all(_is_number(row.get(name)) for row in table.rows) for name in names}
-    return {name: "number" if numeric[name] else "text" for name in names}
-
-
-def _is_number(value: Any) -> bool:
-    return value is None or type(value) in (int, float)
+    return {
+        name: "number" if all(type(row.get(name)) in (int, float, NoneType) for row in table.rows) else "text"
+        for name in shown_columns(table.rows)
+    }
 
 
 def _cell(row: Mapping[str, Any], name: str) -> Bar | str:

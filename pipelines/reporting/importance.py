@@ -12,6 +12,7 @@ import numpy as np
 from pipelines.base.settings import Value
 from pipelines.render.blocks import BLUE, Bar, Block, Chart, Section, Table
 from pipelines.render.charts import label, legend_above, scale_x
+from pipelines.render.formats import columns_of
 from pipelines.reporting.trials import scatter_trials, scored
 from pipelines.runs import Run
 from pipelines.tasks.contract import Evidence, Row
@@ -78,7 +79,7 @@ def settings_section(
     validated, objective = scored(evidence), evidence.objective
     rows = validated + [row for row in evidence.rows if row["stage"] == "search" and row["status"] == "diverged"]
     described = [traits({name: row.get(column) for name, column in run.manifest["columns"].items()}) for row in rows]
-    columns = {name: [each.get(name) for each in described] for name in dict.fromkeys(n for d in described for n in d)}
+    columns = {name: [each.get(name) for each in described] for name in columns_of(described)}
     columns = {name: values for name, values in columns.items() if len(set(values[: len(validated)])) > 1}
     blocks: list[Block] = []
     if columns and len(rows) < _FEWEST_TRIALS:

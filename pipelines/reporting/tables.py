@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pipelines.base import storage
-from pipelines.base.errors import UserError
+from pipelines.base.errors import UserError, require_counts
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
 from pipelines.runs.seeds import recipe, spread
@@ -103,8 +103,7 @@ def _table(
     group_by: Sequence[str],
     pareto: bool,
 ) -> _Table:
-    if top is not None and top < 1:
-        raise UserError(f"--top is {top}; it must be at least 1.")
+    require_counts(top=top)
     runs = open_runs(places)
     manifests = [run.manifest for run in runs.values()]
     settings = list(dict.fromkeys(column for manifest in manifests for column in manifest["columns"].values()))

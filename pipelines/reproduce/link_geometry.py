@@ -8,7 +8,7 @@ import numpy as np
 
 import geoselect
 from pipelines.base.settings import Value
-from pipelines.reproduce.table import publish
+from pipelines.reproduce.study import publish
 from pipelines.tasks.link.demo import write_demo_graph
 
 SEEDS = 10

@@ -15,8 +15,7 @@ import geoselect
 from pipelines.base import storage
 from pipelines.base.settings import Value
 from pipelines.engine.trials.spec import Spec
-from pipelines.reproduce.study import Given, Line, Trainings, run_study
-from pipelines.reproduce.table import publish
+from pipelines.reproduce.study import Given, Line, Trainings, publish, run_study
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
 from pipelines.tasks.coded import Coded

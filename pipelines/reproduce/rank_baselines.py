@@ -9,8 +9,7 @@ import pyarrow as pa
 from pipelines.base.settings import Value
 from pipelines.data.datasets import find_data
 from pipelines.data.frames import as_file
-from pipelines.reproduce.study import Line, Trainings, run_study
-from pipelines.reproduce.table import publish
+from pipelines.reproduce.study import Line, Trainings, publish, run_study
 from pipelines.runs.layout import subrun
 from pipelines.tasks.rank import TASK
 from pipelines.tasks.rank.data import open_splits

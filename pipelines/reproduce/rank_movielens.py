@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from pipelines.reproduce.study import Given, Line, Trainings, run_study
-from pipelines.reproduce.table import publish
+from pipelines.reproduce.study import Given, Line, Trainings, publish, run_study
 from pipelines.tasks.rank import TASK
 
 DATA, SEEDS = "ml-100k", 5

@@ -1,4 +1,4 @@
-"""The one harness of the reproductions: each line of a table chooses its settings on validation data, and repeats them.
+"""The one harness: each line of a table chooses settings on validation data, repeats them, and is published.
 
 A `Bench` measures: `Trainings` by trainings over seeds, and `swift_folds.Folds` by factorisations over folds.
 """
@@ -6,13 +6,18 @@ A `Bench` measures: `Trainings` by trainings over seeds, and `swift_folds.Folds`
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from pipelines.api.training import train_many
+from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError
 from pipelines.engine.trials.spec import Spec
+from pipelines.render.formats import FORMATS, Rows, columns_of
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import repeats, spread
 from pipelines.tasks.contract import Row
@@ -106,3 +111,18 @@ class Trainings:
         if len(found := repeats(rows, wanted, wanted)) < least:
             raise GeoswiftError(f"Only {len(found)} of {least} trials with {dict(given)} completed; see their rows.")
         return found
+
+
+def publish(out: str, rows: Rows, *, caption: str) -> None:
+    """Print the table, and write it to `out` as `table.parquet`, `table.md` and `table.tex`.
+
+    A column `x` with a column `x_std` shows as mean and deviation, and with `x_se` as mean and standard error.
+    """
+    folder = storage.locate(out)
+    table = pa.table({name: [row.get(name) for row in rows] for name in columns_of(rows)})
+    storage.write_table(storage.child(folder, "table.parquet"), table)
+    rows = [{re.sub("_se$", "_std", name): value for name, value in row.items()} for row in rows]
+    storage.write_bytes(storage.child(folder, "table.md"), f"{caption}\n\n{FORMATS['markdown'](rows)}\n".encode())
+    storage.write_bytes(storage.child(folder, "table.tex"), f"{FORMATS['latex'](rows)}\n".encode())
+    print(f"{caption}\n\n{FORMATS['table'](rows)}")
+    progress.say(f"The table is in {storage.show(folder)}: table.parquet, table.md and table.tex")

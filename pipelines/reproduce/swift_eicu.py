@@ -6,8 +6,8 @@ import numpy as np
 
 from pipelines.base import progress
 from pipelines.data.datasets import find_data
+from pipelines.reproduce.study import publish
 from pipelines.reproduce.swift_folds import FLAT, NAMES, Experiment, Fold, Folds, cells, orders
-from pipelines.reproduce.table import publish
 from pipelines.tasks.tensor.classes import code_classes
 from pipelines.tasks.tensor.corpus import Baskets
 from pipelines.tasks.tensor.settings import TensorData

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from pipelines.reproduce.study import publish
 from pipelines.reproduce.swift_bbc import DRAWS, FOLDS, bbc_folds, fold_of
 from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Experiment, Fold, Folds, cells
-from pipelines.reproduce.table import publish
 from swift import SparseTensor
 
 RANK = 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pipelines.base import storage
 from pipelines.base.storage import Location
 from pipelines.data.coding import distinct_rows
 from pipelines.tasks.contract import SavedModel
+from pipelines.tasks.model_files import read_model, write_model
 
 SPLITS = ("train", "valid", "test")
 _SHARD_ROWS = 1 << 21
@@ -62,8 +63,7 @@ class Coded:
         return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist(), aside)
 
     def write(self, out: Location, *, on_ray: bool) -> None:
-        for name, table in self._labels().items():
-            storage.write_table(storage.child(out, f"{name}.parquet"), table)
+        write_model(out, SavedModel({}, self._labels()))
         blocks = [
             self._table(block).append_column("split", pa.repeat(split, len(block)))
             for split, rows in self.splits.items()
@@ -80,22 +80,13 @@ class Coded:
 
     @classmethod
     def read(cls, prepared: Location, schema: Schema) -> Coded:
-        ids = {
-            name: storage.read_table(storage.child(prepared, f"{name}.parquet"))["id"].combine_chunks()
-            for name in set(schema.values())
-        }
         folder = storage.child(prepared, "shards")
         shards = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
-        sizes = [len(ids[name]) for name in schema.values()]
+        tables = {split: shards.to_table(list(schema), ds.field("split") == split) for split in SPLITS}
+        found = cls.of_model(SavedModel({}, {**read_model(prepared).tables, **tables}), schema)
+        del tables
         # Ray writes shards in any order; sorting gives every worker and every run the same one.
-        splits = {
-            split: distinct_rows(_rows(shards.to_table(list(schema), ds.field("split") == split), schema), sizes)
-            for split in SPLITS
-        }
-        drawn = storage.read_table(storage.child(prepared, "drawn.parquet"))["split"].to_pylist()
-        file = storage.child(prepared, "aside.parquet")
-        aside = _rows(storage.read_table(file), schema) if storage.exists(file) else None
-        return cls(schema, ids, splits, drawn, aside)
+        return replace(found, splits={split: distinct_rows(rows, found.sizes) for split, rows in found.splits.items()})
 
     def _labels(self) -> dict[str, pa.Table]:
         ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}

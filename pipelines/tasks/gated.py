@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.coding import machine_memory
 from pipelines.data.reading import Source, list_files
-from pipelines.tasks.coded import Coded, Schema
+from pipelines.tasks.coded import SPLITS, Coded, Schema
 from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Summary, Worker
 
 if TYPE_CHECKING:
@@ -30,37 +29,35 @@ BYTES_PER_WEIGHT = {"rowwise": 8, "adam": 16}
 """By optimiser. In float32, the weight and the best epoch's weight; under `adam` also its two moments."""
 
 
-class GatedTask(ABC):
-    """The parts of `pipelines.task.Task` that differ between link and rank only in how files become codes."""
+class GatedTask:
+    """The parts of `Task` that differ between link and rank only in how files become codes."""
 
     settings: type[BaseModel]
     metrics: Sequence[str]
     schema: Schema
-
-    @abstractmethod
-    def _open(self, data: Location, settings: Any) -> dict[str, Source]: ...
-
-    @abstractmethod
-    def _code(self, sources: dict[str, Source], settings: Any, *, on_ray: bool) -> tuple[Coded, Summary]: ...
+    open: Callable[..., dict[str, Source]]
+    """From `(data, settings)` to each split's table."""
+    code: Callable[..., tuple[Coded, Summary]]
+    """From `(sources, settings, on_ray=)` to the prepared data."""
 
     def objective(self, summary: Summary) -> str:
         return self.metrics[0]
 
     def inputs(self, data: Location, settings: Any) -> Sequence[Location]:
-        return [file for source in self._open(data, settings).values() for file in list_files(source.location)]
+        return [file for source in self.open(data, settings).values() for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
-        return self._code(self._open(data, settings), settings, on_ray=False)[1]
+        return self.code(self.open(data, settings), settings, on_ray=False)[1]
 
     def inspect_curvature(self, data: Location, settings: Any) -> Summary:
         from pipelines.tasks.curvature import with_curvature
 
-        return with_curvature(*self._code(self._open(data, settings), settings, on_ray=False))
+        return with_curvature(*self.code(self.open(data, settings), settings, on_ray=False))
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        sources = self._open(data, settings)
+        sources = self.open(data, settings)
         on_ray = sum(source.size for source in sources.values()) >= RAY_DATA_BYTES
-        coded, summary = self._code(sources, settings, on_ray=on_ray)
+        coded, summary = self.code(sources, settings, on_ray=on_ray)
         coded.write(out, on_ray=on_ray)
         return summary
 
@@ -70,10 +67,10 @@ class GatedTask(ABC):
 
 
 class GatedTraining:
-    """A `geoselect` training as a `pipelines.task.Training`."""
+    """A `geoselect` training as the contract's `Training`."""
 
-    def __init__(self, training: Any, data: Coded, test: Callable[[Any], Metrics]) -> None:
-        self._training, self._data, self._test = training, data, test
+    def __init__(self, training: Any, data: Coded, evaluate: Callable[..., Any]) -> None:
+        self._training, self._data, self._evaluate = training, data, evaluate
 
     def epochs(self) -> Iterator[Epoch]:
         return (Epoch(**asdict(epoch)) for epoch in self._training.epochs())
@@ -91,7 +88,8 @@ class GatedTraining:
         return SavedModel(self._training.model().arrays(), self._data.tables())
 
     def test(self) -> Metrics:
-        return self._test(self._training.model()) if len(self._data.splits["test"]) else {}
+        test, known = self._data.splits["test"], self._data.joined(SPLITS[:2])
+        return self._evaluate(self._training.model(), test, known).metrics if len(test) else {}
 
 
 def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> int:

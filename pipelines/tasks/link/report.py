@@ -9,7 +9,6 @@ import numpy as np
 from geoselect import LinkModel
 from geoselect.curvature import estimate_curvature
 from geoselect.link.graph import both_directions
-from pipelines.base.settings import Value
 from pipelines.render.blocks import Block, Section, Table
 from pipelines.tasks import gated_report
 from pipelines.tasks.coded import Coded
@@ -26,8 +25,7 @@ Relations = Mapping[int, np.ndarray]
 
 
 class LinkReporter:
-    def traits(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
-        return gated_report.pool_traits(settings)
+    traits = staticmethod(gated_report.pool_traits)
 
     def sections(self, evidence: Evidence) -> Sequence[Section]:
         if (kept := evidence.kept) is None:

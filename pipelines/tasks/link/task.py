@@ -9,19 +9,15 @@ from typing import TYPE_CHECKING
 import geoselect
 from geoselect.link.recipes import BASELINES, BY_DISTANCE
 from pipelines.base.settings import Value
-from pipelines.base.storage import Location
-from pipelines.data.reading import Source
 from pipelines.tasks import gated
-from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Metrics, SavedModel, Summary, Training, Worker
+from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Answers, Reporter, SavedModel, Summary, Training, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, open_splits
 from pipelines.tasks.link.demo import write_demo_graph
 from pipelines.tasks.link.settings import GraphSettings, Settings
 
 if TYPE_CHECKING:
     import optuna
-
-    from pipelines.tasks.contract import Answers, Reporter
 
 
 BYTES_PER_TRIPLE = 280
@@ -55,12 +51,7 @@ class LinkTask(gated.GatedTask):
     data_settings = frozenset(GraphSettings.model_fields)
     metrics: Sequence[str] = ("mrr", "hits_1", "hits_3", "hits_10")
     schema = SCHEMA
-
-    def _open(self, data: Location, settings: Settings) -> dict[str, Source]:
-        return open_splits(data, settings)
-
-    def _code(self, sources: dict[str, Source], settings: Settings, *, on_ray: bool) -> tuple[Coded, Summary]:
-        return code_graph(sources, settings, on_ray=on_ray)
+    open, code = staticmethod(open_splits), staticmethod(code_graph)
 
     def check(self, settings: Settings, summary: Summary) -> None:
         data_bytes = BYTES_PER_TRIPLE * summary.counts["train"]
@@ -70,11 +61,7 @@ class LinkTask(gated.GatedTask):
         entities, relations, _ = data.sizes
         graph = geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
         training = geoselect.LinkTraining(graph, settings, device=worker.device, distributed=worker.count > 1)
-
-        def test(model: geoselect.LinkScorer) -> Metrics:
-            return geoselect.evaluate_links(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
-
-        return gated.GatedTraining(training, data, test)
+        return gated.GatedTraining(training, data, geoselect.evaluate_links)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         drawn: dict[str, Value] = {}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from geoselect import RankModel
 from geoselect.rank.gated import GatedRanker
-from pipelines.base.settings import Value
 from pipelines.render.blocks import Section, Table
 from pipelines.tasks import gated_report
 from pipelines.tasks.coded import Coded
@@ -20,8 +19,7 @@ _BANDS, _TOP_ITEMS = 5, 10
 
 
 class RankReporter:
-    def traits(self, settings: Mapping[str, Value]) -> Mapping[str, Value]:
-        return gated_report.pool_traits(settings)
+    traits = staticmethod(gated_report.pool_traits)
 
     def sections(self, evidence: Evidence) -> Sequence[Section]:
         if (kept := evidence.kept) is None:

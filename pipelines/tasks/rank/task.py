@@ -10,20 +10,16 @@ import geoselect
 from geoselect.rank.settings import EASE_MAX_ITEMS
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
-from pipelines.base.storage import Location
 from pipelines.data.coding import BYTES_PER_ROW
-from pipelines.data.reading import Source
 from pipelines.tasks import gated
-from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Metrics, SavedModel, Summary, Training, Worker
+from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Answers, Reporter, SavedModel, Summary, Training, Worker
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
 
 if TYPE_CHECKING:
     import optuna
-
-    from pipelines.tasks.contract import Answers, Reporter
 
 
 class RankTask(gated.GatedTask):
@@ -32,12 +28,7 @@ class RankTask(gated.GatedTask):
     data_settings = frozenset(InteractionSettings.model_fields)
     metrics: Sequence[str] = ("map", "precision_10", "recall_10", "ndcg_10")
     schema = SCHEMA
-
-    def _open(self, data: Location, settings: Settings) -> dict[str, Source]:
-        return open_splits(data, settings)
-
-    def _code(self, sources: dict[str, Source], settings: Settings, *, on_ray: bool) -> tuple[Coded, Summary]:
-        return code_interactions(sources, settings, on_ray=on_ray)
+    open, code = staticmethod(open_splits), staticmethod(code_interactions)
 
     def check(self, settings: Settings, summary: Summary) -> None:
         users, items = summary.counts["users"], summary.counts["items"]
@@ -51,11 +42,7 @@ class RankTask(gated.GatedTask):
         users, items = data.sizes
         pairs = geoselect.Interactions(users, items, data.splits["train"], data.splits["valid"])
         training = geoselect.RankTraining(pairs, settings, device=worker.device, distributed=worker.count > 1)
-
-        def test(model: geoselect.RankModel) -> Metrics:
-            return geoselect.evaluate_ranking(model, data.splits["test"], data.joined(SPLITS[:2])).metrics
-
-        return gated.GatedTraining(training, data, test)
+        return gated.GatedTraining(training, data, geoselect.evaluate_ranking)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         model = fixed.get("model", "geoselect")

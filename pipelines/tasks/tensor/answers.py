@@ -16,7 +16,7 @@ from pipelines.tasks.tensor.queries import read_queries
 from pipelines.tasks.tensor.saving import saved_factorisation
 from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, wins
 from pipelines.tasks.tensor.settings import TensorSettings
-from pipelines.tasks.tensor.shards import held_cells
+from pipelines.tasks.tensor.shards import held_cells, names_of
 from swift import SparseTensor
 
 Breakdown = list[dict[str, Any]]
@@ -51,11 +51,7 @@ def _factor_columns(rows: np.ndarray) -> dict[str, np.ndarray]:
 class TensorAnswers:
     def __init__(self, saved: SavedModel, settings: TensorSettings) -> None:
         self._arrays, self._settings = saved.arrays, settings
-        self._modes, self._source = (
-            saved.tables["modes"]["name"].to_pylist(),
-            saved.tables["modes"]["source"][0].as_py(),
-        )
-        self._labels = [saved.tables[f"labels{mode}"]["label"].combine_chunks() for mode in range(len(self._modes))]
+        self._source, self._modes, self._labels = names_of(saved)
         self._model = saved_factorisation(saved.arrays, len(self._modes), settings.options())
         self._class_names = saved.tables["classes"]["name"].combine_chunks()
         self._classifier = Classifier(saved.arrays["classifier"]) if "classifier" in saved.arrays else None

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
 from pipelines.data.reading import Column
-from pipelines.tasks.tensor.corpus import encode, positions
+from pipelines.tasks.tensor.corpus import encode
 
 CLASS = Column("label", aliases=("class", "category", "target"), required=False, blank=True)
 GROUP = Column("group", required=False)
@@ -38,7 +39,7 @@ def code_classes(classes: pa.Array, positive: str | None) -> tuple[np.ndarray, l
         names.sort(key=meant[0].__eq__)
     elif len(names) == 2 and sizes[0] < sizes[1]:
         names.reverse()
-    return positions(classes, pa.array(names)), names
+    return look_up(classes, pa.array(names)), names
 
 
 def stratify(classes: np.ndarray, groups: pa.Array | None, parts: int, seed: int) -> np.ndarray:

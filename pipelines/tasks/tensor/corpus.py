@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
 from swift import SparseTensor
 from swift.memory import machine_memory
 
@@ -129,12 +130,7 @@ def encode(ids: pa.ChunkedArray | pa.Array) -> tuple[np.ndarray, pa.Array]:
     distinct = pc.unique(ids)
     keys = pa.table({"length": pc.utf8_length(distinct), "id": distinct})
     labels = distinct.take(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
-    return positions(ids, labels), labels
-
-
-def positions(ids: pa.ChunkedArray | pa.Array, labels: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Each id's index among `labels`, or -1."""
-    return pc.index_in(ids, value_set=labels).fill_null(-1).to_numpy()
+    return look_up(ids, labels), labels
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

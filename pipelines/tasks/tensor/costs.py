@@ -11,8 +11,8 @@ import pyarrow as pa
 import swift
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, column_names, open_table
-from pipelines.tasks.tensor.corpus import positions
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName
 from pipelines.tasks.tensor.settings import TensorData
 from pipelines.tasks.tensor.sources import files_by_mode, side_reading
@@ -64,7 +64,7 @@ def _read(file: Location, settings: TensorData, needed: pa.Array, setting: str, 
             "labels in its first row and its first column."
         )
     sides = {"row": table["label"]} | ({"column": pa.array(names[1:])} if square else {})
-    at = {side: positions(needed, labels) for side, labels in sides.items()}
+    at = {side: look_up(needed, labels) for side, labels in sides.items()}
     for side, places in at.items():
         if (places < 0).any():
             raise UserError(
@@ -107,7 +107,7 @@ def build_cost(
         return swift.hierarchy_cost(labels.to_pylist(), separator=name.separator, dense=dense, neighbours=neighbours)
     if name.kind in FILE_SETTINGS:
         file = files[f"{name.kind}{mode}"]
-        at = positions(labels, file.labels)
+        at = look_up(labels, file.labels)
         if name.kind == "matrix":
             return swift.matrix_cost(file.numbers[np.ix_(at, at)], dense=dense, neighbours=neighbours)
         return swift.embedding_cost(file.numbers[at], dense=dense, neighbours=neighbours)

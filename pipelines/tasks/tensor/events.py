@@ -14,8 +14,9 @@ from pyarrow.fs import FileType
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, open_table
-from pipelines.tasks.tensor.corpus import Baskets, Corpus, distinct_names, encode, per_sample, positions
+from pipelines.tasks.tensor.corpus import Baskets, Corpus, distinct_names, encode, per_sample
 from pipelines.tasks.tensor.settings import TensorData, listed
 
 EICU = {
@@ -95,7 +96,7 @@ def read_events(folder: Location, settings: TensorData) -> Corpus:
     _, keys = encode(pa.chunked_array([chunk for table in tables for chunk in table["key"].chunks], pa.string()))
     owner = keys
     if (table := having("sample")) is not None:
-        owner = per_sample(positions(table["key"], keys), table["sample"], keys, "sample", kind="Key")
+        owner = per_sample(look_up(table["key"], keys), table["sample"], keys, "sample", kind="Key")
     cases = None
     if settings.outcome:
         # A cell may list several codes, such as "428.0, I50.9".
@@ -108,7 +109,7 @@ def read_events(folder: Location, settings: TensorData) -> Corpus:
     for name in (f"code{mode}" for mode in range(len(events))):
         rows = next(table for table in tables if name in table.column_names).select(["key", name]).drop_null()
         codes, names = encode(rows[name])
-        cells = np.ones(len(rows)), (positions(rows["key"], keys), codes)
+        cells = np.ones(len(rows)), (look_up(rows["key"], keys), codes)
         tokens.append(scipy.sparse.csr_array(cells, shape=(len(keys), len(names))).sign())
         labels.append(names)
     # Decided after the outcome's rows are gone, so that being a sample at all says nothing about the class.
@@ -127,7 +128,7 @@ def read_events(folder: Location, settings: TensorData) -> Corpus:
     def by_sample(column: str) -> pa.Array | None:
         if (rows := having(column)) is None:
             return None
-        return per_sample(positions(owner.take(positions(rows["key"], keys)), samples), rows[column], samples, column)
+        return per_sample(look_up(owner.take(look_up(rows["key"], keys)), samples), rows[column], samples, column)
 
     corpus = Corpus(
         "events",
@@ -141,5 +142,5 @@ def read_events(folder: Location, settings: TensorData) -> Corpus:
     )
     if cases is None:
         return corpus
-    is_case = pc.is_in(samples, value_set=owner.take(positions(cases, keys)))
+    is_case = pc.is_in(samples, value_set=owner.take(look_up(cases, keys)))
     return replace(corpus, classes=pc.if_else(is_case, "outcome", "no outcome"), positive="outcome")

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, open_table
 from pipelines.tasks.contract import Request
-from pipelines.tasks.tensor.corpus import Cells, positions
+from pipelines.tasks.tensor.corpus import Cells
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus
 from swift import SparseTensor
@@ -63,7 +64,7 @@ def read_queries(
     samples = np.arange(len(corpus.labels[0]))
     if corpus.source == "tns" and isinstance(corpus.content, Cells):  # Its samples may be numbered from anywhere.
         samples = np.unique(corpus.content.whole.indices[:, 0])
-    kept = [positions(known, own) for known, own in zip(labels[1:], corpus.labels[1:], strict=True)]
+    kept = [look_up(known, own) for known, own in zip(labels[1:], corpus.labels[1:], strict=True)]
     tensor, notes = corpus.content.tensor([samples, *kept]), list(corpus.warnings)
     if not tensor.nnz:
         raise UserError(

@@ -133,6 +133,13 @@ def name_tables(outline: Outline, labels: Sequence[pa.Array]) -> dict[str, pa.Ta
     }
 
 
+def names_of(saved: SavedModel) -> tuple[str, list[str], list[pa.Array]]:
+    """The source, the modes and the labels in `name_tables`."""
+    modes = saved.tables["modes"]
+    labels = [saved.tables[f"labels{mode}"]["label"].combine_chunks() for mode in range(len(modes))]
+    return modes["source"][0].as_py(), modes["name"].to_pylist(), labels
+
+
 def _packed(outline: Outline) -> SavedModel:
     splits = outline.splits
     arrays = {"trained": np.array([view.trained for view in splits.views])} | held_arrays(splits.held)
@@ -145,17 +152,16 @@ def _packed(outline: Outline) -> SavedModel:
 
 def _unpacked(saved: SavedModel) -> Outline:
     arrays, tables = saved.arrays, saved.tables
-    modes = tables["modes"]["name"].to_pylist()
+    source, modes, labels = names_of(saved)
     views = [
         View([arrays[f"kept{number}.{mode}"] for mode in range(len(modes))], int(trained))
         for number, trained in enumerate(arrays["trained"])
     ]
     names = tables["classes"]["name"].to_pylist()
     splits = Splits(views, arrays.get("classes"), names, held_cells(arrays, views[-1].shape))
-    labels = [tables[f"labels{mode}"]["label"].combine_chunks() for mode in range(len(modes))]
     files = {
         name: CostFile(table["label"].combine_chunks(), arrays[name])
         for name, table in tables.items()
         if name.startswith(("matrix", "embeddings"))
     }
-    return Outline(tables["modes"]["source"][0].as_py(), modes, labels, splits, files)
+    return Outline(source, modes, labels, splits, files)

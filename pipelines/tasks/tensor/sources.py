@@ -11,10 +11,11 @@ from pyarrow.fs import FileType
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, ReadSettings, list_files, open_table
 from pipelines.tasks.tensor import coordinates, documents, events
 from pipelines.tasks.tensor.classes import CLASS, GROUP
-from pipelines.tasks.tensor.corpus import Corpus, per_sample, positions
+from pipelines.tasks.tensor.corpus import Corpus, per_sample
 from pipelines.tasks.tensor.settings import TensorData, listed
 
 _ENDINGS = {"documents": r"\.zip", "tns": r"\.tns(\.\w+)?", "mtx": r"\.mtx(\.\w+)?"}
@@ -133,7 +134,7 @@ def _with_labels(corpus: Corpus, file: Location, settings: TensorData) -> Corpus
     columns = [sample, replace(CLASS, required=True).chosen(settings), GROUP.chosen(settings)]
     source = open_table(file, columns, side_reading(settings))
     table = source.read()
-    rows = positions(table["sample"], corpus.labels[0])
+    rows = look_up(table["sample"], corpus.labels[0])
     if (rows < 0).all():
         raise UserError(
             f"{file.path} names none of the samples: it has {table['sample'][0].as_py()!r} where the data has "

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.tasks.contract import SavedModel, Summary, Training, Worker
+from pipelines.tasks.contract import Answers, Reporter, SavedModel, Summary, Training, Worker
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 
 if TYPE_CHECKING:
     import optuna
 
-    from pipelines.tasks.contract import Answers, Reporter
     from pipelines.tasks.tensor.shards import Shard
 
 

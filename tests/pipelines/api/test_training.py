@@ -77,7 +77,7 @@ def test_a_declared_default_is_a_change_where_the_model_implies_another(tmp_path
     task, given = get_task("link"), {"model": "paper"}
     implied = task.settings(**given).model_dump()
     name, default = next((k, v) for k, v in defaults(task).items() if k != "model" and implied[k] != v)
-    with driving(Order(task, "train", data, tmp_path / "run", [given], resolve, Demand())) as driver:
+    with driving(Order(task, "train", tmp_path / "run", [given], resolve, Demand()), data) as driver:
         driver.begin()
         driver.unfinished_finals(implied, seeds=1)
     with pytest.raises(UserError, match=f"{name} was not set, now {default}"):

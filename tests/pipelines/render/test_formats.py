@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pipelines.render.formats import FORMATS
-from pipelines.reproduce.table import publish
+from pipelines.reproduce.study import publish
 from pipelines.runs.layout import subrun
 
 AWKWARD = [string.punctuation, "[1cm]", "*", r"\input{x}", "Łódź café 知识 😀", "a\nb\x1b[31m", "=1+1"]
