@@ -9,7 +9,8 @@ from pathlib import Path
 from pipelines.api.searching import search
 from pipelines.base import progress
 from pipelines.base.storage import PathOrUri, cache_folder
-from pipelines.cluster.start import is_embedded, ray_session
+from pipelines.cluster.private import is_embedded
+from pipelines.cluster.start import ray_session
 from pipelines.reporting.tables import results_text
 from pipelines.runs.layout import subrun
 from pipelines.tasks.registry import TASKS, get_task

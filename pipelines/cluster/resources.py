@@ -13,7 +13,7 @@ import yaml
 
 from pipelines.base import progress
 from pipelines.base.errors import UserError, require_counts
-from pipelines.cluster.start import is_embedded
+from pipelines.cluster.private import free_resources, is_embedded
 
 _MOST_THREADS = 16
 _MOST_NODES = 1000
@@ -66,10 +66,8 @@ def widest(demand: Demand, nodes: Nodes) -> Demand:
 
 def narrowed_to_free(demand: Demand) -> Demand:
     """The same workers with fewer CPUs, if others hold some and leave room for that. Ray would wait for them all."""
-    from ray._private.state import available_resources_per_node
-
     deadline = time.monotonic() + _RELEASE_S
-    while not trials_that_fit(demand, free := list(available_resources_per_node().values())):
+    while (free := free_resources()) is not None and not trials_that_fit(demand, free):
         if time.monotonic() > deadline:
             return widest(demand, free)
         time.sleep(0.1)

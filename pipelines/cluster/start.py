@@ -8,12 +8,12 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from importlib import import_module
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from pipelines.base.errors import UserError
+from pipelines.cluster import private
 
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -51,14 +51,6 @@ def will_embed() -> bool:
     """Whether `ray_session` would start a Ray of its own."""
     running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return not running and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
-
-
-def is_embedded() -> bool:
-    """Whether the running Ray was started by this process, and so has this one node."""
-    import ray
-
-    node = ray._private.worker._global_node
-    return node is not None and node.head
 
 
 @contextmanager
@@ -104,28 +96,17 @@ def private_home() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
-    with environment({**OFFLINE, **_EMBEDDED}), private_home() as private:
+    with environment({**OFFLINE, **_EMBEDDED}), private_home() as own:
         import ray
-        from ray._private import ray_constants
-        from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-        from pipelines.cluster.private import lean_node
-
-        # Ray read its switch when it was first imported, which may have been earlier.
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        ensure_token_if_auth_enabled()
+        private.confine()
         token = Path.home() / ".ray" / "auth_token"
         if token.exists() and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
-            private["RAY_AUTH_TOKEN_PATH"] = str(token)
+            own["RAY_AUTH_TOKEN_PATH"] = str(token)
         # Workers need the real HOME for credentials and caches.
         home = {"HOME": str(Path.home())}
-
-        def import_libraries() -> None:
-            with environment(home):
-                import_module("ray.train")
-
         try:
-            with environment(private), lean_node(dashboard, import_libraries):
+            with environment(own), nullcontext() if dashboard else private.without_dashboard():
                 ray.init(
                     address="local",
                     include_dashboard=dashboard,

@@ -17,8 +17,9 @@ from pipelines.base.errors import StorageError, UserError
 from pipelines.base.settings import Value, defaults, resolve
 from pipelines.base.storage import Location
 from pipelines.cluster import resources
+from pipelines.cluster.private import is_embedded
 from pipelines.cluster.resources import Demand
-from pipelines.cluster.start import is_embedded, ray_session, will_embed
+from pipelines.cluster.start import ray_session, will_embed
 from pipelines.data.datasets import find_data
 from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint

@@ -9,20 +9,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 from ray.exceptions import RayError
 from ray.train import RunConfig, get_context
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.callbacks import DatasetsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import RayTrainError, UserExceptionWithTraceback
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
-from pipelines.cluster.start import environment, is_embedded
+from pipelines.cluster import private
+from pipelines.cluster.start import environment
 from pipelines.engine.trials.loop import run_trial
 from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
 from pipelines.tasks.contract import Worker
@@ -48,29 +45,6 @@ class _Neighbours(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _NeighboursBackend
-
-
-class _NoAutoscaler(FixedScalingPolicy):
-    def _send_resource_request(self) -> None:
-        """Nothing: the process that would pass it on takes seconds to start, and the workers wait for it."""
-
-    _maybe_send_resource_request = _cancel_resource_request = _send_resource_request
-
-
-class _Trainer(DataParallelTrainer):
-    def _initialize_and_run_controller(self, **parts: Any) -> Any:
-        if is_embedded():
-            parts["scaling_policy"] = _NoAutoscaler(cast(ScalingConfig, self.scaling_config))
-        return super()._initialize_and_run_controller(**parts)
-
-    def _create_default_callbacks(self) -> list[Any]:
-        """Without two processes that each take seconds to start.
-
-        One hands out Ray Data streams, and workers read shards. The other frees a dead driver's workers, and a Ray
-        that this driver started ends with it.
-        """
-        unused = (DatasetsCallback, PlacementGroupCleanerCallback) if is_embedded() else DatasetsCallback
-        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
 
 
 def _on_worker(config: dict[str, Any]) -> Outcome:
@@ -108,13 +82,14 @@ def run_on_workers(spec: Spec) -> Outcome:
         environment(_SWITCHES),
         _interruptible(),
     ):
-        trainer = _Trainer(
+        trainer = DataParallelTrainer(
             _on_worker,
             train_loop_config={"spec": spec, "meeting_file": f"{scratch}/meeting"},
             backend_config=backend,
             scaling_config=scaling,
             run_config=RunConfig(name=f"trial-{spec.trial}", storage_path=scratch),
         )
+        private.trim(trainer)
         try:
             result: Any = trainer.fit()
         except (TrainingFailedError, RayError) as error:
@@ -124,12 +99,10 @@ def run_on_workers(spec: Spec) -> Outcome:
 
 def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
     for failure in getattr(error, "worker_failures", {}).values():
-        trace = None
-        if isinstance(failure, UserExceptionWithTraceback):
-            trace, failure = failure._traceback_str, failure._base_exc
+        failure, trace = private.unwrapped(failure)
         # The peers of a dead worker fail too, in their next exchange with it.
         from_peer = any(word in f"{type(failure).__name__} {failure}" for word in ("gloo", "NCCL", "DistNetworkError"))
-        if not from_peer and not isinstance(failure, RayTrainError):
+        if not from_peer and not type(failure).__module__.startswith("ray.train."):
             return outcome_of(failure, seconds, trace)
     return Outcome("lost", str(error))
 
