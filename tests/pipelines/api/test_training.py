@@ -118,6 +118,22 @@ def test_two_workers_train_together_with_a_thread_each(numbers, tmp_path):
     assert {(event["worker"], *event["threads"]) for event in events(tmp_path / "trace")} == {(0, 1), (1, 1)}
 
 
+@pytest.mark.parametrize("name", ["link", "rank"])
+def test_two_workers_train_a_gated_model_as_one_does(name, tmp_path, capsys):
+    task = get_task(name)
+    data, values = task.demo(tmp_path)
+    settings = values | {"pool": "P4+D4+E4", "k": 2, "epochs": 2}
+    shared = train(name, data, out=tmp_path / "shared", settings=settings, workers=2)
+    assert "Warning: this Ray" not in capsys.readouterr().err
+    (tmp_path / "prepared").mkdir()
+    task.prepare(storage.locate(data), shared.settings(), prepared := storage.locate(tmp_path / "prepared"))
+    alone = task.start(task.load(prepared, Worker()), shared.settings(), Worker())
+    losses = [epoch.loss for epoch in alone.epochs()]
+    assert (shared.best()["workers"], list(shared.history().loss)) == (2, pytest.approx(losses, rel=1e-3))
+    for key, array in alone.model().arrays.items():
+        np.testing.assert_allclose(shared.model().arrays[key], array, atol=1e-3, err_msg=key)
+
+
 def test_one_workers_divergence_ends_the_training_with_its_reason(numbers, tmp_path):
     with pytest.raises(GeoswiftError, match=r"diverged \(the loss is not finite\)"):
         train("toy", numbers, out=tmp_path, settings={"model": "diverges"}, workers=2)

@@ -1,4 +1,8 @@
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 from pipelines.base import storage
 from pipelines.engine import preparing
@@ -24,3 +28,13 @@ def test_files_beside_the_data_are_staged_with_it(tmp_path, monkeypatch):
     task, run = SimpleNamespace(inputs=lambda data, settings: files), tmp_path / "run"
     assert preparing._within_reach(task, files[0], None, storage.locate(run / "s")).path == str(run / "s/x.tns")
     assert {str(file.relative_to(run)) for file in run.rglob("*.*")} == {"s/x.tns", "s/side/y.csv"}
+
+
+@pytest.mark.parametrize("edited", ["data/reading/text.py", "data/coding.py", "tasks/coded.py", "tasks/link/data.py"])
+def test_prepared_data_is_not_reused_after_its_code_is_edited(tmp_path, monkeypatch, edited):
+    root = Path(preparing.__file__).parents[1]
+    copy = shutil.copytree(root, tmp_path / "pipelines", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(preparing, "__file__", str(copy / "engine/preparing.py"))
+    before = preparing._code_hash.__wrapped__(copy / "tasks/link")
+    (copy / edited).write_text((copy / edited).read_text() + "\n")
+    assert preparing._code_hash.__wrapped__(copy / "tasks/link") != before

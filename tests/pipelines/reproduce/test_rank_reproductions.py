@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
-from pipelines.reproduce import rank_baselines
+from pipelines.reproduce import rank_baselines, rank_movielens, reproduce
+from pipelines.tasks.rank.demo import write_demo_interactions
 
 
 def test_every_model_gets_as_many_candidates():
@@ -27,3 +30,21 @@ def test_a_split_copy_is_merged_and_the_choice_is_made_on_validation_and_resumed
         # Under the copy's own split, training would never have met the test items.
         assert line.map == pytest.approx(finals.test_map.mean())
         assert line.map > 0.8
+
+
+@pytest.mark.usefixtures("trials_in_process")
+def test_the_movielens_table_is_made_from_tiny_data(tmp_path, monkeypatch):
+    def shortened(line):
+        return replace(line, settings={**line.settings, "epochs": 1}, grid=line.grid[-2:])
+
+    lines = [shortened(line) for line in rank_movielens.lines()]
+    monkeypatch.setattr(rank_movielens, "lines", lambda: lines)
+    monkeypatch.setattr(rank_movielens, "DATA", str(write_demo_interactions(tmp_path, users=60, items=80, each=15)))
+    monkeypatch.setattr(rank_movielens, "SEEDS", 2)
+    reproduce("rank-movielens", out=tmp_path / "out")
+    table = pd.read_parquet(tmp_path / "out" / "table.parquet")
+    assert dict(table.recipe.value_counts()) == {"paper": 7, "ours": 5, "baseline": 2}
+    assert table.map_std.notna().all()
+    baselines = table.query("recipe == 'baseline'").set_index("model")
+    assert baselines.map["EASE"] > baselines.map["popularity"] + 0.1
+    assert list(baselines.chosen.fillna("")) in (["", "reg 300"], ["", "reg 1000"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import swift
-from pipelines.reproduce import swift_folds
+from pipelines.reproduce import reproduce, swift_bbc, swift_eicu, swift_folds, swift_noise
 from pipelines.reproduce.swift_bbc import draws
 from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Experiment, Fold, Folds, candidates, cells
 from pipelines.reproduce.swift_noise import with_noise
@@ -67,3 +67,67 @@ def test_gpus_that_the_autoscaler_can_start_are_admitted(monkeypatch, possible, 
     monkeypatch.setattr(swift_folds, "run_study", admitted)
     with pytest.raises(ValueError, match=error):
         Folds("unused", [], [FLAT], "accuracy", gpu=True).rows()
+
+
+@pytest.fixture
+def reproduced(ray_instance, tmp_path, monkeypatch):
+    """Runs a reproduction on the data in `tmp_path`, with two folds, one rank and two short candidates a model."""
+    monkeypatch.setenv("GEOSWIFT_DATA", str(tmp_path))
+    monkeypatch.setattr(swift_folds, "candidates", lambda entrant: candidates(entrant)[4 * (entrant == FLAT) :][:2])
+    for name, value in {"PER_CLASS": 8, "WORDS": 12, "FOLDS": 2, "DRAWS": 1, "RANKS": (3,)}.items():
+        monkeypatch.setattr(swift_bbc, name, value)
+    monkeypatch.setattr(swift_bbc, "PUBLISHED", {"swift": (0.5,)})
+    for name, value in {"FOLDS": 2, "INNER_FOLDS": 2, "RANKS": (2,)}.items():
+        monkeypatch.setattr(swift_eicu, name, value)
+
+    def table(name):
+        reproduce(name, out=tmp_path / "out")
+        return pd.read_parquet(tmp_path / "out" / "table.parquet").set_index("model")
+
+    return table
+
+
+@pytest.fixture
+def articles(tmp_path):
+    """Each class has words of its own."""
+    random = np.random.default_rng(0)
+    for label, text in {"sport": "goal match coach team league cup", "tech": "chip phone robot code data web"}.items():
+        (tmp_path / "bbc" / label).mkdir(parents=True)
+        for number in range(16):
+            sentences = (" ".join(random.choice(text.split(), 3)) + "." for _ in range(5))
+            (tmp_path / "bbc" / label / f"{number}.txt").write_text(" ".join(sentences))
+
+
+@pytest.mark.usefixtures("articles")
+def test_the_bbc_table_is_made_from_tiny_data(reproduced):
+    table = reproduced("swift-bbc")
+    measured = table.query("source == 'measured'")
+    assert list(measured.index) == [*NAMES.values(), "Logistic regression on TF-IDF"]
+    assert measured["R=3"]["SWIFT"] == 1
+    assert dict(table.query("source == 'paper'")["R=3"]) == {"SWIFT": 0.5}
+
+
+@pytest.mark.usefixtures("articles")
+def test_the_noise_table_is_made_from_tiny_data(reproduced, monkeypatch):
+    monkeypatch.setattr(swift_noise, "RANK", 3)
+    monkeypatch.setattr(swift_noise, "SHARES", (0.0, 0.3))
+    table = reproduced("swift-noise")
+    assert list(table.columns) == ["0% noise", "0% noise_std", "30% noise", "30% noise_std"]
+    assert (len(table), table["0% noise"]["SWIFT"], table.isna().sum().sum()) == (len(NAMES) + 2, 1, 0)
+
+
+def test_the_eicu_table_is_made_from_tiny_data(reproduced, tmp_path):
+    """Every fourth patient has heart failure, and drugs of their own."""
+    stays = pd.DataFrame({"patientunitstayid": np.repeat(np.arange(48), 3)})
+    is_case, draw = stays.patientunitstayid % 4 == 0, np.random.default_rng(0).integers(4, size=(2, len(stays)))
+    tables = {
+        "patient": stays.assign(uniquepid="p" + stays.patientunitstayid.astype(str)).drop_duplicates(),
+        "diagnosis": pd.concat([stays.assign(icd9code=100 + draw[0]), stays[is_case].assign(icd9code=428)]),
+        "medication": stays.assign(drugname="drug" + (draw[1] + 4 * is_case).astype(str)),
+    }
+    (tmp_path / "eicu-demo").mkdir()
+    for name, rows in tables.items():
+        rows.to_csv(tmp_path / "eicu-demo" / f"{name}.csv", index=False)
+    scores = reproduced("swift-eicu")["R=2"]
+    assert (len(scores), scores["Base rate"]) == (len(NAMES) + 2, 0.25)
+    assert min(scores["SWIFT"], scores["Logistic regression on counts"]) > 0.9
