@@ -1,17 +1,12 @@
 """The `predict`, `evaluate` and `export` commands. They import what they need when they run."""
 
 import json
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder or URI.")]
-
-
-class Split(StrEnum):
-    valid = "valid"
-    test = "test"
+Split = Literal["valid", "test"]
 
 
 def predict(
@@ -43,14 +38,14 @@ def predict(
 
 def evaluate(
     run: RunFolder,
-    split: Annotated[Split, Option(case_sensitive=False, help="The split to evaluate.")] = Split.test,
+    split: Annotated[Split, Option(case_sensitive=False, help="The split to evaluate.")] = "test",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Compute a run's figures again from its model, with breakdowns."""
     from pipelines.api.answers import evaluate
     from pipelines.render.formats import FORMATS
 
-    result = evaluate(run, split=split.value)
+    result = evaluate(run, split=split)
     if as_json:
         print(json.dumps({"split": result.split, **result.metrics, "breakdowns": result.breakdowns}))
         return

@@ -2,9 +2,8 @@
 
 import json
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -28,14 +27,8 @@ Config = Annotated[Path | None, Option(metavar="FILE.yaml", help="Settings, and 
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting; a search keeps it fixed.")]
 Workers = Annotated[int, Option(metavar="N", help="Workers that share each training.")]
 Gpu = Annotated[bool, Option("--gpu", help="Give each worker a GPU.")]
-
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    markdown = "markdown"
-    latex = "latex"
+Runs = Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")]
+Format = Literal["table", "csv", "json", "markdown", "latex"]
 
 
 def _settings(config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
@@ -143,9 +136,9 @@ def search(
 
 @app.command()
 def results(
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")],
+    runs: Runs,
     top: Annotated[int | None, Option(metavar="N", help="Show the first N lines.")] = None,
-    style: Annotated[Format, Option("--format", case_sensitive=False, help="How to write the table.")] = Format.table,
+    style: Annotated[Format, Option("--format", case_sensitive=False, help="How to write the table.")] = "table",
     where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as model=ease or 'lr<0.1'.")] = None,
     group_by: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Show the best line of each value.")] = None,
     pareto: Annotated[bool, Option("--pareto", help="Show the trials unbeaten in quality and seconds.")] = False,
@@ -154,7 +147,7 @@ def results(
     from pipelines.reporting.tables import results_text
 
     columns = [name for names in group_by or [] for name in names.split(",")]
-    if text := results_text(*runs, style=style.value, top=top, where=where or [], group_by=columns, pareto=pareto):
+    if text := results_text(*runs, style=style, top=top, where=where or [], group_by=columns, pareto=pareto):
         print(text)
     else:
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
@@ -165,10 +158,7 @@ for _command in (answers.evaluate, answers.predict, answers.export):
 
 
 @app.command()
-def report(
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="Run folders or URIs.")],
-    out: Annotated[str, Option(metavar="FILE.html", help="The file to write.")],
-) -> None:
+def report(runs: Runs, out: Annotated[str, Option(metavar="FILE.html", help="The file to write.")]) -> None:
     """Write one offline HTML page on runs and their models."""
     from pipelines.base import progress
     from pipelines.reporting.report import report

@@ -1,4 +1,4 @@
-"""What the answers of the link and rank tasks share."""
+"""What the tasks' answers share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from geoselect import Pool
 from pipelines.base.errors import UserError
@@ -65,11 +64,11 @@ class Exclusions:
         self._ids = ids
         self._latest: tuple[Request, np.ndarray] | None = None
 
-    def hide(self, scores: Tensor, request: Request) -> None:
+    def hide(self, scores: np.ndarray, request: Request) -> None:
         if request.allow is not None or request.deny:
             if self._latest is None or self._latest[0] is not request:
                 self._latest = request, barred(request, self._ids)[0]
-            scores.numpy()[:, self._latest[1]] = -np.inf
+            scores[:, self._latest[1]] = -np.inf
 
 
 def held_out(data: Coded, split: str) -> np.ndarray:
@@ -79,7 +78,7 @@ def held_out(data: Coded, split: str) -> np.ndarray:
 
 
 def breakdown(
-    groups: np.ndarray, names: Sequence[str], figures: Callable[[np.ndarray], Mapping[str, float]]
+    groups: np.ndarray, names: Sequence[str] | Mapping[int, str], figures: Callable[[np.ndarray], Mapping[str, float]]
 ) -> Breakdown:
     """A row for each group that occurs, with the `figures` of its members' places."""
     order = np.argsort(groups, kind="stable")

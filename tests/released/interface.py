@@ -11,6 +11,7 @@ from enum import EnumType
 from importlib import import_module
 from itertools import pairwise
 from pkgutil import resolve_name
+from typing import Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
@@ -95,7 +96,8 @@ def _commands(path, command):
     for name, p in (arguments | flags).items():
         kind = p.type_descriptor.annotation
         takes = {"repeated": p.multiple or p.nargs == -1, "switch": kind is bool}
-        choices = [choice.value for choice in kind] if isinstance(kind, EnumType) else []
+        choices = list(get_args(kind)) if get_origin(kind) is Literal else []
+        choices += [choice.value for choice in kind] if isinstance(kind, EnumType) else []
         if values := choices + [word for word, holds in takes.items() if holds]:
             yield f"{path} {name}", {"values": values}
     for name, inner in getattr(command, "commands", {}).items():

@@ -71,7 +71,7 @@ class LinkAnswers:
         own = matrix[whole, tail[whole]]
         if not request.keep_known:
             self._known.hide(scores, query_keys(queries, self._model.relations))
-        self._exclusions.hide(scores, request)
+        self._exclusions.hide(scores.numpy(), request)
 
         found, values = best(scores, request.top)
         ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(rows), 1))

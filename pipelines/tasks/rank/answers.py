@@ -70,7 +70,7 @@ class RankAnswers:
         scores[torch.tensor(fallback)] = torch.tensor(self._popularity, dtype=scores.dtype)
         if not request.keep_known:
             self._known.hide(scores, codes)
-        self._exclusions.hide(scores, request)
+        self._exclusions.hide(scores.numpy(), request)
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
         answers = {

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.tasks.answering import Breakdown, breakdown
 from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.planning import user_errors
@@ -18,8 +17,6 @@ from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, wins
 from pipelines.tasks.tensor.settings import TensorSettings
 from pipelines.tasks.tensor.shards import held_cells, names_of
 from swift import SparseTensor
-
-Breakdown = list[dict[str, Any]]
 
 _CELLS_AT_ONCE = 1 << 20
 _TOP_ENTRIES = 10
@@ -81,11 +78,8 @@ class TensorAnswers:
         arrays, trained = self._arrays, self._model.shape[0]
         if (held := held_cells(arrays, self._model.shape).get(split)) is not None:
             won, sizes = wins(self._model, held), np.floor(np.log10(held.values)).astype(int)
-            by_value: Breakdown = [
-                {"group": f"{10.0**size:g} to {10.0 ** (size + 1):g}", "count": int(np.sum(sizes == size))}
-                | cell_metrics(won[sizes == size], held.values[sizes == size])
-                for size in np.unique(sizes)
-            ]
+            names = {size: f"{10.0**size:g} to {10.0 ** (size + 1):g}" for size in np.unique(sizes)}
+            by_value = breakdown(sizes, names, lambda members: cell_metrics(won[members], held.values[members]))
             return Evaluation(split, cell_metrics(won, held.values), {"value": by_value})
         if self._classifier is None or (split == "test" and len(arrays["weights"]) == trained):
             raise UserError(f"This run held nothing out as {split} data; train on more data, or with holdout above 0.")
@@ -96,11 +90,8 @@ class TensorAnswers:
                 split, class_metrics(probabilities, classes), {"class": self._by_class(probabilities, classes)}
             )
         probabilities, classes, folds = (arrays[f"valid.{name}"] for name in ("probabilities", "classes", "folds"))
-        by_fold: Breakdown = [
-            {"group": str(fold + 1), "count": int(np.sum(folds == fold))}
-            | class_metrics(probabilities[folds == fold], classes[folds == fold])
-            for fold in np.unique(folds)
-        ]
+        names = {fold: str(fold + 1) for fold in np.unique(folds)}
+        by_fold = breakdown(folds, names, lambda members: class_metrics(probabilities[members], classes[members]))
         breakdowns = {"class": self._by_class(probabilities, classes), "fold": by_fold}
         return Evaluation(split, fold_metrics(probabilities, classes, folds), breakdowns)
 
