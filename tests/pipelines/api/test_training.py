@@ -21,6 +21,7 @@ from pipelines.tasks.contract import Worker
 from pipelines.tasks.model_files import read_model
 from pipelines.tasks.registry import get_task, task_reference
 from tests.pipelines import toy
+from tests.pipelines.cluster.harness import wait_until
 from tests.pipelines.toy_runs import events
 
 pytestmark = pytest.mark.usefixtures("ray_instance")
@@ -61,6 +62,8 @@ def test_a_lone_worker_does_not_wait_for_a_cpu_that_other_work_holds(numbers, tm
     held = ray.util.placement_group([{"CPU": 1}])
     try:
         assert held.wait(60)
+        # Ray's count of free CPUs follows a moment later.
+        wait_until(lambda: ray.available_resources().get("CPU") == 1)
         train("toy", numbers, out=tmp_path / "run", settings={"trace": str(tmp_path / "trace")})
     finally:
         ray.util.remove_placement_group(held)
