@@ -22,10 +22,10 @@ from pipelines.tasks.registry import get_task
 
 def report(*runs: Run | PathOrUri, out: PathOrUri) -> None:
     """Write the runs' trials and what their models learned into one HTML file that works offline."""
-    opened = open_runs(runs)
-    file = destination(out, opened.values())
+    opened, file = open_runs(runs), storage.locate(out)
     if not file.path.lower().endswith((".html", ".htm")) or storage.kind(file) == FileType.Directory:
         raise UserError(f"{os.fspath(out)} is no HTML file; give a file name that ends in .html.")
+    file = destination(out, opened.values())
     parts, lines = [], []
     for name, run in opened.items():
         evidence = read_evidence(run)

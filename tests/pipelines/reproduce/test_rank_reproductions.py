@@ -46,5 +46,5 @@ def test_the_movielens_table_is_made_from_tiny_data(tmp_path, monkeypatch):
     assert dict(table.recipe.value_counts()) == {"paper": 7, "ours": 5, "baseline": 2}
     assert table.map_std.notna().all()
     baselines = table.query("recipe == 'baseline'").set_index("model")
-    assert baselines.map["EASE"] > baselines.map["popularity"] + 0.1
+    assert baselines["map"]["EASE"] > baselines["map"]["popularity"] + 0.1
     assert list(baselines.chosen.fillna("")) in (["", "reg 300"], ["", "reg 1000"])

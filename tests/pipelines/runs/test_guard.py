@@ -22,13 +22,19 @@ def test_the_guard_knows_every_place_of_the_layout():
     assert {Path((place(1) if callable(place) else place).path).parts[2] for place in places} == RECORDS
 
 
-@pytest.mark.parametrize("name", ["models/000001/entities.parquet", "snapshot.parquet", "errors/x.html", PREPARED])
+@pytest.mark.parametrize("name", ["models/000001/x.html", "compared/x.html", "errors/x.html", f"{PREPARED}/x.html"])
 @pytest.mark.parametrize("call", [pipelines.write_predictions, pipelines.export, pipelines.report])
 @pytest.mark.parametrize("folder", ["run", "link"])
 def test_no_output_lands_on_a_runs_records(run, tmp_path, folder, call, name):
     (tmp_path / "link").symlink_to(tmp_path / "run")
     with pytest.raises(UserError, match="the run's own records"):
         call(run, out=tmp_path / folder / name)
+
+
+@pytest.mark.parametrize("name", ["models/000001/entities.parquet", "snapshot.parquet"])
+def test_predictions_replace_no_table_of_the_run(run, tmp_path, name):
+    with pytest.raises(UserError, match="the run's own records"):
+        pipelines.write_predictions(run, out=tmp_path / "run" / name)
 
 
 @pytest.mark.parametrize("name", ["report.html", "results.csv", "models-exported/README.md"])

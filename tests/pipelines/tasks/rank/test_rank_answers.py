@@ -132,7 +132,7 @@ def test_an_export_replaces_all_of_an_earlier_one_and_nothing_else(tastes, tmp_p
         monkeypatch.setattr(calls, "_answers", lambda run: fitted(tastes, **values)[0])
         return calls.export("run", out=tmp_path)
 
-    monkeypatch.setattr(calls, "_opened", lambda run: SimpleNamespace(location=storage.locate(tastes)))
+    monkeypatch.setattr(calls, "open_run", lambda run: SimpleNamespace(location=storage.locate(tastes)))
     export(model="ease")
     assert sorted(export(model="popularity")) == sorted(file.name for file in tmp_path.iterdir())
     (tmp_path / "interactions.parquet").write_text("mine")
