@@ -45,11 +45,7 @@ def pack(arguments: Sequence[str], folder: Path) -> list[str]:
         for text in value if isinstance(value, list | tuple) else [value]:
             if "://" in str(text):
                 storage.refuse_credentials(str(text))
-    if "://" not in values["out"] and not os.path.isabs(values["out"]):
-        raise UserError(
-            f"--out {values['out']} would be deleted with the job's own folder; "
-            "give an s3:// URI, or an absolute path on a disk that all nodes share."
-        )
+    _require_shared("--out", values["out"], "would be deleted with the job's own folder")
     if arguments[0] == "reproduce":
         find_reproduction(values["name"])
     else:
@@ -68,10 +64,13 @@ def _check_options(command: str, values: dict[str, Any]) -> None:
     check_counts(values["trials"], values["parallel"], values["seeds"])
     if values["time"] is not None:
         seconds_in(values["time"])
-    if (earlier := values["start_from"]) is not None and "://" not in earlier and not os.path.isabs(earlier):
+    _require_shared("--start-from", values["start_from"], "does not travel with the job")
+
+
+def _require_shared(flag: str, place: str | None, fate: str) -> None:
+    if place is not None and "://" not in place and not os.path.isabs(place):
         raise UserError(
-            f"--start-from {earlier} does not travel with the job; "
-            "give an s3:// URI, or an absolute path on a disk that all nodes share."
+            f"{flag} {place} {fate}; give an s3:// URI, or an absolute path on a disk that all nodes share."
         )
 
 

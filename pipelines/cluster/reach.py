@@ -13,10 +13,10 @@ from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.base.storage import Location
 
 
-def _failing_nodes(probe: Callable[..., bool], *arguments: Any) -> list[str]:
+def _failing_nodes(probe: Callable[[Any], bool], place: Any) -> list[str]:
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    remote = ray.remote(num_cpus=0, max_retries=0)(probe)
-    answers = [remote.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(*arguments) for n in nodes]
+    remote = ray.remote(num_cpus=0, max_retries=0)(_passes)
+    answers = [remote.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(probe, place) for n in nodes]
     failing = []
     for node, answer in zip(nodes, answers, strict=True):
         try:
@@ -30,25 +30,21 @@ def _failing_nodes(probe: Callable[..., bool], *arguments: Any) -> list[str]:
     return failing
 
 
-def _sees(files: Sequence[Location]) -> bool:
+def _passes(probe: Callable[[Any], bool], place: Any) -> bool:
     try:
-        return all(storage.exists(file) for file in files)
+        return probe(place)
     except GeoswiftError:
         return False
 
 
 def _shares(marker: Location) -> bool:
-    try:
-        if not storage.exists(marker):
-            return False
+    if found := storage.exists(marker):
         storage.write_bytes(marker, b"reached")
-    except GeoswiftError:
-        return False
-    return True
+    return found
 
 
 def nodes_blind_to(files: Sequence[Location]) -> list[str]:
-    return _failing_nodes(_sees, files)
+    return _failing_nodes(lambda places: all(map(storage.exists, places)), files)
 
 
 def require_shared(folder: Location) -> None:

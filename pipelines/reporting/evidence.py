@@ -33,24 +33,19 @@ def traceback_of(run: Run, trial: int) -> str | None:
     return storage.read_bytes(file).decode(errors="replace") if storage.exists(file) else None
 
 
-def same_but_for_seed(run: Run, rows: Sequence[Row], like: Row) -> list[Row]:
-    """The complete final trials with the settings of `like`."""
-    return repeats(rows, like, run.manifest["columns"].values())
-
-
 def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
     # A better trial replaces the model, and deletes the one that is being read.
     for _ in range(_ATTEMPTS):
         try:
             row, settings, model = run.best(), run.settings(), run.model()
             if run.best()["trial"] == row["trial"]:
-                return Kept(row, settings, model, _reruns(run, rows, row))
+                same = repeats(rows, row, run.manifest["columns"].values())
+                return Kept(row, settings, model, same, _reruns(run, same, row))
         except (UserError, FileNotFoundError):
             continue
     return None
 
 
-def _reruns(run: Run, rows: Sequence[Row], kept: Row) -> dict[int, dict[str, np.ndarray]]:
-    others = [row for row in same_but_for_seed(run, rows, kept) if row["seed"] != kept["seed"]]
-    files = {row["seed"]: RunLayout(run.location).compared(row["trial"]) for row in others}
+def _reruns(run: Run, same: Sequence[Row], kept: Row) -> dict[int, dict[str, np.ndarray]]:
+    files = {row["seed"]: RunLayout(run.location).compared(row["trial"]) for row in same if row["seed"] != kept["seed"]}
     return {seed: read_arrays(file) for seed, file in files.items() if storage.exists(file)}

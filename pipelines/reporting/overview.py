@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pipelines.render.blocks import Block, Section, Table
-from pipelines.reporting.evidence import same_but_for_seed, unfinished
+from pipelines.reporting.evidence import unfinished
 from pipelines.runs import Run
 from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import Evidence, Row
@@ -22,7 +22,7 @@ def summary(run: Run, evidence: Evidence) -> Section:
         figures = _figures(run, evidence)
         caption = f"The model of trial {kept.row['trial']} is kept."
         if figures["seeds"] > 1:
-            trials = ", ".join(str(row["trial"]) for row in same_but_for_seed(run, evidence.rows, kept.row))
+            trials = ", ".join(str(row["trial"]) for row in kept.repeats)
             caption = f"The mean and sample deviation of trials {trials}, which differ only in their seeds. {caption}"
         if kept.row["stage"] != "final":
             caption += " Its settings have had no final trial, so there are no test figures."
@@ -76,7 +76,7 @@ def _progress(run: Run, evidence: Evidence) -> str:
 
 def _figures(run: Run, evidence: Evidence) -> Row:
     assert evidence.kept is not None
-    rows = same_but_for_seed(run, evidence.rows, evidence.kept.row) or [evidence.kept.row]
+    rows = evidence.kept.repeats or [evidence.kept.row]
     figures: Row = {"seeds": len(rows)}
     for name in (evidence.objective, *(f"test_{metric}" for metric in run.manifest["metrics"])):
         if (cells := spread(rows, name))[name] is not None:

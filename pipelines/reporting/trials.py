@@ -10,7 +10,7 @@ import numpy as np
 
 from pipelines.render.blocks import BLUE, GREY, ORANGE, Block, Chart, Section, Table, Verbatim
 from pipelines.render.charts import legend_above, scale_x
-from pipelines.reporting.evidence import same_but_for_seed, traceback_of, unfinished
+from pipelines.reporting.evidence import traceback_of, unfinished
 from pipelines.reporting.tables import brief_results
 from pipelines.runs import Run
 from pipelines.tasks.contract import Evidence, Row
@@ -113,7 +113,7 @@ def _curves(run: Run, evidence: Evidence) -> list[Block]:
     history, objective, kept = run.history(), evidence.objective, evidence.kept
     if history.empty or history["epoch"].max() == 1:
         return []
-    winning = {row["trial"] for row in [kept.row, *same_but_for_seed(run, evidence.rows, kept.row)]} if kept else set()
+    winning = {row["trial"] for row in [kept.row, *kept.repeats]} if kept else set()
     running = unfinished(run, evidence.rows)
     others = [row["trial"] for row in evidence.rows if row["trial"] not in winning]
     step = -(-len(others) // _MOST_CURVES) or 1

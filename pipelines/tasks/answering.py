@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,8 @@ import pyarrow as pa
 from geoselect import Pool
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
-from pipelines.tasks.coded import Coded, counted
-from pipelines.tasks.contract import Request
+from pipelines.tasks.coded import SPLITS, Coded, Schema, counted
+from pipelines.tasks.contract import Request, SavedModel
 
 Breakdown = list[Mapping[str, str | float]]
 
@@ -57,24 +58,26 @@ def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
     return np.flatnonzero(out), notes
 
 
-class Exclusions:
-    """Hides what a request's lists rule out. Looking them up for every batch would take longer than scoring it."""
+class Picking:
+    """Answers that are the best-scored ids of one vocabulary."""
 
-    def __init__(self, ids: pa.Array) -> None:
-        self._ids = ids
+    def __init__(self, saved: SavedModel, settings: Any, schema: Schema, vocabulary: str) -> None:
+        self._data, self._settings = Coded.of_model(saved, schema), settings
+        self.candidates = self._data.ids[vocabulary]
         self._latest: tuple[Request, np.ndarray] | None = None
 
-    def hide(self, scores: np.ndarray, request: Request) -> None:
+    def _hide_barred(self, scores: np.ndarray, request: Request) -> None:
+        """Looking the request's lists up for every batch would take longer than scoring it."""
         if request.allow is not None or request.deny:
             if self._latest is None or self._latest[0] is not request:
-                self._latest = request, barred(request, self._ids)[0]
+                self._latest = request, barred(request, self.candidates)[0]
             scores[:, self._latest[1]] = -np.inf
 
-
-def held_out(data: Coded, split: str) -> np.ndarray:
-    if not len(data.splits[split]):
-        raise UserError(f"This run's {split} split is empty; train on more data, or give a {split} file.")
-    return data.splits[split]
+    def _held_out(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """The split's rows, and those of the splits before it."""
+        if not len(self._data.splits[split]):
+            raise UserError(f"This run's {split} split is empty; train on more data, or give a {split} file.")
+        return self._data.splits[split], self._data.joined(SPLITS[: SPLITS.index(split)])
 
 
 def breakdown(

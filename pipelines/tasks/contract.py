@@ -177,8 +177,10 @@ class Kept:
     row: Row
     settings: Any
     model: SavedModel
+    repeats: Sequence[Row]
+    """The complete final trials with these settings, whatever their seeds."""
     reruns: Mapping[int, Mapping[str, np.ndarray]]
-    """By seed: the `SavedModel.compared` arrays of the other final trials with these settings, if stored."""
+    """By seed: the `SavedModel.compared` arrays of the other repeats, if stored."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from geoselect.ranking import Known, best
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.tasks import answering
-from pipelines.tasks.coded import SPLITS, Coded, counted
+from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, open_triples
 from pipelines.tasks.link.export import export_links
@@ -25,13 +25,10 @@ from pipelines.tasks.link.settings import Settings, TripleSettings
 BLANK = "?"
 
 
-class LinkAnswers:
+class LinkAnswers(answering.Picking):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
         self._model = LinkModel.from_arrays(saved.arrays, settings)
-        self._data = Coded.of_model(saved, SCHEMA)
-        self._settings = settings
-        self.candidates = self._data.ids["entities"]
-        self._exclusions = answering.Exclusions(self.candidates)
+        super().__init__(saved, settings, SCHEMA, "entities")
 
     @cached_property
     def _known(self) -> Known:
@@ -71,7 +68,7 @@ class LinkAnswers:
         own = matrix[whole, tail[whole]]
         if not request.keep_known:
             self._known.hide(scores, query_keys(queries, self._model.relations))
-        self._exclusions.hide(scores.numpy(), request)
+        self._hide_barred(scores.numpy(), request)
 
         found, values = best(scores, request.top)
         ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(rows), 1))
@@ -93,8 +90,8 @@ class LinkAnswers:
         )
 
     def evaluate(self, split: str) -> Evaluation:
-        triples = answering.held_out(self._data, split)
-        result = evaluate_links(self._model, triples, self._data.joined(SPLITS[: SPLITS.index(split)]))
+        triples, known = self._held_out(split)
+        result = evaluate_links(self._model, triples, known)
         ranks = np.concatenate([result.tail_ranks, result.head_ranks])
         answers = np.concatenate([triples[:, 2], triples[:, 0]])
 

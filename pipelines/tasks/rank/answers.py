@@ -16,20 +16,17 @@ from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.data.reading import read_ids
 from pipelines.tasks import answering
-from pipelines.tasks.coded import SPLITS, Coded, counted
+from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.rank.data import SCHEMA, USER
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.settings import Settings, UserSettings
 
 
-class RankAnswers:
+class RankAnswers(answering.Picking):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
         self._model = RankModel.from_arrays(saved.arrays, settings)
-        self._data = Coded.of_model(saved, SCHEMA)
-        self._settings = settings
-        self.candidates = self._data.ids["items"]
-        self._exclusions = answering.Exclusions(self.candidates)
+        super().__init__(saved, settings, SCHEMA, "items")
         self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
 
     @cached_property
@@ -70,7 +67,7 @@ class RankAnswers:
         scores[torch.tensor(fallback)] = torch.tensor(self._popularity, dtype=scores.dtype)
         if not request.keep_known:
             self._known.hide(scores, codes)
-        self._exclusions.hide(scores.numpy(), request)
+        self._hide_barred(scores.numpy(), request)
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
         answers = {
@@ -83,8 +80,7 @@ class RankAnswers:
         return pa.table(answers if request.queries is None else answers | {"fallback": fallback[row]})
 
     def evaluate(self, split: str) -> Evaluation:
-        known = self._data.joined(SPLITS[: SPLITS.index(split)])
-        result = evaluate_ranking(self._model, answering.held_out(self._data, split), known)
+        result = evaluate_ranking(self._model, *self._held_out(split))
 
         def figures(members: np.ndarray) -> Mapping[str, float]:
             return RankEvaluation(result.pairs[members], result.ranks[members]).metrics
