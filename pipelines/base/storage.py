@@ -101,12 +101,6 @@ def remove(location: Location) -> None:
 @contextmanager
 def writing(location: Location) -> Iterator[pa.NativeFile]:
     """A stream whose content replaces the file once the block ends without an error."""
-    with _replacing(location) as path, location.filesystem.open_output_stream(path, compression=None) as stream:
-        yield stream
-
-
-@contextmanager
-def _replacing(location: Location) -> Iterator[str]:
     folder, name = posixpath.split(location.path)
     # Parquet readers skip names that start with a dot.
     temporary = posixpath.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.tmp")
@@ -114,7 +108,8 @@ def _replacing(location: Location) -> Iterator[str]:
         try:
             if is_local(location):
                 os.makedirs(folder, exist_ok=True)
-            yield temporary
+            with location.filesystem.open_output_stream(temporary, compression=None) as stream:
+                yield stream
             if is_local(location):
                 # Or a machine that loses power could leave the name without the content.
                 with open(temporary, "rb+") as file:

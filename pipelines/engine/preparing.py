@@ -35,14 +35,11 @@ def content_hash(files: Sequence[Location]) -> str:
     """The same for the same bytes, wherever they lie."""
     whole = hashlib.sha256()
     for file in files:
-        digest = hashlib.sha256()
         try:
             with file.filesystem.open_input_stream(file.path, compression=None) as stream:
-                while block := stream.read(1 << 22):
-                    digest.update(block)
+                whole.update(hashlib.file_digest(stream, "sha256").digest())
         except OSError as error:
             raise UserError(f"Cannot read {storage.show(file)}: {error}") from error
-        whole.update(digest.digest())
     return whole.hexdigest()[:16]
 
 

@@ -99,15 +99,12 @@ class TensorAnswers:
         """Each class's recall, as `accuracy`, and its average precision against all the others."""
         from sklearn.metrics import average_precision_score
 
-        return [
-            {
-                "group": self._class_names[k].as_py(),
-                "count": int(np.sum(classes == k)),
-                "accuracy": float(np.mean(probabilities[classes == k].argmax(axis=1) == k)),
-                "pr_auc": float(average_precision_score(classes == k, probabilities[:, k])),
-            }
-            for k in np.unique(classes).tolist()
-        ]
+        def figures(members: np.ndarray) -> dict[str, float]:
+            k = classes[members[0]]
+            recall = float(np.mean(probabilities[members].argmax(axis=1) == k))
+            return {"accuracy": recall, "pr_auc": float(average_precision_score(classes == k, probabilities[:, k]))}
+
+        return breakdown(classes, self._class_names.to_pylist(), figures)
 
     def export(self) -> Export:
         model = self._model
