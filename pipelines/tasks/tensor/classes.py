@@ -39,7 +39,7 @@ def code_classes(classes: pa.Array, positive: str | None) -> tuple[np.ndarray, l
         names.sort(key=meant[0].__eq__)
     elif len(names) == 2 and sizes[0] < sizes[1]:
         names.reverse()
-    return look_up(classes, pa.array(names)), names
+    return look_up(classes, pa.array(names)).astype(np.int32), names
 
 
 def stratify(classes: np.ndarray, groups: pa.Array | None, parts: int, seed: int) -> np.ndarray:

@@ -130,7 +130,7 @@ def encode(ids: pa.ChunkedArray | pa.Array) -> tuple[np.ndarray, pa.Array]:
     distinct = pc.unique(ids)
     keys = pa.table({"length": pc.utf8_length(distinct), "id": distinct})
     labels = distinct.take(pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]))
-    return look_up(ids, labels), labels
+    return look_up(ids, labels).astype(np.int32), labels
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
