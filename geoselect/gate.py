@@ -61,12 +61,6 @@ def _load(clean: Tensor, noisy: Tensor, deviation: Tensor, k: int) -> Tensor:
     return torch.special.ndtr((clean - torch.where(noisy > first_out, first_out, last_in)) / deviation).sum(0)
 
 
-def _network(kind: str, features: int, spaces: int) -> nn.Module:
-    if kind == "linear":
-        return nn.Linear(features, spaces)
-    return _Convolution(features, spaces)
-
-
 class _Convolution(nn.Module):
     def __init__(self, features: int, spaces: int) -> None:
         super().__init__()
@@ -94,8 +88,8 @@ class Gate(nn.Module):
         if network not in ("linear", "conv"):
             raise InputError(f"network={network!r} is not allowed: choose linear or conv")
         self.k = k
-        self.clean = _network(network, features, spaces)
-        self.noise = _network(network, features, spaces)
+        kind = nn.Linear if network == "linear" else _Convolution
+        self.clean, self.noise = kind(features, spaces), kind(features, spaces)
 
     def forward(self, x: Tensor, *, generator: torch.Generator | None = None) -> Choice:
         """Choose for inputs x [B, features]."""

@@ -33,9 +33,15 @@ class Settings(BaseModel):
     batch_size: int
     valid_every: int
     patience: int
-    combine: Literal["sum", "logsumexp", "weighted_logsumexp"]
-    balance: float
-    pool_loss: float
+    combine: Literal["sum", "logsumexp", "weighted_logsumexp"] = Field(
+        default="sum", description="How the chosen spaces' scores become one. The weights are the gate's softmax."
+    )
+    balance: float = Field(
+        default=0.0, ge=0, description="The weight of the two losses that spread inputs over spaces."
+    )
+    pool_loss: float = Field(
+        default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
+    )
 
     @property
     def _gated(self) -> bool:

@@ -56,9 +56,9 @@ class Stored(nn.Module):
         """The weights by name."""
         return {name: value.cpu().numpy() for name, value in self.state_dict().items()}
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: torch.tensor(arrays[name]) for name in self.state_dict()}, assign=True)
-        self.cpu().eval()
+        return self.cpu().eval()
 
     def _codes(self, name: str, values: ArrayLike, count: int) -> Tensor:
         return torch.tensor(codes(name, values, count), device=next(chain(self.parameters(), self.buffers())).device)

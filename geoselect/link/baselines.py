@@ -61,9 +61,7 @@ class Baseline(LinkScorer):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Baseline:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        model = cls(len(arrays["embeddings"]), len(arrays["operators"]) // 2, settings)
-        model._load(arrays)
-        return model
+        return cls(len(arrays["embeddings"]), len(arrays["operators"]) // 2, settings)._load(arrays)
 
     def _vectors(self, operators: Tensor) -> Tensor:
         if self.settings.model != "rotate":

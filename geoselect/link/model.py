@@ -60,9 +60,7 @@ class LinkModel(Spaces, LinkScorer):
         """The model whose `arrays()` these are, on the CPU and ready to score."""
         if settings.model in BASELINES:
             return Baseline.from_arrays(arrays, settings)
-        model = cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)
-        model._load(arrays)
-        return model
+        return cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)._load(arrays)
 
     def _choose(self, heads: Tensor, relations: Tensor, lookup: Lookup, noise: torch.Generator | None) -> Choice | None:
         """The gate's choice for queries whose heads are the embeddings [B, D]."""

@@ -52,15 +52,6 @@ class LinkSettings(Settings):
         default="relation",
         description="What picks the K spaces: a table by relation, or the paper's noisy network on head and relation.",
     )
-    combine: Literal["sum", "logsumexp", "weighted_logsumexp"] = Field(
-        default="sum", description="How the chosen spaces' scores become one. The weights are the gate's softmax."
-    )
-    balance: float = Field(
-        default=0.0, ge=0, description="The weight of the two losses that spread inputs over spaces."
-    )
-    pool_loss: float = Field(
-        default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
-    )
     scale: float = Field(default=4.0, gt=0, description="Multiplies every score.")
     loss: Literal["logistic", "softmax"] = Field(
         default="logistic", description="A logistic loss on a triple and each negative, or cross-entropy among them."

@@ -38,9 +38,9 @@ class Baseline(RankModel):
     def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
         return len(arrays["starts"]) - 1, len(arrays["counts"])
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> Baseline:
         self.seen = self.seen.new_empty(len(arrays["seen"]))
-        super()._load(arrays)
+        return super()._load(arrays)
 
     def remember(self, pairs: np.ndarray) -> None:
         """Take X from distinct pairs sorted by user."""

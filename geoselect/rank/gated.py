@@ -118,9 +118,7 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
     @torch.no_grad()
     def tangents(self) -> tuple[np.ndarray, np.ndarray]:
         """The users' and the items' vectors u and v that are scored: [users, D] and [items, D]."""
-        u, v = (
-            self._tangent(rows).cpu().numpy().copy() for rows in (self.user_embeddings.data, self.item_embeddings.data)
-        )
+        u, v = (self._tangent(rows.data).cpu().numpy().copy() for rows in (self.user_embeddings, self.item_embeddings))
         return u, v
 
     @torch.no_grad()

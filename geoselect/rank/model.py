@@ -34,6 +34,4 @@ class RankModel(Stored, ABC):
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], settings: RankSettings) -> RankModel:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        model = KINDS[settings.model](*KINDS[settings.model]._sizes(arrays), settings)
-        model._load(arrays)
-        return model
+        return KINDS[settings.model](*KINDS[settings.model]._sizes(arrays), settings)._load(arrays)

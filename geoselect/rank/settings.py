@@ -64,15 +64,6 @@ class RankSettings(Settings):
         default="user",
         description="What picks the K spaces: a table by user, or the paper's noisy linear gate on user and item.",
     )
-    combine: Literal["sum", "logsumexp", "weighted_logsumexp"] = Field(
-        default="sum", description="How the chosen spaces' scores become one. The weights are the gate's softmax."
-    )
-    balance: float = Field(
-        default=0.0, ge=0, description="The weight of the two losses that spread inputs over spaces."
-    )
-    pool_loss: float = Field(
-        default=1.0, ge=0, description="With K below N, the weight of the same loss for the whole pool."
-    )
     radius: float = Field(
         default=0.6,
         ge=0,
