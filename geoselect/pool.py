@@ -11,9 +11,11 @@ from geoselect.errors import InputError
 
 MAX_SPACES = 256
 MAX_DIMENSIONS = 65_536
+INNER = 8.0
+"""A `C` space scores this times <x, v>. A flat one's -d^2 holds the same term, so one rate and one scale suit both."""
 
-_SIGNS = {"P": -1, "E": 0, "D": 1}
-_TERM = re.compile(r"([0-9]{0,9})([PED])([0-9]{1,9})")
+_SIGNS = {"P": -1, "E": 0, "D": 1, "C": 0}
+_TERM = re.compile(r"([0-9]{0,9})([PEDC])([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Pool:
     """N spaces whose coordinates lie side by side in one table row."""
 
     kinds: tuple[str, ...]
-    """Of each space: `P` (Poincare ball), `E` (flat) or `D` (projected sphere)."""
+    """Of each space: `P` (Poincare ball), `E` (flat), `D` (projected sphere) or `C` (complex, by inner product)."""
     sizes: tuple[int, ...]
 
     @classmethod
@@ -33,8 +35,10 @@ class Pool:
             if match is None or int(match[1] or 1) == 0 or int(match[3]) == 0:
                 raise InputError(
                     f"pool {signature!r} is not a signature: join terms such as 4D100 with '+', each an optional "
-                    "count, then P (ball), E (flat) or D (sphere), then the dimensions"
+                    "count, then P (ball), E (flat), D (sphere) or C (complex), then the dimensions"
                 )
+            if match[2] == "C" and int(match[3]) % 2:
+                raise InputError(f"pool {signature!r} cannot pair {match[3]} dimensions: give C an even number")
             terms.append((int(match[1] or 1), match[2], int(match[3])))
         if sum(n for n, _, _ in terms) > MAX_SPACES or sum(n * size for n, _, size in terms) > MAX_DIMENSIONS:
             raise InputError(
@@ -61,6 +65,11 @@ class Pool:
     def signs(self) -> tuple[int, ...]:
         """The sign of each space's curvature."""
         return tuple(_SIGNS[kind] for kind in self.kinds)
+
+    @cached_property
+    def inner(self) -> tuple[bool, ...]:
+        """Whether each space scores by an inner product, and not by a distance."""
+        return tuple(kind == "C" for kind in self.kinds)
 
     @cached_property
     def columns(self) -> tuple[slice, ...]:

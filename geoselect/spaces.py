@@ -18,6 +18,9 @@ from geoselect.kernels.choosing import kernels_for
 from geoselect.pool import Pool
 from geoselect.settings import Settings
 
+UNSEEN_BIAS = -1000.0
+"""A candidate that training never meets stays at the origin, close to every query. This bias ranks it last."""
+
 
 def codes(name: str, values: ArrayLike, count: int) -> np.ndarray:
     """`values` as int64, refused unless all are whole numbers from 0 to count - 1."""

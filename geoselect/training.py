@@ -23,9 +23,6 @@ from geoselect.tables.whole import Pace, Tables
 
 Model = TypeVar("Model", bound=Stored)
 
-UNSEEN_BIAS = -1000.0
-"""A candidate that training never meets stays at the origin, close to every query. This bias ranks it last."""
-
 
 @dataclass(frozen=True)
 class Epoch:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE, expmap0, mobius_add
-from geoselect.kernels.records import Factored, Place, Rates, Terms
+from geoselect.kernels.records import Contest, Factored, Place, Rates, Terms
+from geoselect.pool import INNER
 from geoselect.series import asin_ratio, sin_ratio
 
 DISTANCES_AT_ONCE = 1 << 20
@@ -19,6 +21,26 @@ def pieces(candidates: Tensor, distances_each: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(candidates), step))
 
 
+def query_chunks(queries: int, scores_each: int) -> Iterator[slice]:
+    """Runs of queries with a few million scores, but not so short that a product would wait for memory."""
+    step = max(16, 4 * DISTANCES_AT_ONCE // scores_each)
+    return (slice(start, start + step) for start in range(0, queries, step))
+
+
+def chunked_cross_entropy(scores: Callable[[slice], Tensor], scores_each: int, contest: Contest) -> Tensor:
+    """The mean cross-entropy of `scores`, which are computed again for their gradients instead of being kept."""
+
+    def summed(rows: slice) -> Tensor:
+        found = scores(rows)
+        barred = torch.arange(found.shape[1], device=found.device) == contest.barred[rows, None]
+        return torch.nn.functional.cross_entropy(
+            found.masked_fill(barred, -torch.inf), contest.answers[rows], reduction="sum"
+        )
+
+    chunks = query_chunks(len(contest.answers), scores_each)
+    return torch.stack([checkpoint(summed, rows, use_reentrant=False) for rows in chunks]).sum() / len(contest.answers)
+
+
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
     """Turn the plane of coordinates i and i + d//2 of x [..., d] by angles[..., i]. An odd last coordinate stays."""
     half = angles.shape[-1]
@@ -27,8 +49,10 @@ def rotate(x: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([cos * a - sin * b, sin * a + cos * b, rest], -1)
 
 
-def _from_dots(dots: Tensor, xx: Tensor, vv: Tensor, c: Tensor) -> Tensor:
+def _from_dots(dots: Tensor, xx: Tensor, vv: Tensor, c: Tensor, inner: bool) -> Tensor:
     """d(x, expmap0(v))^2 from <x,v>, |x|^2 and |v|^2, without ever forming expmap0(v)."""
+    if inner:
+        return -INNER * dots
     shrink = (-c * vv / TANGENT_EDGE**2).clamp_min(1).rsqrt()
     n = vv * shrink**2
     s, w = n * sin_ratio(c * n) ** 2, shrink * sin_ratio(4 * c * n)
@@ -48,7 +72,10 @@ def _users(place: Place) -> Iterator[tuple[int, slice, Tensor | slice, Tensor | 
 
 
 class Kernels:
-    """A backend overrides what it does faster. Candidates are tangent vectors at the origin, as tables hold them."""
+    """A backend overrides what it does faster. Candidates are tangent vectors at the origin, as tables hold them.
+
+    In a space that scores by an inner product, minus that score stands for the squared distance.
+    """
 
     link_gradients: Callable[..., None] | None = None
     """A whole link step in one kernel, where the backend has one."""
@@ -73,7 +100,9 @@ class Kernels:
         out = x.new_zeros(*place.spaces.shape, candidates.shape[1])
         for space, columns, rows, slots in _users(place):
             point, v, c = x[rows, None, columns], candidates[rows, :, columns], place.c[rows, space, None]
-            out[rows, slots] = _from_dots((point * v).sum(-1), point.square().sum(-1), v.square().sum(-1), c)
+            out[rows, slots] = _from_dots(
+                (point * v).sum(-1), point.square().sum(-1), v.square().sum(-1), c, place.pool.inner[space]
+            )
         return out
 
     def shared_distances(self, place: Place, x: Tensor, candidates: Tensor) -> Tensor:
@@ -88,7 +117,9 @@ class Kernels:
                 order = (~chose).byte().argsort(dim=1, stable=True)[:, : int(chose.sum(1).max())]
                 block, real = everyone.gather(1, order), chose.gather(1, order)
             point, v, c = x[block, columns], candidates[:, :, columns], place.c[block, space, None]
-            found = _from_dots(point @ v.mT, point.square().sum(-1)[..., None], v.square().sum(-1)[:, None], c)
+            found = _from_dots(
+                point @ v.mT, point.square().sum(-1)[..., None], v.square().sum(-1)[:, None], c, place.pool.inner[space]
+            )
             out[rows, slots] = found.flatten(0, 1) if real is None else found[real]
         return out
 
@@ -101,6 +132,17 @@ class Kernels:
             torch.mul(found.add_(terms.bias[piece]).add_(terms.query_bias[:, None]), terms.scale, out=out[:, piece])
         return out
 
+    def cross_entropy(
+        self, place: Place, x: Tensor, candidates: Tensor, weights: Tensor, bias: Tensor, contest: Contest
+    ) -> Tensor:
+        """The mean cross-entropy over candidates [M, D], scored bias [M] - sum(weights [B, N] * d^2) in all spaces."""
+
+        def scores(rows: slice) -> Tensor:
+            some = Place(place.pool, place.spaces[rows], place.c[rows])
+            return bias - (weights[rows, :, None] * self.shared_distances(some, x[rows], candidates[None])).sum(1)
+
+        return chunked_cross_entropy(scores, len(place.pool) * len(candidates), contest)
+
     def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
         """For each row, how many scores are above its `own` [B, 1], less how many are below. May overwrite them."""
         return scores.sub_(own).sign_().sum(1, dtype=torch.float64).cpu().numpy()
@@ -108,14 +150,14 @@ class Kernels:
     def step_rows(
         self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
     ) -> None:
-        """Adam on the touched rows, each by the sum of its gradients. `moments` is [rows, 2, D] or [rows, 1, 1]."""
+        """Step rows by their summed gradients. `moments` [rows, 2 or 1, D or 1] is m and v, or v alone."""
         # Every shape is known beforehand, so a GPU does not wait for the host: a row that occurs twice is written
         # twice, with one value. On CUDA `index_put_` sums in a fixed order, which keeps workers equal.
         index, grad = touched
         place = torch.searchsorted(index.sort().values, index)
         mean = torch.zeros_like(grad).index_put_((place,), grad, accumulate=True)[place]
-        square = mean.square().mean(1, keepdim=True) if moments.shape[1] == 1 else mean.square()
-        moments[index, -1] = square = moments[index, -1].lerp(square, 1 - rates.second_beta)
+        square = mean.square().mean(1, keepdim=True) if moments.shape[2] == 1 else mean.square()
+        moments[index, -1] = square = rates.second_beta * moments[index, -1] + rates.gain * square
         if moments.shape[1] == 2:
             moments[index, 0] = mean = moments[index, 0].lerp(mean, 1 - rates.first_beta)
         table[index] -= rates.rate * mean / (square.sqrt() + rates.floor)

@@ -25,11 +25,22 @@ class Terms(NamedTuple):
     scale: Any
 
 
+class Contest(NamedTuple):
+    """Which of M shared candidates each query should score highest."""
+
+    answers: Tensor  # [B]
+    barred: Tensor  # [B]: a candidate that is no rival of this query's answer, or -1
+    rounded: bool = False  # whether inner products may be taken in bfloat16
+
+
 class Rates(NamedTuple):
+    """A step is rate * m / (sqrt(v) + floor), after v = second_beta * v + gain * g^2."""
+
     rate: Any
     floor: Any
     first_beta: Any
     second_beta: Any
+    gain: Any
 
 
 class Factored(NamedTuple):

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
+from geoselect.kernels.portable import chunked_cross_entropy
+from geoselect.kernels.records import Place
+from geoselect.link.bilinear import complex_product, cubes, dropped
 from geoselect.link.contrast import contrast
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
-from geoselect.link.scorer import LinkScorer
+from geoselect.link.scorer import Embedded
 from geoselect.link.settings import LinkSettings
-from geoselect.pool import Pool
+from geoselect.pool import INNER, Pool
 from geoselect.spaces import table
 from geoselect.tables.whole import Lookup, read
 
@@ -22,13 +24,7 @@ _LEAST_SQUARE = 1e-12
 """Keeps the gradient of a root finite."""
 
 
-def _complex_product(x: Tensor, y: Tensor) -> Tensor:
-    """Rows hold their real parts, then their imaginary parts."""
-    (a, b), (c, d) = x.chunk(2, -1), y.chunk(2, -1)
-    return torch.cat([a * c - b * d, a * d + b * c], -1)
-
-
-class Baseline(LinkScorer):
+class Baseline(Embedded):
     """A head and a relation make a query q, which one matrix product compares with many tails t.
 
     | `model`    | q                              | score / scale   |
@@ -47,7 +43,7 @@ class Baseline(LinkScorer):
 
     def __init__(self, entities: int, relations: int, settings: LinkSettings) -> None:
         super().__init__()
-        self.entities, self.relations, self.settings = entities, relations, settings
+        self._shape(entities, relations, settings)
         width, seed = Pool.parse(settings.pool).dimensions, settings.seed
         # Coordinates are of the size 1 / sqrt(width). Angles are stored at that size too, so that one rate suits both.
         self._radians = math.sqrt(width)
@@ -71,7 +67,7 @@ class Baseline(LinkScorer):
 
     def _query(self, heads: Tensor, vectors: Tensor) -> Tensor:
         if self.settings.model in COMPLEX:
-            return _complex_product(heads, vectors)
+            return complex_product(heads, vectors)
         return heads + vectors if self.settings.model == "transe" else heads * vectors
 
     def _compare(self, queries: Tensor, tails: Tensor) -> Tensor:
@@ -88,20 +84,17 @@ class Baseline(LinkScorer):
         near, queries = self.settings.model in BY_DISTANCE, queries[:, None]
         return self.settings.scale * (1 - (queries - tails).norm(dim=2) if near else (queries * tails).sum(2))
 
-    def _relation_scores(self, heads: Tensor, tails: Tensor, lookup: Lookup) -> Tensor:
-        """A bilinear model's scores [B, 2 * relations] of every relation, for the loss of Chen et al. (2021)."""
-        if self.settings.model in COMPLEX:
-            real, imaginary = heads.chunk(2, -1)
-            heads = torch.cat([real, -imaginary], -1)
-        every = lookup(self.operators, torch.arange(len(self.operators), device=heads.device))
-        return self._compare(self._query(heads, tails), every)
-
-    def _cubes(self, rows: Tensor) -> Tensor:
-        """The sum of the cubed moduli: the N3 penalty of Lacroix et al. (2018)."""
-        squares = rows.square()
-        if self.settings.model in COMPLEX:
-            squares = torch.add(*squares.chunk(2, -1))
-        return (squares * (squares + _LEAST_SQUARE).sqrt()).sum()
+    def _penalties(self, heads: Tensor, relations: Tensor, vectors: Tensor, tails: Tensor, lookup: Lookup) -> Tensor:
+        """N3, and a bilinear model's loss of predicting the relation (Chen et al., 2021)."""
+        settings, paired, loss = self.settings, self.settings.model in COMPLEX, heads.new_zeros(())
+        if settings.relation_loss > 0:
+            every = lookup(self.operators, torch.arange(len(self.operators), device=heads.device))
+            scores = self._compare(complex_product(heads, tails, conjugate=True) if paired else heads * tails, every)
+            loss = loss + settings.relation_loss * torch.nn.functional.cross_entropy(scores, relations)
+        if settings.reg > 0:
+            penalised = heads, tails, *(() if settings.model == "rotate" else (vectors,))
+            loss = loss + settings.reg / len(heads) * sum(cubes(rows, paired=paired) for rows in penalised)
+        return loss
 
     def loss(
         self, triples: Tensor, negatives: Tensor, lookup: Lookup = read, noise: torch.Generator | None = None
@@ -111,27 +104,43 @@ class Baseline(LinkScorer):
         # Three lookups, since the gradient of one that was split would be put together by a copy.
         rows = [lookup(self.embeddings, index) for index in (heads, tails.flatten(), negatives.flatten())]
         vectors = self._vectors(lookup(self.operators, relations))
-        penalised = [rows[0], rows[1][:: tails.shape[1]], *([] if settings.model == "rotate" else [vectors])]
-        if settings.dropout > 0:
-            keep = 1 - settings.dropout
-            draws = (torch.rand(each.shape, generator=noise, device=each.device) for each in rows)
-            rows = [each * draw.lt_(keep).div_(keep) for each, draw in zip(rows, draws, strict=True)]
+        penalties = self._penalties(rows[0], relations, vectors, rows[1][:: tails.shape[1]], lookup)
+        rows = [dropped(each, settings.dropout, noise) for each in rows]
         queries, groups = self._query(rows[0], vectors), len(negatives)
         own = self._compare_pairs(queries, rows[1].unflatten(0, tails.shape))
         rivals = self._compare(queries.unflatten(0, (groups, -1)), rows[2].unflatten(0, (groups, -1)))
-        loss = contrast(torch.cat([own, rivals.flatten(0, 1)], 1), triples, negatives, settings, 1.0)
-        if settings.relation_loss > 0:
-            scores = self._relation_scores(rows[0], rows[1][:: tails.shape[1]], lookup)
-            loss = loss + settings.relation_loss * torch.nn.functional.cross_entropy(scores, relations)
-        if settings.reg > 0:
-            loss = loss + settings.reg / len(triples) * sum(map(self._cubes, penalised))
-        return loss
+        return contrast(torch.cat([own, rivals.flatten(0, 1)], 1), triples, negatives, settings, 1.0) + penalties
 
-    @torch.no_grad()
-    def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
-        heads, asked = self._asked(entities, relations)
-        queries = self._query(self.embeddings[heads], self._vectors(self.operators[asked]))
+    def _cross_entropy(
+        self,
+        triples: Tensor,
+        candidates: Tensor,
+        offset: Tensor,
+        lookup: Lookup = read,
+        noise: torch.Generator | None = None,
+    ) -> Tensor:
+        settings, contest = self.settings, self._contest(triples, candidates)
+        heads, tails, rows = (lookup(self.embeddings, index) for index in (triples[:, 0], triples[:, 2], candidates))
+        vectors = self._vectors(lookup(self.operators, triples[:, 1]))
+        queries = self._query(dropped(heads, settings.dropout, noise), vectors)
+        if settings.model in BY_DISTANCE:
+            loss = chunked_cross_entropy(lambda some: self._compare(queries[some], rows) + offset, len(rows), contest)
+        else:
+            ones = rows.new_ones(len(triples), 1)
+            place = Place(Pool(("C",), (rows.shape[1],)), torch.zeros_like(triples[:, :1]), 0 * ones)
+            loss = self._kernels.cross_entropy(place, queries, rows, settings.scale / INNER * ones, offset, contest)
+        return loss + self._penalties(heads, triples[:, 1], vectors, tails, lookup)
+
+    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor:
+        queries = self._query(self.embeddings[heads], self._vectors(self.operators[relations]))
         return self._compare(queries, self.embeddings).add_(self.biases[:, 1].contiguous())
+
+    def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        queries = self._query(read(self.embeddings, heads), self._vectors(read(self.operators, relations)))
+        return (
+            self._compare_pairs(queries, read(self.embeddings, tails.flatten()).view(*tails.shape, -1))
+            + self.biases[tails, 1]
+        )
 
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         arrays = self.arrays()

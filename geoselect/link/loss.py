@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from geoselect.link.bilinear import dropped
 from geoselect.link.contrast import contrast
 from geoselect.link.model import LinkModel
 from geoselect.tables.whole import Lookup, read
@@ -22,7 +23,8 @@ def batch_loss(
     head_bias, own_bias, shared_bias = lookup(model.biases, index).split(sizes)
 
     # Picking each space's queries would make a GPU wait for the host, so training computes all spaces.
-    asked = model._queries(head_rows, triples[:, 1], lookup, everywhere=True, noise=noise)
+    kept = dropped(head_rows, settings.dropout, noise)
+    asked = model._queries(kept, triples[:, 1], lookup, everywhere=True, noise=noise)
     where, size = (asked.place, asked.points), len(triples) // len(shared)
     to_shared = model._kernels.shared_distances if size > 1 else model._kernels.own_distances
     near = model._kernels.own_distances(*where, own_rows.view(*own.shape, -1))
@@ -35,4 +37,5 @@ def batch_loss(
     def task_loss(scores: Tensor) -> Tensor:
         return contrast(settings.scale * (scores + bias), triples, shared, settings, 1 / (scores.shape[1] - 1))
 
-    return gated_loss(task_loss, distances, asked.choice, settings)
+    penalties = model._penalties(head_rows, triples[:, 1], own_rows[:: own.shape[1]], lookup)
+    return gated_loss(task_loss, distances, asked.choice, settings) + penalties

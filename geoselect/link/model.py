@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from geoselect.gate import Choice, Gate
+from geoselect.gate import Choice, Gate, combine
 from geoselect.kernels.records import Place, Terms
 from geoselect.link.baselines import Baseline
+from geoselect.link.bilinear import complex_product, cubes, dropped
 from geoselect.link.recipes import BASELINES
-from geoselect.link.scorer import LinkScorer
+from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
+from geoselect.pool import INNER, Pool
 from geoselect.spaces import Spaces, seeded, table
 from geoselect.tables.whole import Lookup, read
 
@@ -30,17 +33,18 @@ class Queries:
     choice: Choice | None
 
 
-class LinkModel(Spaces, LinkScorer):
+class LinkModel(Spaces, Embedded):
     """Scores (h, r, t) as scale * (combine(-d_i(q_i, exp0(t_i))^2 over the chosen spaces) + b_h + b_t).
 
     The query q_i is Rotate(exp0(h_i) (+) exp0(alpha_r), angles_r) (+) exp0(beta_r). The gate sees the query, never the
     tail. Unlike the paper's, an entity has one pair of biases for all spaces, which validates better than a pair each.
+    In a `C` space the query is the complex product h_i * alpha_r, and 8 <q_i, t_i> stands for minus the distance.
     """
 
     def __init__(self, entities: int, relations: int, settings: LinkSettings) -> None:
         per_relation = settings.learn_curvature == "relation"
         super().__init__(settings, 2 * relations if per_relation else 1, settings.learn_curvature != "none")
-        self.entities, self.relations, self.settings = entities, relations, settings
+        self._shape(entities, relations, settings)
         width, seed = self.pool.dimensions, settings.seed
         self.embeddings = table(entities, width, settings.init_scale, [seed, 0, 1])
         self.biases = nn.Parameter(torch.zeros(entities, 2))
@@ -88,16 +92,81 @@ class LinkModel(Spaces, LinkScorer):
         choice = self._choose(heads, relations, lookup, noise)
         spaces = self._all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
         where = Place(self.pool, spaces, curvature)
-        return Queries(self._kernels.queries(where, heads, place, (alpha, beta, angles)), where, choice)
+        if not any(self.pool.inner):
+            return Queries(self._kernels.queries(where, heads, place, (alpha, beta, angles)), where, choice)
+        parts = list(heads.split(self.pool.sizes, 1))
+        moved = self._moved(parts, curvature, place, (alpha, beta, angles))
+        for space, (head, operator) in enumerate(zip(parts, alpha.split(self.pool.sizes, 1), strict=True)):
+            parts[space] = complex_product(head, read(operator, place)) if self.pool.inner[space] else next(moved)
+        return Queries(torch.cat(parts, 1), where, choice)
 
-    def _ask(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Queries]:
-        heads, asked = self._asked(entities, relations)
+    def _moved(self, heads: list[Tensor], c: Tensor, relation: Tensor, maps: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        """The queries in each space that has a distance, as if the pool held no others."""
+        own = [space for space, inner in enumerate(self.pool.inner) if not inner]
+        pool = Pool(tuple(self.pool.kinds[s] for s in own), tuple(self.pool.sizes[s] for s in own))
+        ends = self.pool.columns, self.pool.columns, self.pool.planes
+        alpha, beta, angles = (torch.cat([x[:, at[s]] for s in own], 1) for x, at in zip(maps, ends, strict=True))
+        place = Place(pool, self._all_spaces(len(c))[:, : len(own)], c[:, own])
+        points = self._kernels.queries(place, torch.cat([heads[s] for s in own], 1), relation, (alpha, beta, angles))
+        yield from points.split(pool.sizes, 1)
+
+    def _penalties(self, heads: Tensor, relations: Tensor, tails: Tensor, lookup: Lookup) -> Tensor:
+        """N3, and the loss of predicting the relation (Chen et al., 2021), both in the `C` spaces."""
+        settings, loss = self.settings, heads.new_zeros(())
+        if not (settings.reg or settings.relation_loss):
+            return loss
+        every = lookup(self.alpha, torch.arange(len(self.alpha), device=heads.device))
+        spaces = zip(*(x.split(self.pool.sizes, 1) for x in (heads, every, tails)), strict=True)
+        parts = list(compress(spaces, self.pool.inner))
+        if settings.reg > 0:
+            loss = loss + settings.reg / len(heads) * sum(
+                cubes(h) + cubes(read(r, relations)) + cubes(t) for h, r, t in parts
+            )
+        if settings.relation_loss > 0:
+            scores = torch.stack([complex_product(h, t, conjugate=True) @ r.T for h, r, t in parts]).sum(0)
+            loss = loss + settings.relation_loss * nn.functional.cross_entropy(
+                INNER * settings.scale * scores, relations
+            )
+        return loss
+
+    def _cross_entropy(
+        self,
+        triples: Tensor,
+        candidates: Tensor,
+        offset: Tensor,
+        lookup: Lookup = read,
+        noise: torch.Generator | None = None,
+    ) -> Tensor:
+        settings, contest = self.settings, self._contest(triples, candidates)
+        heads, tails, rows = (lookup(self.embeddings, index) for index in (triples[:, 0], triples[:, 2], candidates))
+        asked = self._queries(
+            dropped(heads, settings.dropout, noise), triples[:, 1], lookup, everywhere=True, noise=noise
+        )
+        bias = settings.scale * lookup(self.biases, candidates)[:, 1] + offset
+
+        def weighted(weights: Tensor) -> Tensor:
+            return self._kernels.cross_entropy(asked.place, asked.points, rows, settings.scale * weights, bias, contest)
+
+        loss, everywhere = self._penalties(heads, triples[:, 1], tails, lookup), torch.ones_like(asked.place.c)
+        if asked.choice is None:
+            return loss + weighted(everywhere)
+        if settings.pool_loss > 0:
+            loss = loss + settings.pool_loss * weighted(everywhere)
+        return loss + weighted(asked.choice.straight_through()) + settings.balance * asked.choice.balance()
+
+    def _placed(self, heads: Tensor, relations: Tensor) -> Queries:
         with self._without_noise():
-            return heads, self._queries(read(self.embeddings, heads), asked)
+            return self._queries(read(self.embeddings, heads), relations)
 
-    @torch.no_grad()
-    def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
-        heads, asked = self._ask(entities, relations)
+    def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        asked, rows = self._placed(heads, relations), read(self.embeddings, tails.flatten()).view(*tails.shape, -1)
+        found = combine(
+            self._kernels.own_distances(asked.place, asked.points, rows), self.settings.combine, asked.choice
+        )
+        return self.settings.scale * (found + self.biases[heads, :1] + self.biases[tails, 1])
+
+    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor:
+        asked = self._placed(heads, relations)
         logs = torch.zeros_like(asked.place.c[: 0 if self.settings.combine == "sum" else None, : self.settings.k])
         if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
             logs = asked.choice.weights.log()
@@ -113,12 +182,12 @@ class LinkModel(Spaces, LinkScorer):
     @torch.no_grad()
     def chosen(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         """The spaces [B, K] that score each query (entity, relation or reciprocal)."""
-        return self._ask(entities, relations)[1].place.spaces.cpu().numpy()
+        return self._placed(*self._asked(entities, relations)).place.spaces.cpu().numpy()
 
     @torch.no_grad()
     def weights(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         """The gate's weights g [B, K] of the `chosen` spaces, or ones without a gate. Only one `combine` uses them."""
-        asked = self._ask(entities, relations)[1]
+        asked = self._placed(*self._asked(entities, relations))
         return (torch.ones(asked.place.spaces.shape) if asked.choice is None else asked.choice.weights).cpu().numpy()
 
     @torch.no_grad()

@@ -1,14 +1,18 @@
 """What every link model offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from geoselect.errors import InputError
+from geoselect.kernels.records import Contest
 from geoselect.link.settings import LinkSettings
-from geoselect.spaces import Stored
+from geoselect.spaces import UNSEEN_BIAS, Stored
+from geoselect.tables.whole import Lookup, read
 
 
 class LinkScorer(Stored, ABC):
@@ -26,9 +30,74 @@ class LinkScorer(Stored, ABC):
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The weights as a user reads them: a row for each entity, and a row for each relation and reciprocal."""
 
+    @abstractmethod
+    def pair_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
+        """The scores [B, J] of each query's own `answers` [B, J], as in `scores` but for rounding."""
+
+
+class Embedded(LinkScorer):
+    """A scorer that is learned by gradients, with a row for each entity."""
+
+    embeddings: Tensor
+    biases: Tensor
+    loopless: Tensor
+    """[relations]: those under which an entity is ranked last as its own answer."""
+
+    def _shape(self, entities: int, relations: int, settings: LinkSettings) -> None:
+        self.entities, self.relations, self.settings = entities, relations, settings
+        # Not part of a checkpoint, and not in the arrays of a model that bars nothing.
+        self.register_buffer("loopless", torch.zeros(relations, dtype=torch.bool), persistent=False)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return super().arrays() | ({"loopless": self.loopless.cpu().numpy()} if self.loopless.any() else {})
+
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super()._load(arrays)
+        if "loopless" in arrays:
+            self.loopless = torch.tensor(arrays["loopless"])
+
     def _asked(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Tensor]:
         heads = self._codes("entities", entities, self.entities)
         asked = self._codes("relations", relations, 2 * self.relations)
         if heads.ndim != 1 or heads.shape != asked.shape:
             raise InputError("entities and relations must be vectors of one length")
         return heads, asked
+
+    def _barred(self, relations: Tensor) -> Tensor:
+        return self.loopless[relations % self.relations]
+
+    @torch.no_grad()
+    def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
+        heads, asked = self._asked(entities, relations)
+        found = self._scores(heads, asked)
+        return found.scatter_add_(1, heads[:, None], (UNSEEN_BIAS * self._barred(asked)[:, None]).to(found.dtype))
+
+    @torch.no_grad()
+    def pair_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
+        (heads, asked), tails = self._asked(entities, relations), self._codes("answers", answers, self.entities)
+        if tails.ndim != 2 or len(tails) != len(heads):
+            raise InputError("answers must have one row for each query")
+        barred = self._barred(asked)[:, None] & (tails == heads[:, None])
+        return self._pair_scores(heads, asked, tails) + UNSEEN_BIAS * barred
+
+    @abstractmethod
+    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _cross_entropy(
+        self,
+        triples: Tensor,
+        candidates: Tensor,
+        offset: Tensor,
+        lookup: Lookup = read,
+        noise: torch.Generator | None = None,
+    ) -> Tensor:
+        """The loss of triples [B, 3] against shared candidates [M], to whose scores `offset` [M] is added."""
+
+    def _contest(self, triples: Tensor, candidates: Tensor) -> Contest:
+        """`candidates` are sorted, and hold both ends of the triples."""
+        heads, answers = (torch.searchsorted(candidates, triples[:, end].contiguous()) for end in (0, 2))
+        return Contest(answers, heads.where(self._barred(triples[:, 1]), -1), self.settings.products == "bfloat16")

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from geoselect.errors import InputError
 from geoselect.link.recipes import BASELINES, baseline_recipe
+from geoselect.pool import Pool
 from geoselect.settings import Settings
 
 PAPER = {
@@ -37,7 +38,8 @@ class LinkSettings(Settings):
     )
     pool: str = Field(
         default="4D100+E100",
-        description="The spaces: `4D100+E100` is four spheres and a flat space of 100 dimensions; `P` is the ball.",
+        description="The spaces: `4D100+E100` is four spheres and a flat space of 100 dimensions. `P` is the ball, "
+        "and `C` is scored by ComplEx's product.",
     )
     curvature: float = Field(
         default=0.1,
@@ -53,18 +55,39 @@ class LinkSettings(Settings):
         description="What picks the K spaces: a table by relation, or the paper's noisy network on head and relation.",
     )
     scale: float = Field(default=4.0, gt=0, description="Multiplies every score.")
-    loss: Literal["logistic", "softmax"] = Field(
-        default="logistic", description="A logistic loss on a triple and each negative, or cross-entropy among them."
+    loss: Literal["logistic", "softmax", "cross_entropy"] = Field(
+        default="logistic",
+        description="A logistic loss on a triple and each of its negatives; a softmax among them; or the "
+        "cross-entropy over all entities.",
+    )
+    candidates: int = Field(
+        default=0,
+        ge=0,
+        description="`cross_entropy` estimates its sum from the batch's entities and this many drawn ones. 0 is all.",
+    )
+    products: Literal["float32", "bfloat16"] = Field(
+        default="float32",
+        description="The precision of `cross_entropy`'s inner products on a CPU. "
+        "`bfloat16` is slow without AVX-512 BF16 or AMX.",
+    )
+    self_answers: bool = Field(
+        default=True,
+        description="If false, an entity ranks last as its own answer, unless the relation has a loop in training.",
     )
     adversarial: float = Field(
         default=0.0, ge=0, description="The logistic loss weighs negatives by a softmax of this times their scores."
     )
-    reg: float = Field(default=0.0, ge=0, description="The weight of a baseline's N3 penalty.")
+    reg: float = Field(default=0.0, ge=0, description="The weight of the N3 penalty on a baseline, or on `C` spaces.")
     relation_loss: float = Field(
-        default=0.0, ge=0, description="For `distmult` and `complex`: the weight of predicting a triple's relation."
+        default=0.0,
+        ge=0,
+        description="For `distmult`, `complex` and `C` spaces: the weight of predicting a triple's relation.",
     )
     dropout: float = Field(
-        default=0.0, ge=0, lt=1, description="The share of entity coordinates that a baseline drops."
+        default=0.0,
+        ge=0,
+        lt=1,
+        description="The share of entity coordinates dropped by a baseline, or by a pool with `C`.",
     )
     negatives: int = Field(default=64, ge=1, le=65_536, description="Uniformly drawn wrong answers for each triple.")
     hard_negatives: int = Field(
@@ -77,10 +100,10 @@ class LinkSettings(Settings):
     batch_size: int = Field(
         default=500, ge=1, description="Triples in a step, over all workers; rounded up to equal groups that share."
     )
-    optimiser: Literal["rowwise", "adam"] = Field(
+    optimiser: Literal["rowwise", "adam", "adagrad"] = Field(
         default="rowwise",
-        description="Adam on the rows that a step touched. `rowwise` keeps one second moment for each entity and no "
-        "momentum, and gives angles a higher rate.",
+        description="Steps the rows that a step touched. `rowwise` is Adam with one second moment for each entity "
+        "and no momentum, and gives angles a higher rate.",
     )
     lr: float = Field(default=0.005, gt=0, description="The learning rate.")
     lr_decay: float = Field(default=0.93, gt=0, le=1, description="Multiplies the learning rate after each epoch.")
@@ -95,8 +118,11 @@ class LinkSettings(Settings):
 
     @model_validator(mode="after")
     def _penalties_apply(self) -> Self:
-        if self.model not in BASELINES and (self.reg or self.dropout):
-            raise InputError(f"model={self.model} has no reg or dropout: they are for {', '.join(BASELINES)}")
-        if self.relation_loss and self.model not in ("distmult", "complex"):
-            raise InputError(f"model={self.model} has no relation_loss: it is for distmult and complex")
+        inner = self.model not in BASELINES and any(Pool.parse(self.pool).inner)
+        if self.model not in BASELINES and not inner and (self.reg or self.dropout):
+            raise InputError(f"pool={self.pool} has no reg or dropout: they are for C spaces, {', '.join(BASELINES)}")
+        if self.relation_loss and not inner and self.model not in ("distmult", "complex"):
+            raise InputError(f"model={self.model} has no relation_loss: it is for C spaces, distmult and complex")
+        if self.loss == "cross_entropy" and self.combine != "sum":
+            raise InputError(f"loss=cross_entropy needs combine=sum, not {self.combine}")
         return self

@@ -14,17 +14,18 @@ from geoselect.link.graph import Graph, both_directions, known_answers
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
 from geoselect.link.recipes import BASELINES
-from geoselect.link.scorer import LinkScorer
+from geoselect.link.scorer import Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
+from geoselect.spaces import UNSEEN_BIAS
 from geoselect.tables.whole import Pace
-from geoselect.training import UNSEEN_BIAS, Training
+from geoselect.training import Training
 
-ROWWISE = {"embeddings": Pace(rowwise=True), "angles": Pace(8)}
+ROWWISE = {"embeddings": Pace(rule="rowwise"), "angles": Pace(8)}
 """An angle has radians to travel and a coordinate some hundredths. The factor was chosen on validation data."""
 
 
-class LinkTraining(Training[LinkScorer]):
+class LinkTraining(Training[Embedded]):
     """Trains a `LinkModel` on a graph's triples and their reciprocals, and keeps the epoch with the best MRR.
 
     Negatives come from the entities of the training triples, and validation is filtered by `train` and `valid`.
@@ -37,7 +38,12 @@ class LinkTraining(Training[LinkScorer]):
         seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
         model = (Baseline if settings.model in BASELINES else LinkModel)(graph.entities, graph.relations, settings)
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
-        super().__init__(model, settings, device, distributed, ROWWISE if settings.optimiser == "rowwise" else {})
+        if not settings.self_answers:
+            loops = graph.train[graph.train[:, 0] == graph.train[:, 2], 1]
+            model.loopless = torch.from_numpy(np.bincount(loops, minlength=graph.relations) == 0)
+        adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
+        paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
+        super().__init__(model, settings, device, distributed, paces)
         self._seen, self._share = np.flatnonzero(seen), settings.share
         self._valid = both_directions(graph.valid, graph.relations)
         self._known = known_answers(np.concatenate([graph.train, graph.valid]), graph.relations)
@@ -46,7 +52,13 @@ class LinkTraining(Training[LinkScorer]):
             self._answers = pairs % graph.entities
             self._first_answer = np.searchsorted(pairs, np.arange(2 * graph.relations + 1) * graph.entities)
         self._fused = None
-        if isinstance(model, LinkModel) and (kernel := model._kernels.link_gradients):
+        sampled = settings.loss != "cross_entropy"
+        if (
+            isinstance(model, LinkModel)
+            and sampled
+            and not any(model.pool.inner)
+            and (kernel := model._kernels.link_gradients)
+        ):
             self._fused = FusedStep(model, self._tables, self._noise, kernel)
 
     def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +71,20 @@ class LinkTraining(Training[LinkScorer]):
             batch = np.concatenate([batch, self._answers[np.minimum(places.astype(np.int64), stop - 1)]], 2)
         return batch[mine].reshape(-1, batch.shape[2]), shared[mine]
 
+    def _candidates(self, rng: np.random.Generator, batch: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Sorted entities that include the batch's, and the log of how many entities each stands for."""
+        count, candidates, offset = self._model.settings.candidates, self._seen, np.zeros(len(self._seen))
+        if 0 < count < len(self._seen):
+            own = np.unique(batch[..., ::2])
+            candidates = np.union1d(own, rng.choice(self._seen, count, replace=False, shuffle=False))
+            offset = np.full(len(candidates), np.log(len(self._seen) / count))
+            offset[np.searchsorted(candidates, own)] = 0
+        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.embeddings)
+
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
+        if self._model.settings.loss == "cross_entropy":
+            given = self._tensor(batch[mine].reshape(-1, 3)), *self._candidates(rng, batch)
+            return self._model._cross_entropy(*given, self._tables.lookup, self._noise)
         triples, shared = map(self._tensor, self._draw(rng, batch, mine))
         if isinstance(self._model, Baseline):
             return self._model.loss(triples, shared, self._tables.lookup, self._noise)

@@ -16,7 +16,8 @@ from geoselect.rank.model import KINDS, RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.rank.spectral import directions
 from geoselect.ranking import Known
-from geoselect.training import UNSEEN_BIAS, Training, gated_loss
+from geoselect.spaces import UNSEEN_BIAS
+from geoselect.training import Training, gated_loss
 
 POPULARITY = 0.6
 """An item's first bias is this times the log of its number of users."""

@@ -1,11 +1,11 @@
-"""Tables that each worker holds whole, under Adam on the rows that a step touched."""
+"""Tables that each worker holds whole, stepped in the rows that a batch touched."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 import numpy as np
 import torch
@@ -28,8 +28,8 @@ class Pace:
 
     factor: float = 1.0
     """Multiplies the learning rate."""
-    rowwise: bool = False
-    """Keep no momentum, and one second moment for a whole row. That is a third of Adam's memory and traffic."""
+    rule: Literal["adam", "rowwise", "adagrad"] = "adam"
+    """`rowwise` keeps no momentum, and one second moment for a whole row: a third of Adam's memory and traffic."""
 
 
 def read(table: Tensor, index: Tensor) -> Tensor:
@@ -43,7 +43,8 @@ class Table:
     def __init__(self, parameter: nn.Parameter, pace: Pace) -> None:
         self.parameter, self._pace = parameter, pace
         self.rows = parameter.detach().view(len(parameter), -1)
-        self.moments = self.rows.new_zeros(len(self.rows), *((1, 1) if pace.rowwise else (2, self.rows.shape[1])))
+        width = 1 if pace.rule == "rowwise" else self.rows.shape[1]
+        self.moments = self.rows.new_zeros(len(self.rows), 2 if pace.rule == "adam" else 1, width)
         self.factored: Factored | None = None
         """Further gradients for the next step. All workers must have set this once before their first."""
         self._read: list[tuple[Tensor, Tensor]] = []
@@ -72,9 +73,12 @@ class Table:
         return torch.cat([index for index, _ in parts]), torch.cat([grad for _, grad in parts])
 
     def step(self, kernels: Kernels, touched: tuple[Tensor, Tensor], lr: float, steps: int) -> None:
-        correction = math.sqrt(1 - BETAS[1] ** steps)
-        rate = lr * self._pace.factor * correction / (1 if self._pace.rowwise else 1 - BETAS[0] ** steps)
-        kernels.step_rows(self.rows, self.moments, touched, self.factored, Rates(rate, EPSILON * correction, *BETAS))
+        rate, correction = lr * self._pace.factor, math.sqrt(1 - BETAS[1] ** steps)
+        rates = Rates(rate, EPSILON / 100, 0.0, 1.0, 1.0)
+        if self._pace.rule != "adagrad":
+            rate = rate * correction / (1 - BETAS[0] ** steps if self._pace.rule == "adam" else 1)
+            rates = Rates(rate, EPSILON * correction, *BETAS, 1 - np.float32(BETAS[1]).item())
+        kernels.step_rows(self.rows, self.moments, touched, self.factored, rates)
         if more := self.factored:
             self.factored = Factored(more.rows[:0], more.factors[:0], more.points[:0], more.ends)
 

@@ -19,13 +19,13 @@ def written_out(gradients, table):
     return np.ascontiguousarray(of_point * points + of_row * table[gradients.rows])
 
 
-@pytest.mark.parametrize("rowwise", [False, True])
+@pytest.mark.parametrize("rule", ["adam", "rowwise", "adagrad"])
 @pytest.mark.parametrize("sizes", [(1,), (2, 33, 16), (100, 7)])
-def test_factored_gradients_step_like_whole_ones_and_only_once(rowwise, sizes):
+def test_factored_gradients_step_like_whole_ones_and_only_once(rule, sizes):
     rng, ends = np.random.default_rng(0), np.cumsum([0, *sizes])
     start = torch.tensor(rng.standard_normal((12, ends[-1]), np.float32))
     models = [torch.nn.Embedding.from_pretrained(start.clone(), freeze=False) for _ in range(2)]
-    short, long = (tables_of(model, paces={"weight": Pace(rowwise=rowwise)}) for model in models)
+    short, long = (tables_of(model, paces={"weight": Pace(rule=rule)}) for model in models)
     for _ in range(4):
         index, grad = rng.integers(6, size=5), rng.standard_normal((5, ends[-1]), np.float32)
         factors = rng.standard_normal((9, 2 * len(sizes)), np.float32) * (rng.random((9, 2 * len(sizes))) < 0.6)
@@ -68,7 +68,7 @@ def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, 
     torch.manual_seed(0)
     model = torch.nn.Embedding(30, width, dtype=dtype)
     wanted, squares = model.weight.detach().double().clone(), torch.zeros(30, 1, dtype=torch.float64)
-    optimiser = tables_of(model, paces={"weight": Pace(2.0, rowwise=True)})
+    optimiser = tables_of(model, paces={"weight": Pace(2.0, "rowwise")})
     for step, index in enumerate(torch.randint(20, (8, 12)), 1):
         grads = torch.randn(12, width, dtype=dtype)
         optimiser.lookup(model.weight, index).backward(grads.clone())

@@ -1,4 +1,4 @@
-"""The CPU kernel for Adam, whole or row-wise, on some rows of a table. `geoselect.tables` has the rules."""
+"""The CPU kernel for Adam, row-wise Adam and Adagrad on some rows of a table. `geoselect.tables` has the rules."""
 
 import numpy as np
 from numpy import float32 as f32
@@ -30,19 +30,28 @@ AHEAD = 2
 
 @inlined
 def _adam(weights: Pointer, moments: tuple, grad: Pointer, width: int, rates: Rates) -> None:
-    (means, later), (rate, floor, first_beta, second_beta) = moments, rates
+    (means, later), (rate, floor, first_beta, second_beta, gain) = moments, rates
     squares = shifted(means, width)
     for j in range(0, width, LANES):
         g, left = load(grad, j, LANES), width - j
         prefetch(later, 2 * j)
         prefetch(later, 2 * j + LANES)
         m = g + first_beta * (load(means, j, left) - g)
-        v = second_beta * load(squares, j, left) + (f32(1) - second_beta) * g * g
+        v = second_beta * load(squares, j, left) + gain * g * g
         # Moments that decay into denormal numbers would make every later step many times slower.
         m, v = where(absolute(m) < 1e-30, 0.0, m), where(v < 1e-36, 0.0, v)
         store(means, j, left, m)
         store(squares, j, left, v)
         store(weights, j, left, load(weights, j, left) - rate * m / (sqrt(v) + floor))
+
+
+@inlined
+def _adagrad(weights: Pointer, squares: Pointer, grad: Pointer, width: int, rates: Rates) -> None:
+    for j in range(0, width, LANES):
+        g, left = load(grad, j, LANES), width - j
+        v = load(squares, j, left) + g * g
+        store(squares, j, left, v)
+        store(weights, j, left, load(weights, j, left) - rates.rate * g / (sqrt(v) + rates.floor))
 
 
 @inlined
@@ -59,7 +68,7 @@ def _add_factored(factored: Factored, place: int, weights: Pointer, grad: Pointe
 
 @inner
 def _some(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, turns: range, room: ndarray) -> None:
-    (table, moments, grads), (rate, floor, _, second_beta) = arrays, rates
+    (table, moments, grads), (rate, floor, _, second_beta, gain) = arrays, rates
     width, count, grad, kinds = table.shape[1], len(keys), row(room, 0), moments.shape[1]
     for first in turns:
         number, last = keys[first] >> PLACE_BITS, first + 1
@@ -90,11 +99,14 @@ def _some(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, turns:
         if kinds == 2:
             _adam(weights, (mine, next_moments), grad, width, rates)
             continue
+        if moments.shape[2] > 1:
+            _adagrad(weights, mine, grad, width, rates)
+            continue
         prefetch(next_moments, 0)
         for j in range(0, width, LANES):
             g = load(grad, j, LANES)
             norm += g * g
-        mine[0] = second_beta * mine[0] + (f32(1) - second_beta) * total(norm) / f32(width)
+        mine[0] = second_beta * mine[0] + gain * total(norm) / f32(width)
         step = rate / (np.sqrt(mine[0]) + floor)
         for j in range(0, width, LANES):
             store(weights, j, width - j, load(weights, j, width - j) - step * load(grad, j, LANES))

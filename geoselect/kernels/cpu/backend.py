@@ -9,9 +9,10 @@ from torch import Tensor
 
 from geoselect.kernels.cpu import adam, link_step, own, queries, ranks, shared
 from geoselect.kernels.cpu.compiled import follow_torch_threads
+from geoselect.kernels.cpu.cross_entropy import CrossEntropy
 from geoselect.kernels.cpu.records import Asked, ByQueries, Maps, Points
 from geoselect.kernels.portable import Kernels
-from geoselect.kernels.records import Factored, Place, Rates, Terms
+from geoselect.kernels.records import Contest, Factored, Place, Rates, Terms
 from geoselect.pool import Pool
 
 _EMPTY = np.zeros((0, 0), np.float32)
@@ -54,7 +55,10 @@ class _Distances(torch.autograd.Function):
     def forward(ctx: Any, kernel: Any, pool: Pool, *tensors: Tensor) -> Tensor:
         """`kernel` is the module `own` or `shared`."""
         *inputs, candidates = _arrays(*tensors)
-        points, table = Points(bounds(pool)[0], *inputs), candidates.reshape(-1, pool.dimensions)
+        points, table = (
+            Points._make((bounds(pool)[0], *inputs, np.array(pool.inner))),
+            candidates.reshape(-1, pool.dimensions),
+        )
         index, slopes = np.arange(len(table)).reshape(candidates.shape[:2]), kernel is own or any(ctx.needs_input_grad)
         out = np.empty((5 if slopes else 1, *points.spaces.shape, candidates.shape[1]), np.float32)
         kernel.forward(points, table, index, out, follow_torch_threads())
@@ -82,10 +86,16 @@ class CpuKernels(Kernels):
         return _Distances.apply(shared, *place, x, candidates)
 
     def scores(self, place: Place, x: Tensor, table: Tensor, terms: Terms) -> Tensor:
-        points, out = Points(bounds(place.pool)[0], *_arrays(*place[1:], x)), x.new_empty(len(x), len(table))
+        points = Points._make((bounds(place.pool)[0], *_arrays(*place[1:], x), np.array(place.pool.inner)))
+        out = x.new_empty(len(x), len(table))
         given = Terms._make((*_arrays(*terms[:3]), np.float32(terms.scale)))
         shared.scores(points, *_arrays(table), given, out.numpy(), follow_torch_threads())
         return out
+
+    def cross_entropy(
+        self, place: Place, x: Tensor, candidates: Tensor, weights: Tensor, bias: Tensor, contest: Contest
+    ) -> Tensor:
+        return CrossEntropy.apply(place.pool, contest, place.c, x, candidates, weights, bias) / len(x)
 
     def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
         return ranks.leads(*_arrays(scores, own[:, 0]))

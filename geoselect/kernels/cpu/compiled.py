@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,21 @@ _NOT_FROM_PYTHON: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _ROOT = Path(__file__).parents[2]
-_SOURCES = sorted([*_ROOT.glob("kernels/**/*.py"), _ROOT / "geometry.py", _ROOT / "series.py"])
-_DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()
+_INLINED = (*_ROOT.glob("kernels/**/*.py"), *(_ROOT / name for name in ("geometry.py", "series.py", "pool.py")))
+
+
+@cache
+def _digest(folder: Path) -> str:
+    """Of all that a kernel in this folder can inline."""
+    files = sorted({*_INLINED, *folder.glob("*.py")})
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def _cached(**options: Any) -> _Decorator:
     """numba checks only the entry function's file, but names the cache after the function: the digest goes there."""
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-        function.__qualname__ += f"_{_DIGEST[:12]}"
+        function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
         return numba.njit(cache=True, **options, **_OPTIONS)(function)
 
     return compiled

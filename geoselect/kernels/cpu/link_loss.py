@@ -29,7 +29,7 @@ NEVER = -1e30
 
 
 @inner
-def _softmax(scores: Pointer, count: int, sharpness: f32, out: Pointer) -> f32:
+def softmax(scores: Pointer, count: int, sharpness: f32, out: Pointer) -> f32:
     """Write the softmax of sharpness * scores, and return the log of its denominator."""
     top = single(NEVER)
     for j in range(0, count, LANES):
@@ -49,14 +49,13 @@ def _softmax(scores: Pointer, count: int, sharpness: f32, out: Pointer) -> f32:
 @inner
 def _contrast(scores: Pointer, count: int, recipe: Recipe, slopes: Pointer) -> f32:
     """One query's loss. Its gradient by the scores goes to `slopes`."""
-    _, softmax, _, adversarial, positive = recipe
-    answer = scores[0]
-    if softmax:
-        loss = _softmax(scores, count, f32(1), slopes) - answer
+    answer, adversarial, positive = scores[0], recipe.adversarial, recipe.positive
+    if recipe.softmax:
+        loss = softmax(scores, count, f32(1), slopes) - answer
         slopes[0] -= f32(1)
         return loss
     scores[0] = NEVER
-    _softmax(scores, count, adversarial, slopes)
+    softmax(scores, count, adversarial, slopes)
     scores[0], slopes[0], losses = -answer, -positive, single(0.0)
     for j in range(0, count, LANES):
         s, weight = load(scores, j, LANES), load(slopes, j, LANES)

@@ -54,9 +54,13 @@ def _groups(
     heads, by_x, nothing = points[0], points[1], points[0, :0]
     near, far = np.empty((6, size, slots, mine), f32), np.empty((6, size, slots, others), f32)
     by_scores = np.empty((size, mine + others), f32)
+    by_distance = np.zeros(c.shape[2], np.bool_)
     for g in share(len(index), part, parts):
         asked = Asked(spaces[g], c[g], heads, batch.relation[g], batch.target[g])
-        place, shared = Points(maps.ends, spaces[g], c[g], by.points[g]), index[g, split:].reshape(1, others)
+        place, shared = (
+            Points(maps.ends, spaces[g], c[g], by.points[g], by_distance),
+            index[g, split:].reshape(1, others),
+        )
         _gather(table, index[g, :size], heads)
         queries.run_part(maps, asked, place.x, ByQueries(nothing, nothing, nothing, nothing, nothing), *one)
         own_kernels.forward_part(place, table, own[g], near[:5], *one)

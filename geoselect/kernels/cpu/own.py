@@ -7,9 +7,9 @@ import numpy as np
 from numpy import ndarray
 
 from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
-from geoselect.kernels.cpu.pair import pair, query, tail
+from geoselect.kernels.cpu.pair import inner_pair, pair, query, tail
 from geoselect.kernels.cpu.records import Points
-from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, shifted, single, store, total
+from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, shifted, single, store, total, where
 
 TWO = np.float32(2)
 AHEAD = 3
@@ -18,7 +18,7 @@ AHEAD = 3
 
 @inner
 def forward_part(place: Points, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
-    ends, spaces, c, x = place
+    ends, spaces, c, x, is_inner = place
     slots, count, rows = spaces.shape[1], index.shape[1], share(len(x), part, parts)
     size = len(x) * slots * count
     value, dots, xx = row(out, 0), shifted(row(out, 0), size), shifted(row(out, 0), 2 * size)
@@ -38,14 +38,15 @@ def forward_part(place: Points, table: ndarray, index: ndarray, out: ndarray, pa
                     total(dot),
                     total(norm),
                     total(own),
-                    row(c, b)[space],
+                    np.float32(np.inf) if is_inner[space] else row(c, b)[space],
                 )
     last = rows.stop * slots * count
     for at in range(rows.start * slots * count, last, LANES):
         n, k, left = load(norms, at, last - at), load(curvatures, at, last - at), last - at
         values = pair(load(dots, at, left), n, query(load(xx, at, left), k), tail(n, k))
+        products = inner_pair(load(dots, at, left))
         for kind in range(5):
-            store(value, kind * size + at, left, values[kind])
+            store(value, kind * size + at, left, where(k == np.inf, products[kind], values[kind]))
 
 
 @threaded
@@ -57,7 +58,7 @@ def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, parts: 
 
 @inner
 def backward_part(place: Points, given: tuple, by: tuple, part: int, parts: int) -> None:
-    (ends, spaces, _, x), (table, index, slopes, grad), (by_c, by_x, by_rows, factors) = place, given, by
+    (ends, spaces, _, x, _), (table, index, slopes, grad), (by_c, by_x, by_rows, factors) = place, given, by
     slots, count, size = spaces.shape[1], index.shape[1], grad.size
     for b in share(len(x), part, parts):
         for j in range(count):

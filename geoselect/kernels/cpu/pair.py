@@ -17,6 +17,7 @@ from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE
 from geoselect.kernels.cpu.compiled import inlined
 from geoselect.kernels.cpu.functions import log, polynomial
 from geoselect.kernels.cpu.vectors import Vector, absolute, anywhere, rint, single, sqrt, where
+from geoselect.pool import INNER
 from geoselect.series import COS, SIN
 
 NEAR = 2.0
@@ -101,3 +102,9 @@ def flat_pair(dot: Vector, n: Vector, xx: Vector) -> tuple[Vector, Vector, Vecto
     z = where(z < 0.0, 0.0, z)
     by_c = (4 / 3) * (z * z + n * (4.0 * dot - n)) - 4.0 * xx * (n + z)
     return 4.0 * z, single(-8.0), single(4.0), single(4.0), by_c
+
+
+@inlined
+def inner_pair(dot: Vector) -> tuple[Vector, Vector, Vector, Vector, Vector]:
+    """What stands for `pair` in a space that scores by an inner product."""
+    return -INNER * dot, single(-INNER), single(0.0), single(0.0), single(0.0)

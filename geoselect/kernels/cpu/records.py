@@ -10,6 +10,7 @@ class Points(NamedTuple):
     spaces: ndarray  # [B, K]
     c: ndarray  # [B, N]
     x: ndarray  # [B, D]
+    inner: ndarray  # [N]: whether a space scores by an inner product
 
 
 class Maps(NamedTuple):
@@ -74,3 +75,25 @@ class ByBatch(NamedTuple):
     alpha: ndarray
     beta: ndarray
     angles: ndarray
+
+
+class Chunk(NamedTuple):
+    """B queries against M candidates, each scored bias - sum(weights * d^2)."""
+
+    inner: ndarray
+    norms: ndarray  # [N, M]
+    bias: ndarray  # [M]
+    c: ndarray
+    xx: ndarray  # [B, N]
+    weights: ndarray  # [B, N]
+    answers: ndarray
+    barred: ndarray
+
+
+class ByChunk(NamedTuple):
+    norms: ndarray  # these two are added to, and have a row for each thread
+    bias: ndarray
+    losses: ndarray
+    c: ndarray
+    xx: ndarray
+    weights: ndarray

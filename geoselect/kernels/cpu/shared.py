@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
 from geoselect.kernels.cpu.functions import exp, log
-from geoselect.kernels.cpu.pair import flat_pair, pair, query, tail
+from geoselect.kernels.cpu.pair import flat_pair, inner_pair, pair, query, tail
 from geoselect.kernels.cpu.product import PANEL, multiply, pack, panel_rows, turn
 from geoselect.kernels.cpu.records import Points
 from geoselect.kernels.cpu.vectors import LANES, Pointer, absolute, load, row, shifted, single, store, total, where
@@ -21,7 +21,7 @@ def _users(place: Points, space: int, first: int, count: int, users: ndarray, no
 
     `users` [3, count] gets their rows, their places in `spaces` and where their points start in x.
     """
-    ends, spaces, _, x = place
+    ends, spaces, _, x, _ = place
     found, width = 0, ends[space + 1] - ends[space]
     for b in range(first, first + count):
         for slot in range(spaces.shape[1]):
@@ -39,7 +39,7 @@ def _users(place: Points, space: int, first: int, count: int, users: ndarray, no
 
 @inner
 def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks: range, room: tuple) -> None:
-    ends, _, c, x = place
+    ends, _, c, x, is_inner = place
     users, xx, panel, norms, dots = room
     (groups, count), panels, known, found = index.shape, -(-index.shape[1] // PANEL), -1, 0
     for task in tasks:
@@ -58,6 +58,8 @@ def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks:
             for j in range(0, some, LANES):
                 dot, n = load(row(dots, i), j, LANES), load(row(norms, 0), j, LANES)
                 values = flat_pair(dot, n, of_query[0]) if k == 0 else pair(dot, n, of_query, tail(n, single(k)))
+                if is_inner[space]:
+                    values = inner_pair(dot)
                 for kind in range(5):
                     if kind < len(out):
                         store(row(out, kind * out.shape[1] * out.shape[2] + at), first + j, some - j, values[kind])
@@ -107,7 +109,7 @@ def _spread(
 
 @inner
 def _backward(place: Points, given: tuple, by: tuple, tasks: range, room: tuple) -> None:
-    (ends, _, c, x), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
+    (ends, _, c, x, _), (table, index, slopes, grad), (by_c, by_x, by_rows) = place, given, by
     users, by_xx, starts, weights, panel, sums = room
     count, pairs, size = index.shape[1], grad.shape[0] * grad.shape[1], len(x) // len(index)
     by_n, scratch = row(weights, size), (row(panel, 0), row(sums, 0))
@@ -156,7 +158,7 @@ def backward(place: Points, given: tuple, by: tuple, parts: int) -> None:
 
 @inner
 def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: range, room: tuple) -> None:
-    (ends, _, c, x), (log_weights, query_bias, bias, scale) = place, terms
+    (ends, _, c, x, is_inner), (log_weights, query_bias, bias, scale) = place, terms
     users, xx, found, order, panel, norms, dots, sums = room
     for space in range(c.shape[1]):
         found[space] = _users(place, space, np.int64(0), len(x), users[space], xx[space])
@@ -181,6 +183,8 @@ def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: ra
                     if k != known:
                         known, of_tail = k, tail(n, single(k))
                     d = flat_pair(dot, n, norm)[0] if k == 0 else pair(dot, n, query(norm, single(k)), of_tail)[0]
+                    if is_inner[space]:
+                        d = inner_pair(dot)[0]
                     if len(log_weights):
                         s = row(log_weights, 0)[row(users, 3 * space + 1)[i]] - d
                         so_far = where(so_far > s, so_far, s) + log(1.0 + exp(0.0 - absolute(so_far - s)))
