@@ -22,6 +22,7 @@ __all__ = [
     "Graph",
     "InputError",
     "Interactions",
+    "Jury",
     "LinkEvaluation",
     "LinkModel",
     "LinkScorer",
@@ -32,12 +33,21 @@ __all__ = [
     "RankModel",
     "RankSettings",
     "RankTraining",
+    "Wording",
+    "discover",
     "evaluate_links",
     "evaluate_ranking",
+    "explain",
+    "fit_jury",
+    "train_jury",
 ]
 
 if TYPE_CHECKING:
     from geoselect.gate import Choice, Gate
+    from geoselect.jury.discovery import discover
+    from geoselect.jury.fitting import fit_jury, train_jury
+    from geoselect.jury.link import Jury
+    from geoselect.jury.reasons import Wording, explain
     from geoselect.link.baselines import Baseline
     from geoselect.link.evaluation import LinkEvaluation, evaluate_links
     from geoselect.link.graph import Graph
@@ -57,6 +67,7 @@ else:
         "Gate": "gate",
         "Graph": "link.graph",
         "Interactions": "rank.interactions",
+        "Jury": "jury.link",
         "LinkEvaluation": "link.evaluation",
         "LinkModel": "link.model",
         "LinkScorer": "link.scorer",
@@ -64,6 +75,11 @@ else:
         "RankEvaluation": "rank.evaluation",
         "RankModel": "rank.models",
         "RankTraining": "rank.training",
+        "Wording": "jury.reasons",
+        "discover": "jury.discovery",
+        "explain": "jury.reasons",
+        "fit_jury": "jury.fitting",
+        "train_jury": "jury.fitting",
         "evaluate_links": "link.evaluation",
         "evaluate_ranking": "rank.evaluation",
     }

@@ -55,3 +55,7 @@ class Graph:
             object.__setattr__(self, name, checked(name, getattr(self, name), self.entities, self.relations))
         if len(self.train) == 0:
             raise InputError("train is empty: give at least one triple")
+
+    @property
+    def _seen_entities(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.train[:, ::2].ravel())))

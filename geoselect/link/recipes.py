@@ -1,10 +1,10 @@
-"""The baselines' defaults. This file loads no torch, so that settings can be checked without it."""
+"""Defaults, by model and by graph. This file loads no torch, so that settings can be checked without it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from geoselect.errors import InputError
-from geoselect.pool import Pool
+from geoselect.pool import INNER, Pool
 
 BY_DISTANCE = frozenset({"transe", "rotate"})
 COMPLEX = frozenset({"complex", "rotate"})
@@ -32,9 +32,54 @@ BASELINES: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-def baseline_recipe(given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The defaults of the baseline that `given` names, or none if it names another model."""
-    model = str(given.get("model"))
-    if model in COMPLEX and "pool" in given and (width := Pool.parse(str(given["pool"])).dimensions) % 2:
+_FULL = {"loss": "cross_entropy", "optimiser": "adagrad", "lr": 0.1, "lr_decay": 1.0, "reg": 0.01}
+_WITH_C = _FULL | {"scale": 1 / INNER, "candidates": 2048}
+"""For a pool with a `C` space."""
+
+EXPERTS = "geoselect+complex"
+JURY_SETTINGS = frozenset({"experts", "evidence", "shortlist", "rule_length"})
+_LEAVE_THE_RECIPE = JURY_SETTINGS | {"model", "seed", "epochs", "valid_every", "patience", "self_answers", "products"}
+
+
+def recipe_of(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The defaults that follow from a baseline's name, or from a pool with a `C` space."""
+    model, pool = str(given.get("model")), Pool.parse(str(given.get("pool", "E2")))
+    if model in COMPLEX and (width := pool.dimensions) % 2:
         raise InputError(f"model={model} pairs its {width} dimensions into complex numbers: use pool=E{width + 1}")
-    return BASELINES.get(model, {})
+    return BASELINES.get(model, _WITH_C if any(pool.inner) and given.get("combine", "sum") == "sum" else {})
+
+
+def is_dense(entities: int, triples: int) -> bool:
+    """Whether an entity has 10 triples or more on average. Then most queries have many answers."""
+    return 2 * triples >= 10 * entities
+
+
+def _tuned(model: str, entities: int, triples: int) -> dict[str, Any]:
+    dense = is_dense(entities, triples)
+    if model == "geoselect" and not dense:
+        return {"hard_negatives": 4, "scale": 2.0}
+    if model == "geoselect":
+        return _WITH_C | {"pool": "P16+C200"}
+    return _FULL | {"pool": "E200"} if model in ("complex", "distmult") else {}
+
+
+def suited_values(given: Mapping[str, Any], entities: int, triples: int) -> dict[str, Any]:
+    """`given`, and the defaults for a training graph of this size. `given` holds only settings of the model.
+
+    A recipe's parts were chosen together, so none of them applies once one of a model's own settings is given.
+    """
+    model = given.get("model", "geoselect")
+    if model in ("paper", "jury"):
+        return dict(given)
+    tuned = _tuned(model, entities, triples) if given.keys() <= _LEAVE_THE_RECIPE else {}
+    return {"self_answers": False, **tuned, **given}
+
+
+def expert_values(given: Mapping[str, Any], entities: int, triples: int) -> list[dict[str, Any]]:
+    """The settings of each of a jury's experts. What else is `given` applies to all, and a repeat gets a new seed."""
+    names, shared = given.get("experts", EXPERTS).split("+"), {k: v for k, v in given.items() if k not in JURY_SETTINGS}
+    seeds = [given.get("seed", 0) + 1000 * names[:place].count(name) for place, name in enumerate(names)]
+    return [
+        suited_values(shared | {"model": name, "seed": seed}, entities, triples)
+        for name, seed in zip(names, seeds, strict=True)
+    ]

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from geoselect.errors import InputError
-from geoselect.link.recipes import BASELINES, baseline_recipe
+from geoselect.link.recipes import BASELINES, EXPERTS, recipe_of
 from geoselect.pool import Pool
 from geoselect.settings import Settings
 
+EVIDENCE = ("counts", "paths", "constants")
 PAPER = {
     "pool": "4D100+E100",
     "k": 2,
@@ -31,10 +32,11 @@ PAPER = {
 class LinkSettings(Settings):
     """How a link model is built and trained."""
 
-    model: Literal["geoselect", "paper", "transe", "distmult", "complex", "rotate"] = Field(
+    model: Literal["geoselect", "paper", "transe", "distmult", "complex", "rotate", "jury"] = Field(
         default="geoselect",
         description="The recipe, which changes the other defaults. `paper` is that of Zhang and Jiang. "
-        "The last four are baselines: they have no gate or curvature, and take only their width from `pool`.",
+        "The next four are baselines: they have no gate or curvature, and take only their width from `pool`. "
+        "`jury` orders a shortlist from several such experts, mined rules and counts.",
     )
     pool: str = Field(
         default="4D100+E100",
@@ -111,10 +113,47 @@ class LinkSettings(Settings):
     epochs: int = Field(default=40, ge=1, description="The most passes over the triples and their reciprocals.")
     valid_every: int = Field(default=4, ge=1, description="Epochs between validations. The last epoch always has one.")
     patience: int = Field(default=3, ge=1, description="Stop after this many validations without a better MRR.")
+    experts: str = Field(default=EXPERTS, description="The models that a jury trains, joined by `+`.")
+    evidence: str = Field(
+        default="+".join(EVIDENCE),
+        description="What a jury's judge sees besides its experts: `counts`, `paths` and `constants`, or `none`.",
+    )
+    shortlist: int = Field(default=128, ge=10, le=2048, description="The candidates that a jury's judge orders.")
+    rule_length: int = Field(
+        default=0,
+        ge=0,
+        le=6,
+        description="The most steps of a path rule. 0 is 3 on a dense graph and 6 on a sparse one.",
+    )
+
+    @field_validator("experts", "evidence")
+    @classmethod
+    def _known_names(cls, value: str, field: ValidationInfo) -> str:
+        names = [name.strip() for name in value.lower().replace(",", "+").split("+")]
+        allowed = ("geoselect", "paper", *BASELINES) if field.field_name == "experts" else (*EVIDENCE, "none")
+        if not set(names) <= set(allowed):
+            raise InputError(f"join some of {', '.join(allowed)} with '+'")
+        return "+".join(names)
+
+    @property
+    def _evidence(self) -> frozenset[str]:
+        return frozenset(self.evidence.split("+"))
+
+    @property
+    def _title(self) -> str:
+        """A single model's name in messages."""
+        return self.model if self.model in BASELINES else f"{self.model} {self.pool}"
+
+    @classmethod
+    def _stored(cls, values: Mapping[str, Any]) -> "LinkSettings":
+        """Settings that another version stored. One that is newer than they are has its plain default."""
+        return LinkSettings(
+            **{name: values.get(name, field.default) for name, field in LinkSettings.model_fields.items()}
+        )
 
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return PAPER if given.get("model") == "paper" else baseline_recipe(given)
+        return PAPER if given.get("model") == "paper" else recipe_of(given)
 
     @model_validator(mode="after")
     def _penalties_apply(self) -> Self:

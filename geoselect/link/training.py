@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from geoselect.errors import InputError
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
-from geoselect.link.recipes import BASELINES
+from geoselect.link.recipes import BASELINES, suited_values
 from geoselect.link.scorer import Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
@@ -34,6 +36,8 @@ class LinkTraining(Training[Embedded]):
     _objective, _metrics = "mrr", METRICS
 
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
+        if settings.model == "jury":
+            raise InputError("model=jury is several trainings and a judge: use train_jury")
         self._examples = both_directions(graph.train, graph.relations)
         seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
         model = (Baseline if settings.model in BASELINES else LinkModel)(graph.entities, graph.relations, settings)
@@ -60,6 +64,11 @@ class LinkTraining(Training[Embedded]):
             and (kernel := model._kernels.link_gradients)
         ):
             self._fused = FusedStep(model, self._tables, self._noise, kernel)
+
+    @classmethod
+    def suited(cls, graph: Graph, **given: Any) -> LinkSettings:
+        """The given settings, and for the rest the defaults that suit the graph's size and density."""
+        return LinkSettings(**suited_values(given, graph._seen_entities, len(graph.train)))
 
     def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
         """This worker's triples, each followed by its hard negatives, and its groups' shared negatives."""

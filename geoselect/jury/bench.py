@@ -1,0 +1,127 @@
+"""The experts of a link jury: whom they propose, and what they say of a shortlist."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoselect.jury.evidence import Witness
+from geoselect.jury.kernels.hearing import FAMILY, Heard
+from geoselect.jury.kernels.likeness import of_peers
+from geoselect.link.scorer import LinkScorer
+from geoselect.ranking import require_finite
+
+_MOST_FELLOWS = 64
+_WIDEST_GAP = 30.0
+"""An expert's score counts as no further below its best than this."""
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """B queries' shortlists."""
+
+    heard: Heard
+    features: Tensor
+    """[B, S, F]"""
+    scores: Sequence[Tensor]
+    """Each expert's [B, entities], with minus infinity for the answers that training holds."""
+
+
+class Bench:
+    """The first expert leads: it orders what the shortlist leaves out."""
+
+    def __init__(self, experts: Sequence[LinkScorer], witness: Witness, size: int) -> None:
+        self.experts, self.witness, self.size = experts, witness, size
+        self._askers = witness.asks.T.tocsr()
+        self._usual = witness.commonest(max(1, size // 32))
+        rows = torch.from_numpy(experts[0].columns()[0]["embedding"]).float()
+        self._directions = torch.nn.functional.normalize(rows - rows[torch.from_numpy(witness.degree > 0)].mean(0))
+
+    def new_scores(self, expert: LinkScorer, queries: np.ndarray) -> Tensor:
+        scores, edges = require_finite(expert.scores(queries[:, 0], queries[:, 1])).float().cpu(), self.witness.edges
+        for row, run in zip(scores.numpy(), self.witness.runs(queries[:, 0], queries[:, 1]).tolist(), strict=True):
+            if run >= 0:
+                row[edges.target[edges.start[run] : edges.start[run + 1]]] = -np.inf
+        return scores
+
+    def _newcomers(self, scores: Tensor, relations: np.ndarray, count: int) -> Tensor:
+        """The best entities that answer the relation nowhere in training. Where each answers once, they are likely."""
+        rest, askers = scores.clone(), self._askers
+        for relation in np.unique(relations):
+            back = self.witness.reciprocal[relation]
+            mask = torch.zeros(scores.shape[1])
+            mask[askers.indices[askers.indptr[back] : askers.indptr[back + 1]]] = -torch.inf
+            rest[torch.from_numpy(relations == relation)] += mask
+        return _codes(*rest.topk(min(count, scores.shape[1])))
+
+    def hear(self, queries: np.ndarray) -> Hearing:
+        """A query's shortlist and features depend on the query and the training graph alone."""
+        scores = [self.new_scores(expert, queries) for expert in self.experts]
+        tops = [each.topk(min(self.size, each.shape[1])) for each in scores]
+        proposed = torch.stack([_codes(*top) for top in tops], 2).flatten(1)
+        if "counts" in self.witness.kinds:
+            proposed = torch.cat([self._newcomers(scores[0], queries[:, 1], self.size // 6), proposed], 1)
+            usual = self._usual[queries[:, 1]]
+            new = scores[0].gather(1, torch.from_numpy(usual).clamp_min(0)) > -torch.inf
+            proposed = torch.cat([torch.from_numpy(usual).where(new, -1), proposed], 1)
+        heard = self.witness.shortlist(queries, proposed.numpy(), self.size)
+        candidates = torch.from_numpy(heard.candidates)
+        listed, columns = candidates.clamp_min(0), []
+        for expert, each, top in zip(self.experts, scores, tops, strict=True):
+            leaders = top.values.nan_to_num(neginf=-1e4)
+            best, own = leaders[:, :1], each.gather(1, listed)
+            gap = (own - best).clamp_min(-_WIDEST_GAP)
+            place = torch.searchsorted(-leaders, -own).float()
+            columns += [
+                (best + gap).clamp_min(-100),
+                gap,
+                gap - (leaders - best).logsumexp(1, keepdim=True),
+                place.log1p(),
+                1 / (1 + place),
+            ]
+            columns += _beside_rivals(self._reversed(expert, queries, listed.numpy()), candidates)
+        columns += self._likeness(queries, heard.candidates)
+        said = torch.from_numpy(self.witness.features(queries, heard))
+        for at in self.witness.families:
+            for column in (at, at + FAMILY - 2):
+                columns.append(
+                    _beside_rivals(torch.from_numpy(heard.evidence[..., column]).add(0.01).log(), candidates)[1]
+                )
+        return Hearing(heard, torch.cat([torch.stack(columns, -1), said], -1), scores)
+
+    def _likeness(self, queries: np.ndarray, candidates: np.ndarray) -> list[Tensor]:
+        """By the first expert's rows: of the entity to a candidate's askers, and of a candidate to its answers."""
+        edges, directions, listed = self.witness.edges, self._directions, torch.from_numpy(candidates).clamp_min(0)
+        near = directions[queries[:, 0]] @ directions.T
+        peers = torch.from_numpy(of_peers(edges, np.ascontiguousarray(queries), candidates, near.numpy()))
+        fellows = torch.zeros(3, *candidates.shape)
+        for row, run in enumerate(self.witness.runs(queries[:, 0], queries[:, 1]).tolist()):
+            if run >= 0:
+                known = edges.target[edges.start[run] : edges.start[run + 1]]
+                found = directions[listed[row]] @ directions[known[:: -(-len(known) // _MOST_FELLOWS)]].T
+                best = found.topk(min(2, len(known))).values.T
+                fellows[: len(best), row], fellows[2, row] = best, found.mean(1)
+        return [near.gather(1, listed), *peers, *fellows, _beside_rivals(peers[0], torch.from_numpy(candidates))[1]]
+
+    def _reversed(self, expert: LinkScorer, queries: np.ndarray, candidates: np.ndarray) -> Tensor:
+        """The score of each triple when it is asked from its other end."""
+        heads, back = (
+            np.repeat(each, candidates.shape[1]) for each in (queries[:, 0], self.witness.reciprocal[queries[:, 1]])
+        )
+        pieces = (slice(start, start + 1024) for start in range(0, len(heads), 1024))
+        found = [expert.pair_scores(candidates.ravel()[at], back[at], heads[at, None]) for at in pieces]
+        return torch.cat(found).view(candidates.shape).float().cpu().clamp_min(-100)
+
+
+def _codes(values: Tensor, indices: Tensor) -> Tensor:
+    return indices.masked_fill(values == -torch.inf, -1)
+
+
+def _beside_rivals(values: Tensor, candidates: Tensor) -> list[Tensor]:
+    """The values, and their gaps to the best of their shortlists."""
+    best = values.masked_fill(candidates < 0, -1e4).amax(1, keepdim=True)
+    return [values, (values - best).clamp(-_WIDEST_GAP, 0)]

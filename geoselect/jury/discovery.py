@@ -1,0 +1,110 @@
+"""The best new triples of a whole graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+from numpy.typing import ArrayLike
+
+from geoselect.errors import InputError
+from geoselect.jury.link import Jury, pieces
+from geoselect.link.graph import checked
+from geoselect.spaces import codes
+
+_LEAST_FIT = 0.1
+"""An entity is asked for a relation if this share of those with one of its own relations have that one too."""
+_ANSWERS = 16
+"""The most new triples that one query gives."""
+_NEARLY = 0.9
+"""A triple gives way to one of a rarer relation only if that is this likely beside it."""
+_BATCH = 4096
+
+
+class Discoveries(NamedTuple):
+    triples: np.ndarray
+    """[n, 3], the best first."""
+    scores: np.ndarray
+    """Their `Jury.fact_scores`."""
+
+
+def discover(jury: Jury, top: int = 100, *, relations: ArrayLike | None = None, known: ArrayLike = ()) -> Discoveries:
+    """The best triples that are neither in the jury's graph nor `known`, of all relations or of some."""
+    if top < 1:
+        raise InputError(f"top={top} is not allowed: ask for 1 or more")
+    search = Search(jury, top, known)
+    return chosen(map(search, questions(jury, relations)), top)
+
+
+def questions(jury: Jury, relations: ArrayLike | None = None) -> Iterator[np.ndarray]:
+    """Batches [n, 2] of the queries worth asking. A relation is asked from the end that has the fewer answers."""
+    witness, book = jury._witness, jury._witness.book
+    wanted = (
+        np.arange(jury.relations) if relations is None else np.unique(codes("relations", relations, jury.relations))
+    )
+    for relation in jury._assessor.turned(np.stack([0 * wanted, wanted, 0 * wanted], 1))[:, 1]:
+        own = slice(*book.by_role[witness.reciprocal[relation] :][:2])
+        roles = np.zeros(2 * jury.relations, np.float32)
+        roles[book.role[own][book.fit[own] >= _LEAST_FIT]] = roles[relation] = 1
+        entities = np.flatnonzero(witness.asks @ roles)
+        for start in range(0, len(entities), _BATCH):
+            yield np.column_stack(np.broadcast_arrays(entities[start : start + _BATCH], relation))
+
+
+class Search:
+    """Gives the `top` best new triples of a batch of `questions`. Batches need nothing of each other."""
+
+    def __init__(self, jury: Jury, top: int, known: ArrayLike = ()) -> None:
+        self._jury, self._top = jury, top
+        self._known = np.unique(
+            self._keys(np.concatenate([jury.graph.valid, checked("known", known, jury.entities, jury.relations)]))
+        )
+
+    def _keys(self, triples: np.ndarray) -> np.ndarray:
+        return np.ravel_multi_index(tuple(triples.T), (self._jury.entities, self._jury.relations, self._jury.entities))
+
+    def __call__(self, queries: np.ndarray) -> Discoveries:
+        jury, found = self._jury, []
+        for piece in pieces(len(queries), jury.entities):
+            values, proposed = jury._bench.new_scores(jury.experts[0], queries[piece]).topk(
+                min(_ANSWERS, jury.entities)
+            )
+            listed = jury._witness.shortlist(
+                queries[piece], proposed.where(values > -np.inf, -1).numpy(), _ANSWERS
+            ).candidates
+            found.append(np.column_stack([queries[piece].repeat(_ANSWERS, 0), listed.ravel()])[listed.ravel() >= 0])
+        triples = np.concatenate(found)
+        triples = np.where(triples[:, 1:2] < jury.relations, triples, triples[:, ::-1] - [0, jury.relations, 0])
+        keys = self._keys(triples)
+        triples = triples[np.searchsorted(self._known, keys) == np.searchsorted(self._known, keys, "right")]
+        return _best_of_each([Discoveries(triples, jury.fact_scores(triples))], self._top)
+
+
+def _turns(relations: np.ndarray) -> np.ndarray:
+    """How many of the same relation come before each."""
+    order, turns = np.argsort(relations, kind="stable"), np.empty(len(relations), np.int64)
+    turns[order] = np.arange(len(order)) - np.searchsorted(relations[order], relations[order])
+    return turns
+
+
+def _best_of_each(parts: Iterable[Discoveries], top: int) -> Discoveries:
+    triples, scores = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((*triples.T[::-1], -scores))
+    order = order[_turns(triples[order, 1]) < top]
+    return Discoveries(triples[order], scores[order])
+
+
+def chosen(batches: Iterable[Discoveries], top: int) -> Discoveries:
+    """The best of all batches, where no relation takes more than a fifth while another has triples nearly as likely."""
+    kept = Discoveries(np.empty((0, 3), np.int64), np.empty(0, np.float32))
+    for batch in batches:
+        kept = _best_of_each([kept, batch], top)
+        if len(kept.scores) > top:
+            likely = scipy.special.log_expit(kept.scores)
+            kept = Discoveries(*(each[likely >= likely[top - 1] + math.log(_NEARLY)] for each in kept))
+    beyond = np.maximum(_turns(kept.triples[:, 1]) + 1 - math.ceil(top / 5), 0)
+    order = np.sort(np.argsort(beyond, kind="stable")[:top])
+    return Discoveries(kept.triples[order], kept.scores[order])
