@@ -13,7 +13,7 @@ from geoselect.jury.bench import Bench
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import FOLDS, Cases, Judge, fit_judge, ordering_loss
 from geoselect.jury.link import Jury, merged, pieces
-from geoselect.jury.probability import Assessor, fit_assessor
+from geoselect.jury.probability import MOST_TRUE, Assessor, fit_assessor, wrong_answers
 from geoselect.jury.rules import Rules, mine_rules
 from geoselect.kernels.choosing import kernels_for
 from geoselect.link.evaluation import directed_ranks
@@ -29,9 +29,6 @@ LEAST_TRIPLES = 50
 MOST_RELATIONS = 10_000
 _MOST_CANDIDATES = 6_000_000
 """The judge learns from a sample of the validation queries, if their shortlists hold more than this."""
-_MOST_FOR_ONE = 5000
-_WRONG_ANSWERS = 3
-"""Drawn for each validation query, to fit the probability against."""
 
 
 def train_jury(graph: Graph, settings: LinkSettings | None = None, *, false_triples: ArrayLike = ()) -> Jury:
@@ -77,7 +74,7 @@ def fit_jury(
     random = np.random.default_rng([settings.seed, 1])
     chosen = random.permutation(len(valid))[: _MOST_CANDIDATES // settings.shortlist]
     chosen = chosen[np.lexsort((valid[chosen, 0], valid[chosen, 1]))]
-    judge, own_ranks, plausible = _fit_order(
+    judge, own_ranks, wrong = _fit_order(
         Bench(blank.experts, witness, settings.shortlist), valid[chosen], known, settings.seed
     )
     judged, rest = np.empty(len(valid)), np.setdiff1d(np.arange(len(valid)), chosen)
@@ -85,9 +82,9 @@ def fit_jury(
         own_ranks,
         directed_ranks(Jury(graph, settings, blank, judge, {}), valid[rest], known),
     )
-    assessor, record = fit_assessor(
-        blank, valid[chosen][valid[chosen, 1] < graph.relations], plausible, false, settings.seed
-    )
+    true = random.permutation(valid[chosen][valid[chosen, 1] < graph.relations])[:MOST_TRUE]
+    wrong = wrong[random.random(len(wrong)) < 2 * MOST_TRUE / len(chosen)]
+    assessor, record = fit_assessor(blank, true, wrong, false, settings.seed)
     wins = (1 / judged).sum() > (1 / ranks[order[0]]).sum()
     return Jury(graph, settings, assessor, judge if wins else None, {**findings, **record, "judged_ranks": judged})
 
@@ -97,7 +94,7 @@ def jury_of_one(graph: Graph, expert: LinkScorer) -> Jury:
     settings = LinkSettings(model="jury", evidence="counts", seed=expert.settings.seed)
     assessor = Assessor([expert], Witness(graph, Rules.joined([]), settings._evidence))
     if len(graph.valid) >= LEAST_TRIPLES:
-        true = np.random.default_rng([settings.seed, 1]).permutation(graph.valid)[:_MOST_FOR_ONE]
+        true = np.random.default_rng([settings.seed, 1]).permutation(graph.valid)[:MOST_TRUE]
         asked, known = both_directions(true, graph.relations), _known(graph)
         tops = []
         for piece in pieces(len(asked), graph.entities):
@@ -105,8 +102,8 @@ def jury_of_one(graph: Graph, expert: LinkScorer) -> Jury:
             known.hide(scores, query_keys(asked[piece], graph.relations))
             tops.append(best(scores, settings.shortlist))
         candidates, values = map(np.concatenate, zip(*tops, strict=True))
-        plausible = wrong_answers(asked, candidates, values, settings.seed)
-        assessor = fit_assessor(assessor, true, plausible, true[:0], settings.seed)[0]
+        wrong = wrong_answers(asked, candidates, values, settings.seed)
+        assessor = fit_assessor(assessor, true, wrong, true[:0], settings.seed)[0]
     return Jury(graph, settings, assessor, None, {})
 
 
@@ -154,12 +151,3 @@ def _cases(
     distinct, places = np.unique(keys, return_inverse=True)
     folds = torch.from_numpy(np.random.default_rng([seed, 3]).permutation(len(distinct))[places] % FOLDS)
     return Cases(features, torch.from_numpy(asked[:, 1].copy()), folds, weights), candidates, wrong, ranks
-
-
-def wrong_answers(asked: np.ndarray, candidates: np.ndarray, scores: np.ndarray, seed: int) -> np.ndarray:
-    """Triples of the wrong candidates, which have finite scores. The nth best is drawn in proportion to 1/n."""
-    order, count = np.argsort(-scores, kind="stable"), np.isfinite(scores).sum(1, keepdims=True)
-    places = ((count + 1) ** np.random.default_rng([seed, 4]).random((len(asked), _WRONG_ANSWERS))).astype(int) - 1
-    drawn = np.take_along_axis(candidates, np.take_along_axis(order, places, 1), 1)
-    triples = np.column_stack([asked[:, :2].repeat(_WRONG_ANSWERS, 0), drawn.ravel()])
-    return triples[(places < count).ravel()]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.optimize
 import torch
 from torch import Tensor, nn
 
@@ -16,8 +17,8 @@ FOLDS = 4
 _HIDDEN, _NARROW = 64, 16
 _FARTHEST = 8.0
 """In deviations from the mean: evidence far beyond what fitting met counts as this far."""
-_BATCH, _EPOCHS, _LEAST_STEPS, _RATE = 128, 6, 300, 0.01
-_DECAY, _GROUP_DECAY = 0.05, 1.0
+_BATCH, _EPOCHS, _LEAST_STEPS, _RATE = 128, 8, 400, 0.01
+_DECAY, _GROUP_DECAY = 0.1, 2.0
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes the scores [B, S] of some cases, and those cases' numbers [B]."""
@@ -78,12 +79,15 @@ class Judge(Stored):
 
     centre: Tensor
     spread: Tensor
+    line: Tensor
+    """A slope and a shift for the mean, which `calibrate` sets."""
 
     def __init__(self, features: int, groups: int) -> None:
         super().__init__()
         self.members = nn.ModuleList(_Member(features, groups) for _ in range(FOLDS))
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
+        self.register_buffer("line", torch.tensor([1.0, 0.0]))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Judge:
@@ -99,7 +103,22 @@ class Judge(Stored):
     def forward(self, features: Tensor, groups: Tensor) -> Tensor:
         """The scores [B, S] of features [B, S, F]."""
         x = self._standard(features.contiguous())
-        return torch.stack([member(x, groups) for member in self.members]).mean(0)
+        return torch.stack([member(x, groups) for member in self.members]).mean(0) * self.line[0] + self.line[1]
+
+    def calibrate(self, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Make log-odds of held-out scores by Platt's scaling, and give those. `weights` are signed as in `Cases`."""
+
+        def loss(line: np.ndarray) -> float:
+            return (
+                np.abs(weights)
+                @ np.logaddexp(0, -np.sign(weights) * (line[0] * scores + line[1]))
+                / np.abs(weights).sum()
+            )
+
+        # A slope above 0 keeps the order, and one that is bounded keeps a perfect split from giving certainty.
+        line = scipy.optimize.minimize(loss, np.array([1.0, 0.0]), bounds=[(0.05, 2), (None, None)]).x
+        self.line = torch.tensor(line, dtype=torch.float32)
+        return line[0] * scores + line[1]
 
 
 def fit_judge(cases: Cases, groups: int, loss: Loss, seed: int) -> tuple[Judge, Tensor]:
@@ -130,7 +149,7 @@ def _fit(
     loss: Loss,
     random: torch.Generator,
 ) -> None:
-    size = min(_BATCH, max(8, _EPOCHS * len(own) // _LEAST_STEPS))
+    size = min(_BATCH * (1 if inputs(own[:1])[0].shape[1] > 1 else 8), max(8, _EPOCHS * len(own) // _LEAST_STEPS))
     common = [each for name, each in member.named_parameters() if name != "by_group"]
     parts = [{"params": common, "weight_decay": _DECAY}, {"params": [member.by_group], "weight_decay": _GROUP_DECAY}]
     optimiser, steps = torch.optim.AdamW(parts, fused=True), _EPOCHS * math.ceil(len(own) / size)

@@ -122,6 +122,11 @@ class Jury(LinkScorer):
         """Cross-fitted on validation data. Rows of a share of the triples, their mean probability, the share true."""
         return self._findings.get("reliability", np.empty((0, 3)))
 
+    @property
+    def false_triples(self) -> int:
+        """How many triples known to be false the probability was fitted against."""
+        return int(self._findings.get("false_triples", [0])[0])
+
     def _queries(self, entities: ArrayLike, relations: ArrayLike) -> np.ndarray:
         heads, asked = codes("entities", entities, self.entities), codes("relations", relations, 2 * self.relations)
         if heads.ndim != 1 or heads.shape != asked.shape:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.special
 import torch
 from torch import Tensor
 
@@ -15,6 +16,11 @@ from geoselect.jury.kernels.hearing import Heard
 from geoselect.link.scorer import LinkScorer
 
 BINS = 10
+PLAUSIBLE = 32
+"""A wrong answer is plausible if it is among this many best wrong ones to its query."""
+MOST_TRUE = 8000
+"""The probability is fitted on a sample of the validation triples, if there are more."""
+_WRONG_ANSWERS = 6
 CERTAIN = 20.0
 """The log-odds of a training triple. Minus this is for an entity or relation that training lacks, or a barred loop."""
 _SUREST = 15.0
@@ -111,39 +117,50 @@ class Assessor:
         return np.where(self.witness.holds(triples), CERTAIN, found).astype(np.float32)
 
 
+def wrong_answers(asked: np.ndarray, candidates: np.ndarray, scores: np.ndarray, seed: int) -> np.ndarray:
+    """Rows of a triple and its place among the query's wrong candidates, which are those with finite scores.
+
+    They are drawn evenly. Drawn by their scores, they would teach that a high score is a sign of a false triple.
+    """
+    order, count = np.argsort(-scores, kind="stable"), np.isfinite(scores).sum(1, keepdims=True)
+    places = (count * np.random.default_rng([seed, 4]).random((len(asked), _WRONG_ANSWERS))).astype(int)
+    drawn = np.take_along_axis(candidates, np.take_along_axis(order, places, 1), 1)
+    rows = np.column_stack([asked[:, :2].repeat(_WRONG_ANSWERS, 0), drawn.ravel(), places.ravel()])
+    return rows[(places < count).ravel()]
+
+
 def fit_assessor(
-    blank: Assessor, true: np.ndarray, plausible: np.ndarray, given: np.ndarray, seed: int
+    blank: Assessor, true: np.ndarray, wrong: np.ndarray, given: np.ndarray, seed: int
 ) -> tuple[Assessor, Mapping[str, np.ndarray]]:
     """Fit on held-out `true` triples against as much weight of false ones. Also gives its cross-fitted reliability.
 
-    Those are the `plausible` wrong answers to validation queries, a few absurd ones, and any `given` as known false.
+    Those are `wrong_answers`, a few absurd triples, and any `given` as known to be false. The scale is set against
+    the given ones or, without them, against the plausible ones among the wrong answers.
     """
     random, witness = np.random.default_rng([seed, 2]), blank.witness
-    absurd = true.copy()
-    ends, rows = random.integers(3, size=len(true)), np.arange(len(true))
-    drawn = (
-        random.choice(np.flatnonzero(witness.degree), len(true)),
-        random.integers(len(witness.reciprocal), size=len(true)),
+    absurd, ends = true.copy(), random.integers(3, size=len(true))
+    entities = random.choice(np.flatnonzero(witness.degree), len(true))
+    absurd[np.arange(len(true)), ends] = np.where(
+        ends == 1, random.integers(len(witness.reciprocal), size=len(true)), entities
     )
-    absurd[rows, ends] = np.where(ends == 1, drawn[1], drawn[0])
-    kinds = [blank.turned(each) for each in (true, given, plausible, absurd)]
+    near = wrong[:, 3] < PLAUSIBLE
+    parts = true, given, wrong[near, :3], wrong[~near, :3], absurd
+    triples, kinds = blank.turned(np.concatenate(parts)), np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    keys = np.unique(triples, axis=0, return_inverse=True)[1].ravel()
     # That an entity is missing from training says that it is in held-out data, which is no knowledge of the world.
-    kinds = [each[blank.conceivable(each) & ~witness.holds(each)] for each in kinds]
-    held = set(map(tuple, kinds[0].tolist()))
-    kinds[1:] = [each[np.array([tuple(row) not in held for row in each.tolist()], bool)] for each in kinds[1:]]
-    sizes = np.array([len(each) for each in kinds])
-    if not sizes[0] or not sizes[1:].any():
+    usable = blank.conceivable(triples) & ~witness.holds(triples) & ((kinds == 0) | ~np.isin(keys, keys[kinds == 0]))
+    triples, kinds = triples[usable], kinds[usable]
+    sizes = np.bincount(kinds, minlength=len(parts))
+    standard = 1 if sizes[1] else 2
+    if not sizes[0] or not sizes[standard]:
         return blank, {}
-    shares = np.array([_GIVEN_SHARE, 1 - _ABSURD_SHARE - _GIVEN_SHARE * bool(sizes[1]), _ABSURD_SHARE]) * (
-        sizes[1:] > 0
-    )
-    weights = np.repeat(np.append(1, -shares / shares.sum()) * sizes.sum() / sizes.clip(1) / 2, sizes)
-    triples = np.concatenate(kinds)
-    groups, folds = (
-        torch.from_numpy(triples[:, 1].copy()),
-        torch.from_numpy(random.permutation(len(witness.degree))[triples[:, 0]] % FOLDS),
-    )
-    cases = Cases(blank.features(triples), groups, folds, torch.from_numpy(weights).float()[:, None])
-    judge, odds = fit_judge(cases, len(witness.reciprocal), verdict_loss(cases), seed)
-    record = reliability(odds[:, 0].sigmoid().numpy(), weights > 0, np.abs(weights))
-    return Assessor(blank.experts, witness, judge), {"reliability": record, "false_triples": sizes[1:2]}
+    own = _GIVEN_SHARE * bool(sizes[1])
+    shares = np.array([-1, own, *(1 - _ABSURD_SHARE - own) * sizes[2:4] / max(sizes[2:4].sum(), 1), _ABSURD_SHARE])
+    weights = torch.tensor(-shares * len(triples) / sizes.clip(1) / 2, dtype=torch.float32)[kinds, None]
+    folds = torch.from_numpy(random.permutation(len(witness.degree))[triples[:, 0]] % FOLDS)
+    cases = Cases(blank.features(triples), torch.from_numpy(triples[:, 1].copy()), folds, weights)
+    judge, scores = fit_judge(cases, len(witness.reciprocal), verdict_loss(cases), seed)
+    even = (kinds == 0) / sizes[0] - (kinds == standard) / sizes[standard]
+    chances = scipy.special.expit(judge.calibrate(scores[:, 0].double().numpy(), even))
+    findings = {"reliability": reliability(chances, even > 0, np.abs(even)), "false_triples": sizes[1:2]}
+    return Assessor(blank.experts, witness, judge), findings
