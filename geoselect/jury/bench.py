@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,16 @@ from geoselect.jury.evidence import Witness
 from geoselect.jury.kernels.hearing import FAMILY, Heard
 from geoselect.jury.kernels.likeness import of_peers
 from geoselect.link.scorer import LinkScorer
-from geoselect.ranking import require_finite
+from geoselect.ranking import SCORE_BYTES, chunks, require_finite
 
 _MOST_FELLOWS = 64
 _WIDEST_GAP = 30.0
 """An expert's score counts as no further below its best than this."""
+
+
+def pieces(queries: int, entities: int) -> Iterator[slice]:
+    """Runs of queries whose scores and whose shortlists' features are small."""
+    return chunks(queries, entities, max(1, min(SCORE_BYTES // (4 * entities), 256)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,16 @@ class Bench:
             mask[askers.indices[askers.indptr[back] : askers.indptr[back + 1]]] = -torch.inf
             rest[torch.from_numpy(relations == relation)] += mask
         return _codes(*rest.topk(min(count, scores.shape[1])))
+
+    def proposals(self, queries: np.ndarray, size: int) -> np.ndarray:
+        """Triples [n, 3] of short lists from the first expert and the rules, for which nothing else is computed."""
+        found = [np.empty((0, 3), np.int64)]
+        for piece in pieces(len(queries), self.experts[0].entities):
+            scores = self.new_scores(self.experts[0], queries[piece])
+            proposed = _codes(*scores.topk(min(size, scores.shape[1]))).numpy()
+            listed = self.witness.shortlist(queries[piece], proposed, size).candidates.ravel()
+            found.append(np.column_stack([queries[piece, :2].repeat(size, 0), listed])[listed >= 0])
+        return np.concatenate(found)
 
     def hear(self, queries: np.ndarray) -> Hearing:
         """A query's shortlist and features depend on the query and the training graph alone."""

@@ -11,7 +11,7 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.jury.link import Jury, pieces
+from geoselect.jury.link import Jury
 from geoselect.link.graph import checked
 from geoselect.spaces import codes
 
@@ -67,16 +67,7 @@ class Search:
         return np.ravel_multi_index(tuple(triples.T), (self._jury.entities, self._jury.relations, self._jury.entities))
 
     def __call__(self, queries: np.ndarray) -> Discoveries:
-        jury, found = self._jury, []
-        for piece in pieces(len(queries), jury.entities):
-            values, proposed = jury._bench.new_scores(jury.experts[0], queries[piece]).topk(
-                min(_ANSWERS, jury.entities)
-            )
-            listed = jury._witness.shortlist(
-                queries[piece], proposed.where(values > -np.inf, -1).numpy(), _ANSWERS
-            ).candidates
-            found.append(np.column_stack([queries[piece].repeat(_ANSWERS, 0), listed.ravel()])[listed.ravel() >= 0])
-        triples = np.concatenate(found)
+        jury, triples = self._jury, self._jury._bench.proposals(queries, _ANSWERS)
         triples = np.where(triples[:, 1:2] < jury.relations, triples, triples[:, ::-1] - [0, jury.relations, 0])
         keys = self._keys(triples)
         triples = triples[np.searchsorted(self._known, keys) == np.searchsorted(self._known, keys, "right")]

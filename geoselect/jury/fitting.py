@@ -9,10 +9,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.jury.bench import Bench
+from geoselect.jury.bench import Bench, pieces
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import FOLDS, Cases, Judge, fit_judge, ordering_loss
-from geoselect.jury.link import Jury, merged, pieces
+from geoselect.jury.link import Jury, merged
 from geoselect.jury.probability import MOST_TRUE, Assessor, fit_assessor, wrong_answers
 from geoselect.jury.rules import Rules, mine_rules
 from geoselect.kernels.choosing import kernels_for
@@ -74,9 +74,8 @@ def fit_jury(
     random = np.random.default_rng([settings.seed, 1])
     chosen = random.permutation(len(valid))[: _MOST_CANDIDATES // settings.shortlist]
     chosen = chosen[np.lexsort((valid[chosen, 0], valid[chosen, 1]))]
-    judge, own_ranks, wrong = _fit_order(
-        Bench(blank.experts, witness, settings.shortlist), valid[chosen], known, settings.seed
-    )
+    bench = Bench(blank.experts, witness, settings.shortlist)
+    judge, own_ranks, wrong = _fit_order(bench, valid[chosen], known, settings.seed)
     judged, rest = np.empty(len(valid)), np.setdiff1d(np.arange(len(valid)), chosen)
     judged[chosen], judged[rest] = (
         own_ranks,
@@ -84,7 +83,9 @@ def fit_jury(
     )
     true = random.permutation(valid[chosen][valid[chosen, 1] < graph.relations])[:MOST_TRUE]
     wrong = wrong[random.random(len(wrong)) < 2 * MOST_TRUE / len(chosen)]
-    assessor, record = fit_assessor(blank, true, wrong, false, settings.seed)
+    assessor, record = fit_assessor(
+        blank, true, wrong, _unasked(bench, graph, len(true), settings.seed), false, settings.seed
+    )
     wins = (1 / judged).sum() > (1 / ranks[order[0]]).sum()
     return Jury(graph, settings, assessor, judge if wins else None, {**findings, **record, "judged_ranks": judged})
 
@@ -103,8 +104,22 @@ def jury_of_one(graph: Graph, expert: LinkScorer) -> Jury:
             tops.append(best(scores, settings.shortlist))
         candidates, values = map(np.concatenate, zip(*tops, strict=True))
         wrong = wrong_answers(asked, candidates, values, settings.seed)
-        assessor = fit_assessor(assessor, true, wrong, true[:0], settings.seed)[0]
+        assessor = fit_assessor(
+            assessor,
+            true,
+            wrong,
+            _unasked(Bench([expert], assessor.witness, settings.shortlist), graph, len(true), settings.seed),
+            true[:0],
+            settings.seed,
+        )[0]
     return Jury(graph, settings, assessor, None, {})
+
+
+def _unasked(bench: Bench, graph: Graph, count: int, seed: int) -> np.ndarray:
+    """New answers to queries of the training triples, which unlike validation's need not lack any."""
+    random = np.random.default_rng([seed, 5])
+    queries = both_directions(graph.train[random.integers(len(graph.train), size=count)], graph.relations)
+    return random.permutation(bench.proposals(queries[np.argsort(queries[:, 1])], 16))[: 6 * count]
 
 
 def _known(graph: Graph) -> Known:

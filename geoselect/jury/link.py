@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from geoselect.errors import InputError
-from geoselect.jury.bench import Bench, Hearing
+from geoselect.jury.bench import Bench, Hearing, pieces
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import Judge
 from geoselect.jury.probability import Assessor
@@ -22,11 +22,7 @@ from geoselect.link.graph import Graph, checked
 from geoselect.link.model import LinkModel
 from geoselect.link.scorer import LinkScorer
 from geoselect.link.settings import LinkSettings
-from geoselect.ranking import chunks
 from geoselect.spaces import codes
-
-MOST_QUERIES = 256
-"""At a time, so that their shortlists' features stay small."""
 
 
 def _part(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
@@ -162,8 +158,3 @@ class Jury(LinkScorer):
         """
         scores = self.fact_scores(triples)
         return np.full_like(scores, np.nan) if self._assessor.judge is None else scipy.special.expit(scores)
-
-
-def pieces(queries: int, entities: int) -> list[slice]:
-    size = next(chunks(1, entities, None)).stop
-    return list(chunks(queries, entities, min(size, MOST_QUERIES)))

@@ -13,6 +13,7 @@ from torch import Tensor
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import FOLDS, Cases, Judge, fit_judge, verdict_loss
 from geoselect.jury.kernels.hearing import Heard
+from geoselect.link.graph import both_directions
 from geoselect.link.scorer import LinkScorer
 
 BINS = 10
@@ -27,10 +28,10 @@ _SUREST = 15.0
 _SHARING = 16
 """So many triples of one query share a walk."""
 _AT_ONCE = 2048
-_ABSURD_SHARE = 0.04
-"""The share of the false triples that are made by changing an end or the relation at random."""
-_GIVEN_SHARE = 0.8
-"""The share of triples known to be false among all false ones, where there are any."""
+_DRAWS = 4
+"""Random answers for each true triple."""
+_MOST_FAR, _OTHER_RELATION, _GIVEN = 8.0, 0.1, 1.5
+"""The weights of random answers, random relations and given false triples. The true and the shortlisted have 1 each."""
 
 
 def reliability(probabilities: np.ndarray, true: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -130,21 +131,22 @@ def wrong_answers(asked: np.ndarray, candidates: np.ndarray, scores: np.ndarray,
 
 
 def fit_assessor(
-    blank: Assessor, true: np.ndarray, wrong: np.ndarray, given: np.ndarray, seed: int
+    blank: Assessor, true: np.ndarray, wrong: np.ndarray, unasked: np.ndarray, given: np.ndarray, seed: int
 ) -> tuple[Assessor, Mapping[str, np.ndarray]]:
-    """Fit on held-out `true` triples against as much weight of false ones. Also gives its cross-fitted reliability.
+    """Fit on held-out `true` triples against false ones. Also gives its cross-fitted reliability.
 
-    Those are `wrong_answers`, a few absurd triples, and any `given` as known to be false. The scale is set against
-    the given ones or, without them, against the plausible ones among the wrong answers.
+    Those are `wrong_answers`, answers to `unasked` queries, random changes of the true ones, and any `given` as known to be false.
+    The scale is set against the given ones or, without them, against the plausible wrong answers.
     """
     random, witness = np.random.default_rng([seed, 2]), blank.witness
-    absurd, ends = true.copy(), random.integers(3, size=len(true))
-    entities = random.choice(np.flatnonzero(witness.degree), len(true))
-    absurd[np.arange(len(true)), ends] = np.where(
-        ends == 1, random.integers(len(witness.reciprocal), size=len(true)), entities
+    far, other, seen = (
+        both_directions(true, witness.edges.relations).repeat(_DRAWS // 2, 0),
+        true.copy(),
+        np.flatnonzero(witness.degree),
     )
+    far[:, 2], other[:, 1] = random.choice(seen, len(far)), random.integers(len(witness.reciprocal), size=len(other))
     near = wrong[:, 3] < PLAUSIBLE
-    parts = true, given, wrong[near, :3], wrong[~near, :3], absurd
+    parts = true, given, wrong[near, :3], wrong[~near, :3], unasked, far, other
     triples, kinds = blank.turned(np.concatenate(parts)), np.repeat(np.arange(len(parts)), list(map(len, parts)))
     keys = np.unique(triples, axis=0, return_inverse=True)[1].ravel()
     # That an entity is missing from training says that it is in held-out data, which is no knowledge of the world.
@@ -154,8 +156,9 @@ def fit_assessor(
     standard = 1 if sizes[1] else 2
     if not sizes[0] or not sizes[standard]:
         return blank, {}
-    own = _GIVEN_SHARE * bool(sizes[1])
-    shares = np.array([-1, own, *(1 - _ABSURD_SHARE - own) * sizes[2:4] / max(sizes[2:4].sum(), 1), _ABSURD_SHARE])
+    # Some true triples lie far from any shortlist. Unless false ones outweigh them there, being far would look true.
+    outside = min(_MOST_FAR, len(seen) / (wrong[:, 3].max(initial=0) + 1))
+    shares = np.array([-1, _GIVEN, *sizes[2:5] / max(sizes[2:5].sum(), 1), outside, _OTHER_RELATION])
     weights = torch.tensor(-shares * len(triples) / sizes.clip(1) / 2, dtype=torch.float32)[kinds, None]
     folds = torch.from_numpy(random.permutation(len(witness.degree))[triples[:, 0]] % FOLDS)
     cases = Cases(blank.features(triples), torch.from_numpy(triples[:, 1].copy()), folds, weights)

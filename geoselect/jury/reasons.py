@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from geoselect.jury.bench import pieces
 from geoselect.jury.evidence import Witness
 from geoselect.jury.kernels.hearing import FAMILY
-from geoselect.jury.link import Jury, pieces
+from geoselect.jury.link import Jury
 from geoselect.jury.rules import confidence, steps_of
 from geoselect.link.graph import checked
 

@@ -105,6 +105,8 @@ class RankSettings(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        if any(Pool.parse(self.pool).inner):
+            raise InputError(f"the C of pool={self.pool} needs relations: use E with similarity=dot")
         if self.similarity == "dot" and any(Pool.parse(self.pool).signs):
             raise InputError(f"similarity=dot needs flat spaces, and the pool is {self.pool}: use a pool such as E100")
         if self.model in ("ease", "als") and self.reg == 0:

@@ -84,3 +84,22 @@ def test_a_rowwise_step_divides_by_the_running_size_of_the_rows_gradient(dtype, 
 def test_a_copy_is_refused_because_it_would_step_arrays_of_its_own():
     with pytest.raises(TypeError, match="restore"):
         copy.deepcopy(tables_of(torch.nn.Embedding(3, 2)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [1, 37])
+def test_adagrad_is_torchs(dtype, width):
+    torch.manual_seed(0)
+    ours = torch.nn.Embedding(30, width, dtype=dtype)
+    theirs = copy.deepcopy(ours)
+    tables, reference = (
+        tables_of(ours, paces={"weight": Pace(rule="adagrad")}),
+        torch.optim.Adagrad(theirs.parameters(), 0.1),
+    )
+    for index in torch.randint(20, (8, 12)):
+        tables.lookup(ours.weight, index).square().sum().backward()
+        tables.step(0.1)
+        theirs.zero_grad()
+        theirs(index).square().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours.weight, theirs.weight, rtol=1e-4, atol=1e-5)
