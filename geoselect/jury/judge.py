@@ -93,8 +93,7 @@ class Judge(Stored):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Judge:
         with seeded(0):
             judge = cls(len(arrays["centre"]), len(arrays["members.0.by_group"]))
-        judge._load(arrays)
-        return judge
+        return judge._load(arrays)
 
     def _standard(self, features: Tensor) -> Tensor:
         return (features - self.centre).div_(self.spread).clamp_(-_FARTHEST, _FARTHEST)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import torch
@@ -51,10 +52,10 @@ class Embedded(LinkScorer):
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | ({"loopless": self.loopless.cpu().numpy()} if self.loopless.any() else {})
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> None:
-        super()._load(arrays)
+    def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         if "loopless" in arrays:
             self.loopless = torch.tensor(arrays["loopless"])
+        return super()._load(arrays)
 
     def _asked(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Tensor]:
         heads = self._codes("entities", entities, self.entities)
