@@ -30,7 +30,7 @@ _SHARING = 16
 _AT_ONCE = 2048
 _DRAWS = 4
 """Random answers for each true triple."""
-_MOST_FAR, _OTHER_RELATION, _GIVEN = 8.0, 0.1, 1.5
+_MOST_FAR, _OTHER_RELATION, _GIVEN = 3.0, 0.1, 6.0
 """The weights of random answers, random relations and given false triples. The true and the shortlisted have 1 each."""
 
 
@@ -135,8 +135,8 @@ def fit_assessor(
 ) -> tuple[Assessor, Mapping[str, np.ndarray]]:
     """Fit on held-out `true` triples against false ones. Also gives its cross-fitted reliability.
 
-    Those are `wrong_answers`, answers to `unasked` queries, random changes of the true ones, and any `given` as known to be false.
-    The scale is set against the given ones or, without them, against the plausible wrong answers.
+    Those are `wrong_answers`, answers to `unasked` queries, random changes of the true ones, and any `given` as known
+    to be false. The scale is set against the given ones or, without them, against the plausible wrong answers.
     """
     random, witness = np.random.default_rng([seed, 2]), blank.witness
     far, other, seen = (
