@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from pipelines.api.answers import export as export
     from pipelines.api.answers import predict as predict
     from pipelines.api.answers import write_predictions as write_predictions
+    from pipelines.api.combining import combine as combine
+    from pipelines.api.discovery import discover as discover
     from pipelines.api.inspection import inspect as inspect
     from pipelines.api.searching import search as search
     from pipelines.api.training import train as train
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "api.answers": ("evaluate", "export", "predict", "write_predictions"),
+        "api.combining": ("combine",),
+        "api.discovery": ("discover",),
         "api.inspection": ("inspect",),
         "api.searching": ("search",),
         "api.training": ("train",),

@@ -29,6 +29,16 @@ def _part(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
     return {key.removeprefix(f"{name}."): value for key, value in arrays.items() if key.startswith(f"{name}.")}
 
 
+def stored_experts(arrays: Mapping[str, np.ndarray]) -> list[tuple[dict[str, np.ndarray], LinkSettings]]:
+    """Each expert's arrays and settings, from a jury's `arrays()`."""
+    stored = enumerate(json.loads(arrays["experts"].tobytes()))
+    return [(_part(arrays, f"expert{place}"), LinkSettings._stored(own)) for place, own in stored]
+
+
+def stored_rules(arrays: Mapping[str, np.ndarray]) -> Rules:
+    return Rules(**_part(arrays, "rules"))
+
+
 def merged(lead: Tensor, candidates: np.ndarray, judged: Tensor) -> Tensor:
     """Rows of scores: what training holds, then the shortlist as `judged`, then the rest in the order of `lead`.
 
@@ -68,10 +78,9 @@ class Jury(LinkScorer):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Jury:
         """The jury whose `arrays()` these are, on the CPU and ready to score."""
-        stored = enumerate(json.loads(arrays["experts"].tobytes()))
-        experts = [LinkModel.from_arrays(_part(arrays, f"expert{i}"), LinkSettings._stored(own)) for i, own in stored]
+        experts = [LinkModel.from_arrays(*each) for each in stored_experts(arrays)]
         graph = Graph(experts[0].entities, experts[0].relations, arrays["train"], arrays["valid"])
-        witness = Witness(graph, Rules(**_part(arrays, "rules")), settings._evidence)
+        witness = Witness(graph, stored_rules(arrays), settings._evidence)
         judge, assessor = (
             Judge.from_arrays(own) if (own := _part(arrays, name)) else None for name in ("judge", "assessor")
         )

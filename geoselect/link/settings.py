@@ -157,6 +157,8 @@ class LinkSettings(Settings):
 
     @model_validator(mode="after")
     def _penalties_apply(self) -> Self:
+        if self.model == "jury":
+            return self  # Its experts' own settings are checked.
         inner = self.model not in BASELINES and any(Pool.parse(self.pool).inner)
         if self.model not in BASELINES and not inner and (self.reg or self.dropout):
             raise InputError(f"pool={self.pool} has no reg or dropout: they are for C spaces, {', '.join(BASELINES)}")

@@ -16,12 +16,13 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import Location, PathOrUri
 from pipelines.cluster.start import will_embed
 from pipelines.data.frames import Data, as_file
-from pipelines.data.reading import Column, ReadSettings, read_ids
+from pipelines.data.reading import Column, ReadSettings, read_ids, read_names
 from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
-from pipelines.runs.guard import destination
-from pipelines.tasks.contract import Answers, Choosing, Evaluation, Request
+from pipelines.runs.guard import destination, refuse_inputs
+from pipelines.tasks.answering import needs_a_jury
+from pipelines.tasks.contract import Answers, Choosing, Classifying, Evaluation, Explaining, Request
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -43,14 +44,17 @@ def predict(
     allow: Data | None = None,
     deny: Data | None = None,
     settings: Mapping[str, Any] | None = None,
+    explain: bool = False,
+    names: Data | None = None,
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
-    `queries` are triples with `?` for one end (link), users or None for all (rank), or new samples (tensor).
+    `queries` are triples with one `?` (link), users or None for all (rank), or new samples (tensor).
     `allow` and `deny` list the entities or items that may and may not be answers. `settings` say how files are written.
+    `explain` adds a jury's reason as `why`. `names` is a table of id and name, and adds `x_name` to each id column `x`.
     """
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known)
-    return pa.concat_tables(_predictions(open_run(run), asked, queries, allow=allow, deny=deny)).to_pandas()
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain)
+    return pa.concat_tables(_predictions(open_run(run), asked, queries, names, allow=allow, deny=deny)).to_pandas()
 
 
 def write_predictions(
@@ -63,30 +67,43 @@ def write_predictions(
     allow: Data | None = None,
     deny: Data | None = None,
     settings: Mapping[str, Any] | None = None,
+    explain: bool = False,
+    names: Data | None = None,
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
-    file = destination(out, [run])
-    if not file.path.lower().endswith(ENDINGS):
-        raise UserError(f"{os.fspath(out)} names no format; end it in {' or '.join(ENDINGS)}.")
-    for given in (queries, allow, deny):
-        if isinstance(given, str | os.PathLike) and storage.locate(given).path == file.path:
-            raise UserError(f"{os.fspath(out)} is also an input; write the predictions to another file.")
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known)
-    return write_tables(_predictions(run, asked, queries, allow=allow, deny=deny), file)
+    file = output_file(out, run, [queries, allow, deny, names])
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain)
+    return write_tables(_predictions(run, asked, queries, names, allow=allow, deny=deny), file)
 
 
-def evaluate(run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test") -> Evaluation:
-    """Compute a run's figures again from its saved model, overall and by group."""
+def evaluate(
+    run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test", negatives: Data | None = None
+) -> Evaluation:
+    """Compute a run's figures again from its saved model, overall and by group.
+
+    `negatives` are false triples. A jury's probabilities for them and for the split's true ones add `accuracy`, `f1`
+    and `calibration_error`.
+    """
     if split not in ("valid", "test"):
         raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
-    return _answers(open_run(run)).evaluate(split)
+    answers, told = answers_of(open_run(run)), Evaluation(split, {})
+    if negatives is not None:
+        if not isinstance(answers, Classifying):
+            raise UserError("--negatives takes false triples, which only a link run can judge; leave it out.")
+        with as_file(negatives, "negatives") as path:
+            told = answers.classify(split, storage.locate(path))
+    found = answers.evaluate(split)
+    found = replace(found, metrics={**found.metrics, **told.metrics}, notes=[*found.notes, *told.notes])
+    for note in found.notes:
+        progress.say(note)
+    return found
 
 
 def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
     """Write a run's model into a folder as labelled Parquet tables, with a note on their use. Returns their names."""
     run = open_run(run)
-    folder, exported = destination(out, [run]), _answers(run).export()
+    folder, exported = destination(out, [run]), answers_of(run).export()
     tables = {f"{name}.parquet": table for name, table in exported.tables.items()}
     note = storage.child(folder, "README.md")
     earlier = _exported_files(note)
@@ -110,15 +127,48 @@ def _exported_files(note: Location) -> set[str]:
     return {"README.md", *listed[1].split(", ")}.intersection(present) if listed else set()
 
 
-def _answers(run: Run) -> Answers:
+def answers_of(run: Run) -> Answers:
     return get_task(run.task).answers(run.model(), run.settings())
 
 
-def _predictions(run: Run, asked: Request, queries: Data | None, **lists: Data | None) -> Iterator[pa.Table]:
-    """`asked` is completed with what has to be read: the `queries`, and the `allow` and `deny` lists."""
+def output_file(out: PathOrUri, run: Run, inputs: Sequence[Data | None]) -> Location:
+    file = destination(out, [run])
+    if not file.path.lower().endswith(ENDINGS):
+        raise UserError(f"{os.fspath(out)} names no format; end it in {' or '.join(ENDINGS)}.")
+    refuse_inputs(out, [storage.locate(given) for given in inputs if isinstance(given, str | os.PathLike)])
+    return file
+
+
+def worded(asked: Request, names: Data | None, answers: object) -> Request:
+    """The request with its `names`, if the answers can give what it asks for in words."""
+    if names is None and not asked.explain:
+        return asked
+    if not isinstance(answers, Explaining):
+        raise UserError(f"This task's answers take no {'--explain' if asked.explain else '--names'}; leave it out.")
+    if asked.explain and not answers.explains:
+        raise needs_a_jury("--explain")
+    if names is None:
+        return asked
+    with as_file(names, "names") as path:
+        table, warnings = read_names(storage.locate(path), _side_reading(asked.reading))
+    for warning in warnings:
+        progress.say(warning)
+    return replace(asked, names=table)
+
+
+def _side_reading(settings: Mapping[str, Any]) -> ReadSettings:
+    """A list or a table of names shares the queries' encoding."""
+    return Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
+
+
+def _predictions(
+    run: Run, asked: Request, queries: Data | None, names: Data | None, **lists: Data | None
+) -> Iterator[pa.Table]:
+    """`asked` is completed with what has to be read: the `queries`, the `names`, and the `allow` and `deny` lists."""
     if asked.top < 1:
         raise UserError(f"top is {asked.top}; ask for 1 or more.")
-    answers = _answers(run)
+    answers = answers_of(run)
+    asked = worded(asked, names, answers)
     with ExitStack() as files:
         file = None if queries is None else storage.locate(files.enter_context(as_file(queries, "queries")))
         listed: Any = {
@@ -128,7 +178,7 @@ def _predictions(run: Run, asked: Request, queries: Data | None, **lists: Data |
         questions = answers.questions(request)
     for note in questions.notes:
         progress.say(note)
-    slices = [questions.rows.slice(start, questions.batch) for start in range(0, len(questions.rows), questions.batch)]
+    slices = questions.slices()
     # Prediction uses a cluster that is there, and never starts one.
     if len(slices) >= _BATCHES_WORTH_SPREADING and not will_embed():
         yield from answer_on_cluster(run, slices, request)
@@ -140,10 +190,9 @@ def _predictions(run: Run, asked: Request, queries: Data | None, **lists: Data |
 def _listed(ids: Data, name: str, settings: Mapping[str, Any], answers: Answers) -> Sequence[str]:
     if isinstance(ids, Sized) and not isinstance(ids, str) and not len(ids):
         return ()
-    reading = Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
     known = answers.candidates if isinstance(answers, Choosing) else pa.array([], pa.string())
     with as_file(ids, name) as path:
-        listed, warnings = read_ids(storage.locate(path), _LISTED, reading, known)
+        listed, warnings = read_ids(storage.locate(path), _LISTED, _side_reading(settings), known)
     for warning in warnings:
         progress.say(warning)
     return listed.to_pylist()

@@ -98,4 +98,4 @@ def _best_params(run: Run, task: str) -> list[Mapping[str, Value]]:
             f"{storage.show(run.location)} holds no complete {task} search trial; give another --start-from."
         )
     rows.sort(key=lambda row: -(row[objective] or 0))
-    return [plans[row["trial"]].params for row in rows[:_BORROWED_TRIALS]]
+    return [plans[row["trial"]].params for row in rows if plans[row["trial"]].params][:_BORROWED_TRIALS]

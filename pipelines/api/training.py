@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pipelines.base import storage
-from pipelines.base.errors import GeoswiftError
 from pipelines.base.settings import given_values, resolve
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of, narrowed_to_free
 from pipelines.data.frames import Data, as_file
 from pipelines.engine import finals
 from pipelines.engine.driver import Order, driving
+from pipelines.engine.jury import train_jury
 from pipelines.engine.trials.spec import Spec
 from pipelines.runs import Run
 from pipelines.tasks.registry import get_task
@@ -31,22 +30,21 @@ def train(
     """Train one model with Ray Train, test it, and keep it in the run folder `out`. The same call again resumes.
 
     Each of the `workers` holds `cpus` CPUs (by default as many as are free, up to 16) and, with `gpu`, one GPU.
+    With `model=jury` the experts train side by side, and share the CPUs.
     Raises `UserError` for bad input, and `GeoswiftError` if the training diverges or fails.
     """
     found = get_task(task)
     demand = demand_of(workers, cpus, gpu)
-    order = Order(found, "train", out, [given_values(found, settings)], resolve, demand, widen=cpus is None)
+    order = Order(found, "train", out, [given_values(found, settings)], resolve, demand, widen=cpus is None, suit=True)
     with as_file(data, "data") as path, driving(order, path) as driver:
-        for plan in finals.begin(driver, seeds=1):
-            if order.widen:
-                driver.demand = narrowed_to_free(driver.demand)
-            finals.train_on_workers(driver, plan)
-        row = driver.writer.rows[max(driver.writer.rows)]
-        if row["status"] == "diverged":
-            raise GeoswiftError(f"The training diverged ({row['error']}); try gentler settings in another --out.")
-        if row["status"] == "failed":
-            trace = storage.show(driver.layout.traceback(row["trial"]))
-            raise GeoswiftError(f"The training failed ({row['error']}); the details are in {trace}.")
+        if order.is_jury:
+            train_jury(driver)
+        else:
+            for plan in finals.begin(driver, seeds=1):
+                if order.widen:
+                    driver.demand = narrowed_to_free(driver.demand)
+                finals.train_on_workers(driver, plan)
+        finals.require_complete(driver.layout, driver.writer.rows[max(driver.writer.rows)])
     return Run(driver.layout.root)
 
 
@@ -63,8 +61,8 @@ def train_many(
 ) -> Run:
     """One final trial for each entry of `grid` and each seed, side by side on reused processes.
 
-    A trial that diverges or fails leaves its row, and the others go on. `completed` is called for each
-    trial that completes, before its model can be dropped for a better one.
+    No default follows the data. A trial that diverges or fails leaves its row, and the others go on.
+    `completed` is called for each trial that completes, before its model can be dropped for a better one.
     """
     found, demand = get_task(task), demand_of(1, cpus, gpu)
     order = Order(found, "train", out, [given_values(found, settings) for settings in grid], resolve, demand)

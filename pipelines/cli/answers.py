@@ -1,4 +1,4 @@
-"""The `predict`, `evaluate` and `export` commands. They import what they need when they run."""
+"""The `predict`, `discover`, `evaluate` and `export` commands. They import what they need when they run."""
 
 import json
 from typing import Annotated, Literal
@@ -7,14 +7,17 @@ from typer import Argument, Option
 
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder or URI.")]
 Split = Literal["valid", "test"]
+OutFile = Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")]
+Explain = Annotated[bool, Option("--explain", help="Add a jury's strongest evidence, as the column why.")]
+Names = Annotated[str | None, Option(metavar="FILE", help="A table of id and name. Each id column x gains x_name.")]
 
 
 def predict(
     run: RunFolder,
-    out: Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")],
+    out: OutFile,
     queries: Annotated[
         str | None,
-        Argument(metavar="[QUERIES]", help="Triples with ? for one end, users (by default all), or new samples."),
+        Argument(metavar="[QUERIES]", help="Triples with one ?, users (by default all), or new samples."),
     ] = None,
     top: Annotated[int, Option(metavar="N", help="Answers for each query.")] = 10,
     keep_known: Annotated[bool, Option("--keep-known", help="Keep the answers that training already knew.")] = False,
@@ -23,6 +26,8 @@ def predict(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How QUERIES is written, such as header=false.")
     ] = None,
+    explain: Explain = False,
+    names: Names = None,
 ) -> None:
     """Answer queries with a run's model, under your own ids."""
     from pipelines.api.answers import write_predictions
@@ -31,21 +36,49 @@ def predict(
 
     settings = read_options(None, assignments or [])[0]
     rows = write_predictions(
-        run, queries, out=out, top=top, keep_known=keep_known, allow=allow, deny=deny, settings=settings
+        run,
+        queries,
+        out=out,
+        top=top,
+        keep_known=keep_known,
+        allow=allow,
+        deny=deny,
+        settings=settings,
+        explain=explain,
+        names=names,
     )
     progress.say(f"Wrote {rows:,} rows to {out}")
+
+
+def discover(
+    run: RunFolder,
+    out: OutFile,
+    top: Annotated[int, Option(metavar="N", help="Triples in all.")] = 100,
+    relation: Annotated[list[str] | None, Option(metavar="R", help="Seek this relation only. May be repeated.")] = None,
+    explain: Explain = False,
+    names: Names = None,
+) -> None:
+    """Find the best triples that a link run's data does not hold."""
+    from pipelines.api.discovery import discover
+    from pipelines.base import progress
+
+    found = discover(run, top=top, relations=relation or (), explain=explain, names=names, out=out)
+    progress.say(f"Wrote {len(found):,} rows to {out}")
 
 
 def evaluate(
     run: RunFolder,
     split: Annotated[Split, Option(case_sensitive=False, help="The split to evaluate.")] = "test",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    negatives: Annotated[
+        str | None, Option(metavar="FILE", help="False triples. Adds a jury's accuracy, f1 and calibration_error.")
+    ] = None,
 ) -> None:
     """Compute a run's figures again from its model, with breakdowns."""
     from pipelines.api.answers import evaluate
     from pipelines.render.formats import FORMATS
 
-    result = evaluate(run, split=split)
+    result = evaluate(run, split=split, negatives=negatives)
     if as_json:
         print(json.dumps({"split": result.split, **result.metrics, "breakdowns": result.breakdowns}))
         return

@@ -78,7 +78,7 @@ def train(
     gpu: Gpu = False,
     cpus: Annotated[int | None, Option(metavar="N", help="CPUs for each worker. [default: all, up to 16]")] = None,
 ) -> None:
-    """Train one model and test it."""
+    """Train one model, or with --set model=jury a jury, and test it."""
     from pipelines.api.training import train
     from pipelines.reporting.tables import results_text
 
@@ -135,6 +135,21 @@ def search(
 
 
 @app.command()
+def combine(
+    runs: Runs,
+    out: Out,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the jury, such as shortlist=64.")
+    ] = None,
+) -> None:
+    """Make a jury from the models of runs on the same data."""
+    from pipelines.api.combining import combine
+    from pipelines.reporting.tables import results_text
+
+    print(results_text(combine(*runs, out=out, settings=_settings(None, assignments))))
+
+
+@app.command()
 def results(
     runs: Runs,
     top: Annotated[int | None, Option(metavar="N", help="Show the first N lines.")] = None,
@@ -153,7 +168,7 @@ def results(
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
 
 
-for _command in (answers.evaluate, answers.predict, answers.export):
+for _command in (answers.evaluate, answers.predict, answers.discover, answers.export):
     app.command()(_command)
 
 

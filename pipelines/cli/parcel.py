@@ -18,6 +18,8 @@ from pipelines.base.settings import given_values, read_options, resolve, resolve
 from pipelines.cli.commands import app
 from pipelines.cluster.resources import demand_of
 from pipelines.data.datasets import PUBLIC_SETS, find_local
+from pipelines.data.reading import list_files
+from pipelines.engine.driver import jury_files
 from pipelines.engine.space import checked_space
 from pipelines.reproduce import find_reproduction
 from pipelines.tasks.registry import get_task
@@ -101,7 +103,8 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
         if data is None and "://" not in named and not os.path.isabs(named) and named.lower() not in PUBLIC_SETS:
             raise UserError(f"Found no data at {named}; give a local path, a URI, or an absolute path on the cluster.")
         return changed
-    files = [Path(file.path) for file in task.inputs(data, settings) if storage.is_local(file)]
+    besides = [file for each in jury_files(task, data, settings).values() for file in list_files(each)]
+    files = [Path(file.path) for file in (*task.inputs(data, settings), *besides) if storage.is_local(file)]
     root = Path(data.path)
     copies = {target: file for file in files for target in _targets(file, root)}
     if (size := sum(file.stat().st_size for file in copies.values())) > MOST_BYTES:

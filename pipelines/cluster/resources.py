@@ -74,6 +74,12 @@ def narrowed_to_free(demand: Demand) -> Demand:
     return demand
 
 
+def shared_out(demand: Demand, trials: int) -> Demand:
+    """The same workers with an equal share of the free CPUs, for so many trials side by side."""
+    together = widest(replace(demand, workers=demand.workers * trials, cpus=1), live_nodes())
+    return replace(demand, cpus=narrowed_to_free(together).cpus if together.cpus > 1 else 1)
+
+
 def live_nodes() -> Nodes:
     import ray
 

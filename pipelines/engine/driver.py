@@ -21,16 +21,17 @@ from pipelines.cluster.private import is_embedded
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import ray_session, will_embed
 from pipelines.data.datasets import find_data
-from pipelines.engine.preparing import Prepared, data_hash_of, data_settings, prepare
+from pipelines.data.reading import list_files
+from pipelines.engine.preparing import Prepared, content_hash, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.guard import refuse_foreign
 from pipelines.runs.layout import PREPARED, RunLayout
 from pipelines.runs.lock import locked
-from pipelines.runs.manifest import Identity, changed_defaults, differences
+from pipelines.runs.manifest import Identity, changed_defaults, require_same
 from pipelines.runs.run import read_manifest
-from pipelines.runs.writer import RunWriter, TrialPlan
-from pipelines.tasks.contract import Row, Task
+from pipelines.runs.writer import RunWriter, TrialPlan, read_plans
+from pipelines.tasks.contract import JURY, Combining, Row, Suiting, Summary, Task
 from pipelines.tasks.registry import task_reference
 
 _RECOUNT_S = 5.0
@@ -53,6 +54,12 @@ class Order:
     space: Mapping[str, Any] = field(default_factory=dict)
     cost: bool = False
     parallel: int | None = None
+    suit: bool = False
+    """Train one model or one jury, with the defaults that suit the data."""
+
+    @property
+    def is_jury(self) -> bool:
+        return self.suit and self.given[0].get("model") == JURY
 
 
 @contextmanager
@@ -73,13 +80,19 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
         try:
             driver = Driver(order, data, layout, check_lock)
             # Ray Train's clean-up after a killed trial asks the dashboard.
-            with ray_session(dashboard=order.command == "search" and order.demand.workers > 1):
+            with ray_session(dashboard=(order.command == "search" or order.is_jury) and order.demand.workers > 1):
                 driver.join_cluster()
+                if order.suit:
+                    driver.suit()
                 yield driver
         except UserError:
             if is_new and storage.is_local(layout.root) and not storage.names(layout.root):
                 storage.remove(layout.root)
             raise
+
+
+def jury_files(task: Task, data: Location | None, settings: Any) -> Mapping[str, Location]:
+    return task.jury_files(data, settings) if isinstance(task, Combining) and settings.model == JURY else {}
 
 
 class Driver:
@@ -97,8 +110,12 @@ class Driver:
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
         self._kept_defaults = changed_defaults(same_task, defaults(self.task))
+        first = storage.read_json(layout.plan(1))["settings"] if same_task else defaults(self.task)
+        self.newer = {name: value for name, value in defaults(self.task).items() if name not in first}
+        """The settings that are newer than the run. They keep their plain defaults, whatever a recipe says."""
         self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
-        """For each entry of `order.given`."""
+        """For each entry of `order.given`; after `suit`, for each trial."""
+        self.jury_files = jury_files(self.task, data, self.settings[0])
         self._identity = Identity(
             self.task.name,
             order.command,
@@ -107,23 +124,45 @@ class Driver:
             defaults(self.task),
             order.space,
             order.cost,
+            {name: content_hash(list_files(file)) for name, file in self.jury_files.items()},
         )
-        if stored and (found := differences(stored, self._identity, self._spelled_out)):
-            raise UserError(
-                f"{storage.show(layout.root)} holds another run: {'; '.join(found)}. "
-                "Repeat its command to resume it, or give another --out."
-            )
+        plans = read_plans(layout) if same_task and order.suit else {}
+        self._begun = [self._spelled_out(plans[trial].settings) for trial in sorted(plans)]
+
+        def same(before: Mapping[str, Value], now: Mapping[str, Value]) -> bool:
+            if stored and order.suit:
+                return self._suited(now, Summary(**stored["summary"])) == self._begun
+            return self._spelled_out(before) == self._spelled_out(now)
+
+        require_same(layout.root, stored, self._identity, same)
 
     def with_kept_defaults(self, values: Mapping[str, Value]) -> dict[str, Value]:
         """Add the run's own defaults where this version's would apply, but not where one setting implies another."""
         if not self._kept_defaults:
-            return dict(values)
+            return {**self.newer, **values}
         implied, declared = self.order.resolve(self.task, values), defaults(self.task)
         kept = {name: value for name, value in self._kept_defaults.items() if getattr(implied, name) == declared[name]}
-        return {**kept, **values}
+        return {**self.newer, **kept, **values}
 
     def _spelled_out(self, given: Mapping[str, Value]) -> dict[str, Value]:
-        return resolve(self.task, self.with_kept_defaults(given)).model_dump()
+        declared = {name: value for name, value in given.items() if name in self.task.settings.model_fields}
+        return resolve(self.task, self.with_kept_defaults(declared)).model_dump()
+
+    def _suited(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
+        """The settings of one model; or of a jury's experts, and then its own."""
+        task, values = self.task, self.with_kept_defaults(given)
+        if isinstance(task, Combining) and values.get("model") == JURY:
+            trials = [*task.experts(values, summary), values]
+        else:
+            trials = [task.suited(values, summary) if isinstance(task, Suiting) else values]
+        return [resolve(self.task, each).model_dump() for each in trials]
+
+    def suit(self) -> None:
+        """Settle the trials' settings, now that the data is known. A run keeps those that it began with."""
+        trials = self._begun
+        if not trials or (self.order.is_jury and trials[-1]["model"] != JURY):
+            trials = self._suited(self.order.given[0], self.prepared(self.settings[0]).summary)
+        self.settings = [resolve(self.task, each) for each in trials]
 
     def _hash(self, settings: Any) -> str:
         files = self.task.inputs(self._data, settings)
@@ -218,15 +257,9 @@ class Driver:
             outcome = Outcome("failed", reason, traceback=outcome.error)
         if outcome.traceback:
             storage.write_bytes(self.layout.traceback(spec.trial), outcome.traceback.encode())
-        measured = {
-            "status": outcome.status,
-            "error": outcome.error,
+        measured = outcome.cells() | {
             "data_hash": self.prepared(resolve(self.task, spec.settings)).data_hash,
-            **{f"valid_{name}": value for name, value in outcome.valid.items()},
-            **{f"test_{name}": value for name, value in outcome.test.items()},
-            "best_epoch": outcome.best_epoch,
             "epochs_run": len(self.history(spec.trial)),
-            "seconds": outcome.seconds,
             "workers": spec.demand.workers,
         }
         return self.writer.add_row(self.writer.plans[spec.trial], measured)

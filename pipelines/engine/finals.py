@@ -7,17 +7,20 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from pipelines.base import progress
-from pipelines.base.errors import UserError
+from pipelines.base import progress, storage
+from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.engine.driver import Driver
 from pipelines.engine.trials.spec import Outcome, Spec
+from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import TrialPlan
+from pipelines.tasks.contract import JURY, Row
 
 
 def begin(driver: Driver, seeds: int) -> list[TrialPlan]:
     """Check the order's settings, write the run folder, and plan the trials that are still to run."""
     for settings in driver.settings:
-        driver.task.check(settings, driver.prepared(settings).summary)
+        if settings.model != JURY:
+            driver.task.check(settings, driver.prepared(settings).summary)
     driver.begin()
     plans = [plan for settings in driver.settings for plan in driver.unfinished_finals(settings.model_dump(), seeds)]
     return list({plan.trial: plan for plan in plans}.values())
@@ -28,7 +31,7 @@ def train_on_workers(driver: Driver, plan: TrialPlan) -> None:
 
     spec, row = driver.spec(plan), None
     progress.say(f"Training on {spec.demand}")
-    with _showing_epochs(driver, spec):
+    with showing_epochs(driver, [plan]):
         while row is None:
             outcome = run_on_workers(spec)
             row = driver.record(spec, outcome)
@@ -38,22 +41,32 @@ def train_on_workers(driver: Driver, plan: TrialPlan) -> None:
         progress.say(driver.describe(row))
 
 
+def require_complete(layout: RunLayout, row: Row, what: str = "The training") -> None:
+    if row["status"] == "diverged":
+        raise GeoswiftError(f"{what} diverged ({row['error']}); try gentler settings in another --out.")
+    if row["status"] == "failed":
+        trace = storage.show(layout.traceback(row["trial"]))
+        raise GeoswiftError(f"{what} failed ({row['error']}); the details are in {trace}.")
+
+
 @contextmanager
-def _showing_epochs(driver: Driver, spec: Spec) -> Iterator[None]:
+def showing_epochs(driver: Driver, plans: Sequence[TrialPlan]) -> Iterator[None]:
     done, objective = threading.Event(), driver.writer.objective
+
+    def states() -> Iterator[str]:
+        for plan in plans:
+            if plan.trial not in driver.writer.rows and (history := driver.history(plan.trial)):
+                values = [row[objective] for row in history if row[objective] is not None]
+                best = f", best {objective} {max(values):.4f}" if values else ""
+                name = f"{plan.settings['model']}: epoch" if len(plans) > 1 else "Epoch"
+                loss = history[-1]["loss"]
+                yield f"{name} {len(history)} of at most {plan.settings['epochs']}, loss {loss:.4g}{best}"
 
     def watch() -> None:
         with progress.live() as show:
             while not done.wait(1.0):
                 with suppress(OSError):
-                    history = driver.history(spec.trial)
-                    if not history:
-                        show("Waiting for the workers to start and finish an epoch")
-                        continue
-                    values = [row[objective] for row in history if row[objective] is not None]
-                    best = f", best {objective} {max(values):.4f}" if values else ""
-                    loss = history[-1]["loss"]
-                    show(f"Epoch {len(history)} of at most {spec.settings['epochs']}, loss {loss:.4g}{best}")
+                    show("; ".join(states()) or "Waiting for the workers to start and finish an epoch")
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()

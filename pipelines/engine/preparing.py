@@ -93,13 +93,18 @@ def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Lo
     return Prepared(storage.child(entry, stored["folder"]), Summary(**stored["summary"]), data_hash)
 
 
-def _run_task(task: Task, data: Location, settings: Any, out: Location) -> Summary:
-    import ray
+def quiet_ray_data() -> None:
     import ray.data
 
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+
+def _run_task(task: Task, data: Location, settings: Any, out: Location) -> Summary:
+    import ray
+
+    quiet_ray_data()
     try:
         out.filesystem.create_dir(out.path)
         return task.prepare(data, settings, out)

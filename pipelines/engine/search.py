@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pipelines.base import progress, storage
@@ -17,7 +19,7 @@ from pipelines.engine.space import draw
 from pipelines.engine.trials.pruning import Bars
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.run import read_history
-from pipelines.tasks.contract import Row
+from pipelines.tasks.contract import Row, Suiting
 
 if TYPE_CHECKING:
     import optuna
@@ -61,6 +63,11 @@ class Search:
         driver.begin()
 
         self._writer = writer = driver.writer
+        resumed = bool(writer.plans)
+        if not (resumed or borrowed or driver.order.space) and isinstance(driver.task, Suiting):
+            # A pinned value may fit no default.
+            with suppress(UserError):
+                writer.add_plan("search", self._checked(driver.task.suited(driver.order.given[0], self._summary)))
         plans = [plan for plan in writer.plans.values() if plan.stage == "search"]
         # With its first seed, a resumed sampler would repeat its first draws.
         self._sampler = Sampler(self._suggest, seed=base.seed + 7919 * len(plans), cost=driver.order.cost)
@@ -85,15 +92,17 @@ class Search:
         self._best = max((writer.score(plan.trial) for plan in plans), default=-math.inf)
         self._ticked = 0.0
         self._store_standing()
-        if plans:
+        if resumed:
             progress.say(f"Resuming after {self._ended} trials")
 
     def _suggest(self, trial: optuna.Trial) -> dict[str, Value]:
         driver = self._driver
-        fixed = {**driver.order.given[0], **draw(dict(driver.order.space), trial)}
-        values = driver.with_kept_defaults({**driver.task.suggest(trial, fixed, self._summary), **fixed})
-        settings = resolve(driver.task, values)
-        driver.task.check(settings, self._summary)
+        fixed = {**driver.newer, **driver.order.given[0], **draw(dict(driver.order.space), trial)}
+        return self._checked({**driver.task.suggest(trial, fixed, self._summary), **fixed})
+
+    def _checked(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        settings = resolve(self._driver.task, self._driver.with_kept_defaults(values))
+        self._driver.task.check(settings, self._summary)
         return settings.model_dump()
 
     def next(self) -> Spec | None:
@@ -135,9 +144,12 @@ class Search:
 
     def _store_standing(self) -> None:
         self._stored = time.time()
+        writer, kept = self._writer, self._writer.models_kept()
+        scores = [writer.score(plan.trial) for plan in writer.plans.values() if plan.stage == "search"]
+        last_kept = heapq.nlargest(kept, scores + [-math.inf] * kept)[-1]
         standing = {
             "bars": self._bars.medians(),
-            "best": self._best if math.isfinite(self._best) else None,
+            "best": last_kept if math.isfinite(last_kept) else None,
             "seconds": self._spent_before + self._stored - self._began,
         }
         storage.write_json(self._driver.layout.standing, standing)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pipelines.base import settings
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
-from pipelines.tasks.contract import Task
+from pipelines.tasks.contract import JURY, Combining, Task
 
 if TYPE_CHECKING:
     import optuna
@@ -41,6 +41,10 @@ def checked_space(task: Task, space: Mapping[str, Any] | None, pinned: Mapping[s
             values = [checked[name]["low"], checked[name]["high"]]
         for value in values:
             settings.resolve_for_data(task, {**pinned, name: value})
+    if isinstance(task, Combining) and JURY in (pinned.get("model"), *checked.get("model", ())):
+        raise UserError(
+            "A search cannot fit a jury; search each model, and then join the runs: geoswift combine RUN... --out RUN."
+        )
     return checked
 
 

@@ -1,39 +1,46 @@
-"""Prediction through Ray Data, where there is a cluster to spread it over."""
+"""Prediction, discovery and mining through Ray Data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
+import safetensors.numpy
 
 from pipelines.cluster.start import ray_session
+from pipelines.engine.preparing import quiet_ray_data
 from pipelines.runs import Run
 from pipelines.tasks.contract import Request
 from pipelines.tasks.registry import get_task
+
+_SHARDS_A_CPU, _MOST_SHARDS = 2, 64
 
 
 class _Predictor:
     def __init__(self, shipped: Any) -> None:
         import ray
 
-        task, model, settings, self._request = ray.get(shipped[0])
-        self._answers = get_task(task).answers(model, settings)
+        task, model, settings, self._request, call = ray.get(shipped[0])
+        self._answer = getattr(get_task(task).answers(model, settings), call)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        return self._answers.predict(rows, self._request)
+        return self._answer(rows, self._request)
 
 
-def answer_on_cluster(run: Run, slices: Sequence[pa.Table], request: Request) -> Iterator[pa.Table]:
+def answer_on_cluster(
+    run: Run, slices: Sequence[pa.Table], request: Request, call: Literal["predict", "follow"] = "predict"
+) -> Iterator[pa.Table]:
     """The slices' answers in their order. The model travels through the object store, so no shared disk is needed."""
     import ray
     import ray.data
 
     with ray_session():
         # Inside a list, the reference reaches the actors unresolved and the model is stored once.
-        shipped = [ray.put((run.task, run.model(), run.settings(), request))]
+        shipped = [ray.put((run.task, run.model(), run.settings(), request, call))]
+        quiet_ray_data()
         questions = ray.data.from_arrow(list(slices))
-        questions.context.enable_progress_bars = questions.context.print_on_execution_start = False
         questions.context.execution_options.preserve_order = True
         answers = questions.map_batches(
             _Predictor,
@@ -44,3 +51,22 @@ def answer_on_cluster(run: Run, slices: Sequence[pa.Table], request: Request) ->
             num_cpus=1,
         )
         yield from answers.iter_batches(batch_size=None, batch_format="pyarrow")
+
+
+def mine_on_cluster(mine: Callable[[int, int], Mapping[str, np.ndarray]]) -> Iterator[Mapping[str, np.ndarray]]:
+    """Every shard's arrays, as they come."""
+    import ray
+    import ray.data
+
+    with ray_session():
+        quiet_ray_data()
+        shipped, shards = ray.put(mine), min(_SHARDS_A_CPU * int(ray.cluster_resources().get("CPU", 1)), _MOST_SHARDS)
+
+        def mined(batch: pa.Table) -> pa.Table:
+            found = (ray.get(shipped)(shard, shards) for shard in batch["item"].to_pylist())
+            packed = [safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in each.items()}) for each in found]
+            return pa.table({"arrays": pa.array(packed, pa.large_binary())})
+
+        numbers = ray.data.from_items(list(range(shards)), override_num_blocks=shards)
+        blocks = numbers.map_batches(mined, batch_size=None, batch_format="pyarrow")
+        yield from (safetensors.numpy.load(row["arrays"]) for row in blocks.iter_rows())

@@ -9,7 +9,7 @@ from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import unfinished
 from pipelines.runs import Run
 from pipelines.runs.seeds import spread
-from pipelines.tasks.contract import Evidence, Row
+from pipelines.tasks.contract import JURY, Evidence, Row
 
 
 def summary(run: Run, evidence: Evidence) -> Section:
@@ -26,7 +26,9 @@ def summary(run: Run, evidence: Evidence) -> Section:
             caption = f"The mean and sample deviation of trials {trials}, which differ only in their seeds. {caption}"
         if kept.row["stage"] != "final":
             caption += " Its settings have had no final trial, so there are no test figures."
-        blocks.append(Table("Result", [figures], caption))
+        if kept.row["model"] == JURY:
+            caption += " Its validation figure is cross-fitted. Below it is its best single model on validation data."
+        blocks.append(Table("Result", _beside_best_expert(run, evidence, figures), caption))
         defaults = run.manifest["defaults"]
         settings = [
             {
@@ -35,7 +37,7 @@ def summary(run: Run, evidence: Evidence) -> Section:
                 "default": "" if value == defaults.get(name) else str(defaults[name]),
             }
             for name, value in kept.settings.model_dump().items()
-            if value is not None and name in defaults
+            if kept.row.get(run.manifest["columns"].get(name)) is not None and name in defaults
         ]
         blocks.append(Table("The kept model's settings", settings, "A default is given where it differs.", folded=True))
     counts = {name: count for name, count in run.summary.counts.items() if isinstance(count, int | float)}
@@ -44,12 +46,13 @@ def summary(run: Run, evidence: Evidence) -> Section:
     return Section("Summary", blocks + [f"Warning: {warning}" for warning in run.summary.warnings])
 
 
-def line(name: str, run: Run, evidence: Evidence) -> Row:
+def lines(name: str, run: Run, evidence: Evidence) -> list[Row]:
     """A run among others."""
     about = {"run": name, "task": run.task, "dataset": run.manifest["dataset"], "data_hash": run.manifest["data_hash"]}
     if evidence.kept is None:
-        return about | {"model": "none yet", "trials": len(evidence.rows)}
-    return about | {"model": evidence.kept.row["model"], "trials": len(evidence.rows)} | _figures(run, evidence)
+        return [about | {"model": "none yet", "trials": len(evidence.rows)}]
+    about |= {"model": evidence.kept.row["model"], "trials": len(evidence.rows)}
+    return [about | own for own in _beside_best_expert(run, evidence, _figures(run, evidence))]
 
 
 def comparison(lines: Sequence[Row]) -> Section:
@@ -74,9 +77,18 @@ def _progress(run: Run, evidence: Evidence) -> str:
     return " ".join(sentences)
 
 
-def _figures(run: Run, evidence: Evidence) -> Row:
+def _beside_best_expert(run: Run, evidence: Evidence, figures: Row) -> list[Row]:
+    """The kept model's figures; and if it is a jury, those of its best single model."""
+    experts = [row for row in evidence.rows if row["model"] != JURY and row["status"] == "complete"]
+    if evidence.kept is None or evidence.kept.row["model"] != JURY or not experts:
+        return [figures]
+    best = max(experts, key=lambda row: row[evidence.objective] or 0)
+    return [{"model": JURY} | figures, {"model": best["model"]} | _figures(run, evidence, [best])]
+
+
+def _figures(run: Run, evidence: Evidence, rows: Sequence[Row] = ()) -> Row:
     assert evidence.kept is not None
-    rows = evidence.kept.repeats or [evidence.kept.row]
+    rows = rows or evidence.kept.repeats or [evidence.kept.row]
     figures: Row = {"seeds": len(rows)}
     for name in (evidence.objective, *(f"test_{metric}" for metric in run.manifest["metrics"])):
         if (cells := spread(rows, name))[name] is not None:

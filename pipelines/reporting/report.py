@@ -31,7 +31,7 @@ def report(*runs: Run | PathOrUri, out: PathOrUri) -> None:
         evidence = read_evidence(run)
         title = f"{run.task} on {run.manifest['dataset']}"
         parts.append((title if name == run.task else f"{name}: {title}", _sections(run, evidence)))
-        lines.append(overview.line(name, run, evidence))
+        lines += overview.lines(name, run, evidence)
     if len(parts) == 1:
         page = render(parts[0][0], [("", parts[0][1])])
     else:

@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from pipelines.base.errors import UserError, require_counts
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
 from pipelines.runs.seeds import recipe, spread
-from pipelines.tasks.contract import Row
+from pipelines.tasks.contract import JURY, Row
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,7 +82,8 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
     lines = table.lines
 
     def varies(name: str) -> bool:
-        return len({line[name] for line in lines}) > 1
+        # A jury's row is empty where only its experts have a setting.
+        return len({line[name] for line in lines if line[name] is not None or line["model"] != JURY}) > 1
 
     labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
     labels += [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
@@ -118,7 +119,7 @@ def _table(
     rows = [{**blank, **row, "run": label} for label, rows in stored.items() for row in rows]
     for condition in where if rows else ():
         rows = _filtered(rows, condition, blank)
-    lines = [_line(group, metrics) for group in _over_seeds(rows, settings)]
+    lines = [_line(group, metrics) for group in _over_seeds(rows, settings, stored)]
 
     def quality(line: Row) -> float:
         value = line[objective[line["run"]]]
@@ -165,13 +166,16 @@ def _filtered(rows: Sequence[Row], condition: str, columns: Row) -> list[Row]:
     return [row for row in rows if meets(row[name])]
 
 
-def _over_seeds(rows: Sequence[Row], settings: Sequence[str]) -> list[list[Row]]:
+def _over_seeds(rows: Sequence[Row], settings: Sequence[str], runs: Mapping[str, Sequence[Row]]) -> list[list[Row]]:
     same = ["task", "data_hash", "status", "workers", *settings]
     groups: dict[tuple[Any, ...], dict[Any, Row]] = defaultdict(dict)
     for row in rows:
         key = recipe(row, same) if row["stage"] == "final" else (row["run"], row["trial"])
+        # Juries are alike only if their experts are, which are the other rows of their runs.
+        parts = runs[row["run"]] if row["model"] == JURY else [row]
+        key += tuple(recipe(part, same) for part in parts if row["model"] == JURY)
         # The same seed in two runs is one measurement, not two.
-        groups[key].setdefault(row["seed"], row)
+        groups[key].setdefault(tuple(part["seed"] for part in parts), row)
     return [list(group.values()) for group in groups.values()]
 
 

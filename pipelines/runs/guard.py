@@ -22,6 +22,15 @@ def destination(out: storage.PathOrUri, runs: Iterable[Run]) -> Location:
     return location
 
 
+def refuse_inputs(out: storage.PathOrUri, inputs: Iterable[Location]) -> None:
+    """An output neither replaces an input nor lies in one that is a folder."""
+    place = _real(storage.locate(out))
+    for each in inputs:
+        if place.is_relative_to(_real(each)):
+            where = "is also an input" if place == _real(each) else f"lies in the input {storage.show(each)}"
+            raise UserError(f"{os.fspath(out)} {where}; give another --out.")
+
+
 def _real(location: Location) -> PurePosixPath:
     return PurePosixPath(os.path.realpath(location.path) if storage.is_local(location) else location.path)
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pipelines.base.storage import Location, child
 from pipelines.tasks.contract import Row, Task
 
-FORMAT = 1
+FORMAT = 2
 """Raised only for a change that an older version would misread. New columns and new keys are not such changes."""
 
 COLUMNS_FILE = "0.parquet"

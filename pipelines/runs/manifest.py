@@ -6,7 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from pipelines.base import storage
+from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
+from pipelines.base.storage import Location
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,24 @@ class Identity:
     defaults: Mapping[str, Value]
     space: Mapping[str, Any] = field(default_factory=dict)
     cost: bool = False
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The hashes of what is read besides the data, by what messages call it."""
 
 
-def differences(
-    stored: Mapping[str, Any], identity: Identity, spell_out: Callable[[Mapping[str, Value]], Mapping[str, Value]]
-) -> list[str]:
-    """In words; empty when the command resumes the stored run. `spell_out` adds the defaults to given settings."""
+Same = Callable[[Mapping[str, Value], Mapping[str, Value]], bool]
+"""Whether the settings that a run was given, and those that are given now, ask for the same."""
+
+
+def require_same(root: Location, stored: Mapping[str, Any] | None, identity: Identity, same: Same) -> None:
+    """Refuse a command that does not resume the stored run, if there is one."""
+    if stored and (found := _differences(stored, identity, same)):
+        raise UserError(
+            f"{storage.show(root)} holds another run: {'; '.join(found)}. "
+            "Repeat its command to resume it, or give another --out."
+        )
+
+
+def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> list[str]:
     asked = asdict(identity)
     for key in ("task", "command"):
         if stored[key] != asked[key]:
@@ -38,9 +53,13 @@ def differences(
         found.append(f"it has {len(stored['given'])} combinations of settings, not {len(identity.given)}")
     for before, now in zip(stored["given"], identity.given, strict=False):
         # Giving a setting its default changes nothing in a training, but in a search it pins the setting.
-        if identity.command == "search" or spell_out(before) != spell_out(now):
+        if identity.command == "search" or not same(before, now):
             found += _changes(before, now, "{}")
     found += _changes(stored["space"], identity.space, "the space of {}")
+    hashes = stored.get("inputs", {})
+    found += [
+        f"the content of {name} has changed" for name, now in identity.inputs.items() if hashes.get(name, now) != now
+    ]
     if stored["cost"] != identity.cost:
         found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")
     return list(dict.fromkeys(found))

@@ -12,9 +12,10 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
+from pipelines.base.settings import defaults
 from pipelines.base.storage import Location
 from pipelines.runs.layout import COLUMNS_FILE, FORMAT, RunLayout, row_name
-from pipelines.tasks.contract import Row, SavedModel, Summary
+from pipelines.tasks.contract import Row, SavedModel, Summary, Trained
 from pipelines.tasks.model_files import has_model, read_model
 from pipelines.tasks.registry import get_task
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """The results and the best model of one `train` or `search`. Each call reads the folder as it is now."""
+    """The results and the best model of one `train`, `search` or `combine`. Each call reads the folder as it is now."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -57,12 +58,17 @@ class Run:
 
     def settings(self) -> Any:
         """The kept model's settings. A setting that is newer than the run has its default."""
-        declared = get_task(self.task).settings
-        stored = storage.read_json(self._layout.plan(self._best_trial()))["settings"]
-        return declared(**{name: value for name, value in stored.items() if name in declared.model_fields})
+        return self._settings(self._best_trial())
 
     def model(self) -> SavedModel:
-        folder = self._layout.model(self._best_trial())
+        return self._model(self._best_trial())
+
+    def _settings(self, trial: int) -> Any:
+        task, stored = get_task(self.task), storage.read_json(self._layout.plan(trial))["settings"]
+        return task.settings(**{name: stored.get(name, default) for name, default in defaults(task).items()})
+
+    def _model(self, trial: int) -> SavedModel:
+        folder = self._layout.model(trial)
         if not has_model(folder):
             raise UserError(f"The model in {storage.show(folder)} is missing; copy the whole run folder.")
         return read_model(folder)
@@ -75,6 +81,13 @@ class Run:
                 "or run its command again to resume it."
             )
         return best["trial"]
+
+
+def stored_models(run: Run) -> list[Trained]:
+    """The kept model, and then any others that the folder holds, such as a search's runners-up."""
+    best, ended = run._best_trial(), (row["trial"] for row in run.rows() if row["status"] in ("complete", "pruned"))
+    others = [trial for trial in ended if trial != best and has_model(run._layout.model(trial))]
+    return [Trained(run._model(trial), run._settings(trial)) for trial in (best, *others)]
 
 
 def open_run(run: Run | storage.PathOrUri) -> Run:

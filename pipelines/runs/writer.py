@@ -25,7 +25,7 @@ from pipelines.runs.layout import (
 from pipelines.runs.manifest import Identity
 from pipelines.runs.run import read_manifest, read_results
 from pipelines.runs.seeds import recipe
-from pipelines.tasks.contract import Row, Summary, Task
+from pipelines.tasks.contract import JURY, Row, Summary, Task
 from pipelines.tasks.model_files import has_model
 
 _SNAPSHOT_EVERY = 100
@@ -151,21 +151,31 @@ class RunWriter:
         scored = [plan for plan in self.plans.values() if plan.stage == "search" and self.score(plan.trial) > -math.inf]
         return max(scored, key=lambda plan: self.score(plan.trial), default=None)
 
+    def models_kept(self) -> int:
+        """Of how many different settings the run keeps a model."""
+        first = self.plans.get(1)
+        return int(self.settings_of(first).get("keep_models") or 1) if first and first.stage == "search" else 1
+
     def keep_best_model(self) -> None:
-        """Keep one model: that of the best final trial of the winning settings, or else of the best trial."""
+        """The run's model is its jury; or that of the best final trial of the winning settings; or the best trial's.
+
+        A search's runners-up stay too, and so do the experts of a jury that is still to be fitted.
+        """
         saved = [int(name) for name in storage.names(self.layout.folder("models")) if int(name) in self.rows]
         whole = [trial for trial in saved if self.rows[trial]["status"] != "failed"]
         whole = [trial for trial in whole if has_model(self.layout.model(trial))]
-        winner, names = self.winner(), self._defaults
+        recipes = {trial: recipe(self.settings_of(self.plans[trial]), self._defaults) for trial in whole}
+        winner, juries = self.winner(), [plan.trial for plan in self.plans.values() if plan.settings["model"] == JURY]
 
-        def merit(trial: int) -> tuple[bool, bool, float, int]:
-            plan = self.plans[trial]
-            wins = winner is None or recipe(self.settings_of(plan), names) == recipe(self.settings_of(winner), names)
-            return wins, plan.stage == "final", self.score(trial), -trial
+        def merit(trial: int) -> tuple[bool, bool, bool, float, int]:
+            wins = winner is None or recipes[trial] == recipe(self.settings_of(winner), self._defaults)
+            return trial in juries, wins, wins and self.plans[trial].stage == "final", self.score(trial), -trial
 
-        best = max(whole, key=merit, default=None)
-        if best is not None and storage.read_json(self.layout.best) != {"trial": best}:
-            storage.write_json(self.layout.best, {"trial": best})
-        for trial in saved:
-            if trial != best:
-                storage.remove(self.layout.model(trial))
+        firsts: dict[tuple[Any, ...], int] = {}
+        for trial in sorted(whole, key=merit, reverse=True):
+            firsts.setdefault(recipes[trial], trial)
+        kept = list(firsts.values())[: self.models_kept()]
+        if kept and storage.read_json(self.layout.best) != {"trial": kept[0]}:
+            storage.write_json(self.layout.best, {"trial": kept[0]})
+        for trial in set(saved).difference(kept if set(juries) <= set(whole) else whole):
+            storage.remove(self.layout.model(trial))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from geoselect import Pool
 from pipelines.base.errors import UserError
@@ -58,6 +59,12 @@ def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
     return np.flatnonzero(out), notes
 
 
+def needs_a_jury(option: str) -> UserError:
+    return UserError(
+        f"{option} needs a jury, and this run holds a single model; make a jury of it: geoswift combine RUN --out NEW."
+    )
+
+
 class Picking:
     """Answers that are the best-scored ids of one vocabulary."""
 
@@ -65,6 +72,31 @@ class Picking:
         self._data, self._settings = Coded.of_model(saved, schema), settings
         self.candidates = self._data.ids[vocabulary]
         self._latest: tuple[Request, np.ndarray] | None = None
+        self._named: tuple[pa.Table, dict[str, pa.Array], dict[str, pa.Array]] | None = None
+
+    def _names(self, table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+        """By vocabulary: each id's name or null, and its name or itself. Looked up once, not for each batch."""
+        if self._named is None or self._named[0] is not table:
+            given = table.filter(pc.not_equal(table["name"], "")).combine_chunks()
+            places = {key: pc.index_in(ids, given["id"]) for key, ids in self._data.ids.items()}
+            names = {key: given["name"].take(own).combine_chunks() for key, own in places.items()}
+            if all(own.null_count == len(own) for own in names.values()):
+                raise UserError("--names holds none of the model's ids; give a table of id and name, in that order.")
+            self._named = table, names, {key: pc.coalesce(names[key], ids) for key, ids in self._data.ids.items()}
+        return self._named[1:]
+
+    def _words(self, request: Request) -> Mapping[str, pa.Array]:
+        """What a reason calls each id."""
+        return self._data.ids if request.names is None else self._names(request.names)[1]
+
+    def _labelled(self, codes: np.ndarray, request: Request) -> dict[str, pa.Array]:
+        """Rows of codes as the user's ids, each column `x` followed by `x_name` if the request has names."""
+        columns = {}
+        for own, (column, vocabulary) in zip(codes.T, self._data.schema.items(), strict=True):
+            columns[column] = self._data.ids[vocabulary].take(own)
+            if request.names is not None:
+                columns[f"{column}_name"] = self._names(request.names)[0][vocabulary].take(own)
+        return columns
 
     def _hide_barred(self, scores: np.ndarray, request: Request) -> None:
         """Looking the request's lists up for every batch would take longer than scoring it."""

@@ -1,11 +1,12 @@
 """What a task gives the pipeline, which knows tasks through this file alone.
 
-`Task` comes last. Before it stand the records and interfaces of training, of answering and of reporting.
+`Task` comes last. Before it stand the records and interfaces of training, of juries, of answering and of
+reporting; after it, what only some tasks offer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
@@ -28,6 +29,8 @@ Metrics = Mapping[str, float]
 Row = dict[str, Any]
 """A trial's results, by column."""
 Reading = TypeVar("Reading", bound=BaseModel)
+JURY = "jury"
+"""The `model` of a `Combining` task that is fitted over other models, and not trained."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,39 @@ class Training(Protocol):
 
 
 @dataclass(frozen=True)
+class Trained:
+    """A single model or a jury, with the task's settings for it."""
+
+    model: SavedModel
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A jury, which holds its experts. Its validation metrics are cross-fitted."""
+
+    model: SavedModel
+    valid: Metrics
+    test: Metrics
+    notes: Sequence[str] = ()
+
+
+class Fitting(Protocol):
+    """One jury in the making, without Ray."""
+
+    notes: Sequence[str]
+    large: bool
+    """Whether `mine` takes long enough to be spread over Ray."""
+    mine: Callable[[int, int], Mapping[str, np.ndarray]]
+    """From `(shard, shards)` to one share of what is drawn from the training data alone. It is sent to workers."""
+
+    def fit(self, experts: Sequence[Trained], mined: Iterable[Mapping[str, np.ndarray]]) -> Fitted:
+        """`mined` gives every shard once, in any order."""
+
+
+@dataclass(frozen=True)
 class Request:
-    """What a user asks of `predict`."""
+    """What a user asks of `predict` or `discover`."""
 
     queries: Location | None = None
     reading: Mapping[str, object] = field(default_factory=dict)
@@ -106,6 +140,11 @@ class Request:
     keep_known: bool = False
     allow: Sequence[str] | None = None
     deny: Sequence[str] = ()
+    explain: bool = False
+    names: pa.Table | None = None
+    """Columns `id` and `name`."""
+    relations: Sequence[str] = ()
+    """Those to discover; all if empty."""
 
     def settings(self, kind: type[Reading]) -> Reading:
         """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
@@ -126,6 +165,9 @@ class Questions:
     notes: Sequence[str] = ()
     """What the user should know, such as how many queries had unknown ids."""
 
+    def slices(self) -> list[pa.Table]:
+        return [self.rows.slice(start, self.batch) for start in range(0, len(self.rows), self.batch)]
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -136,6 +178,8 @@ class Evaluation:
     """As in the run's results, without the `valid_` or `test_` prefix."""
     breakdowns: Mapping[str, Sequence[Mapping[str, str | float]]] = field(default_factory=dict)
     """By name, such as `relation`: rows of `group`, `count` and metrics."""
+    notes: Sequence[str] = ()
+    """What the user should know of these figures."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +212,35 @@ class Choosing(Protocol):
     """Answers that are picked among ids, and so take allow and deny lists."""
 
     candidates: pa.Array
+
+
+@runtime_checkable
+class Explaining(Protocol):
+    """Answers that heed a request's `names` and, if `explains`, its `explain`."""
+
+    explains: bool
+
+
+@runtime_checkable
+class Classifying(Protocol):
+    """Answers that may tell true rows from false ones."""
+
+    def classify(self, split: str, negatives: Location) -> Evaluation:
+        """The figures of the split's rows against those of a file of false ones."""
+
+
+@runtime_checkable
+class Discovering(Protocol):
+    """Answers that can seek the best new rows of all."""
+
+    def leads(self, request: Request) -> Questions:
+        """Where to look: a row for each piece of work, with its number of `queries`."""
+
+    def follow(self, rows: pa.Table, request: Request) -> pa.Table:
+        """The best that a slice of the leads gives, coded as the task likes."""
+
+    def discoveries(self, found: Iterable[pa.Table], request: Request) -> pa.Table:
+        """The best of all that was found, under the user's ids."""
 
 
 @dataclass(frozen=True)
@@ -241,6 +314,40 @@ class Task(Protocol):
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         """Generate small data in `folder`; return its path, and settings under which a trial takes a second or two."""
+
+
+@runtime_checkable
+class Suiting(Protocol):
+    """A task whose defaults follow from its data."""
+
+    def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
+        """`given`, with the defaults for this data: what `train` trains, and what a search tries first."""
+
+
+@runtime_checkable
+class Combining(Protocol):
+    """A task with `model=jury`. Its settings hold `experts`, the models' names joined by `+`, and `keep_models`."""
+
+    jury_settings: frozenset[str]
+    """Those that bear on a jury once its experts are trained. `combine` takes no others."""
+
+    def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
+        """The settings of each model that `train` trains for a jury. No two are the same."""
+
+    def check_jury(self, settings: Any, experts: Sequence[Any], summary: Summary) -> None:
+        """As `Task.check`, for a jury over experts with these settings."""
+
+    def jury_files(self, data: Location | None, settings: Any) -> Mapping[str, Location]:
+        """By setting: the files that only a jury reads. Their content is part of a run's identity."""
+
+    def members(self, jury: Trained) -> Sequence[Trained]:
+        """A saved jury's experts."""
+
+    def common_data(self, models: Mapping[str, Trained]) -> Any:
+        """What `Task.load` gave the trainings of these named models. Refuses models of other data or splits."""
+
+    def fitting(self, data: Any, settings: Any, files: Mapping[str, Location], earlier: Sequence[Trained]) -> Fitting:
+        """Reads and checks `files`. What the `earlier` juries of the same data have mined is not mined again."""
 
 
 @runtime_checkable

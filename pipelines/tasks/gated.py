@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 MOST_SPACES = 5
 RAY_DATA_BYTES = 16 << 20
 """Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
-BYTES_PER_WEIGHT = {"rowwise": 8, "adam": 16}
-"""By optimiser. In float32, the weight and the best epoch's weight; under `adam` also its two moments."""
+BYTES_PER_WEIGHT = {"rowwise": 8, "adagrad": 12, "adam": 16}
+"""By optimiser. In float32, the weight and the best epoch's weight; also `adagrad`'s sum, or `adam`'s two moments."""
 
 
 class GatedTask:
@@ -98,13 +98,17 @@ def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> in
 
 
 def check_memory(rows: int, what: str, pool: str, data_bytes: int, optimiser: str) -> None:
-    """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
     width = Pool.parse(pool).dimensions
     needed = training_bytes(rows, width, data_bytes, optimiser)
+    require_memory(needed, f"{rows:,} {what} of {width:,} dimensions", "set a smaller pool")
+
+
+def require_memory(needed: int, what: str, cure: str) -> None:
+    """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
     if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
         raise UserError(
-            f"{rows:,} {what} of {width:,} dimensions need {needed / 1e9:,.1f} GB to train, and this machine has "
-            f"{machine_memory() / 1e9:,.1f} GB; set a smaller pool, or use less data."
+            f"{what} need {needed / 1e9:,.1f} GB to train, and this machine has "
+            f"{machine_memory() / 1e9:,.1f} GB; {cure}, or use less data."
         )
 
 

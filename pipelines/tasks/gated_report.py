@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from pipelines.render.subgraph import draw_subgraph, sample_edges
 
 CURVATURE_TITLE, SPACES_TITLE, CHOICES_TITLE = "The data's curvature", "Spaces", "What the gate chose"
 
-_KINDS = {"P": "ball", "E": "flat", "D": "sphere"}
-_GEOMETRIES = {"P": "hyperbolic (P)", "E": "Euclidean (E)", "D": "spherical (D)"}
+_KINDS = {"P": "ball", "E": "flat", "D": "sphere", "C": "complex"}
+_GEOMETRIES = {"P": "hyperbolic (P)", "E": "Euclidean (E)", "D": "spherical (D)", "C": "ComplEx's product (C)"}
 _MOST_INPUTS, _MOST_IN_A_GROUP, _AT_ONCE = 50_000, 4_000, 8192
 _OTHERS = "other combinations"
 
@@ -29,6 +30,7 @@ def pool_traits(settings: Mapping[str, Value]) -> dict[str, Value]:
         pool = Pool.parse(str(signature))
         traits |= {"pool: spaces": len(pool), "pool: dimensions of a space": pool.dimensions // len(pool)}
         traits |= {f"pool: share of {_KINDS[kind]}s": pool.kinds.count(kind) / len(pool) for kind in "PD"}
+        traits["pool: complex dimensions"] = sum(compress(pool.sizes, pool.inner))
     return traits
 
 
@@ -64,10 +66,11 @@ def spaces_table(pool: Pool, curvatures: np.ndarray, start: float) -> Table:
     values, rows = np.atleast_2d(curvatures), []
     learned = not np.allclose(values, start * np.array(pool.signs), rtol=1e-4)
     for name, kind, size, own in zip(space_names(pool), pool.kinds, pool.sizes, values.T, strict=True):
-        row = {"space": name, "geometry": _GEOMETRIES[kind], "dimensions": size, "curvature": float(np.median(own))}
-        rows.append(
-            row | ({"lowest": float(own.min()), "highest": float(own.max())} if np.ptp(values, 0).any() else {})
-        )
+        cells = {"curvature": float(np.median(own))}
+        if np.ptp(values, 0).any():
+            cells |= {"lowest": float(own.min()), "highest": float(own.max())}
+        about = {"space": name, "geometry": _GEOMETRIES[kind], "dimensions": size}
+        rows.append(about | (dict.fromkeys(cells) if kind == "C" else cells))
     caption = f"Curvatures were {'learned, from a size of' if learned else 'fixed at a size of'} {start:.4g}."
     if np.ptp(values, 0).any():
         caption += " Each relation has its own in either direction; these are their median and range."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
 from pyarrow.fs import FileInfo, FileSelector, FileType
 
+from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 
@@ -59,6 +61,17 @@ def find_splits(data: Location, usual_names: Sequence[str] = ()) -> dict[str, Lo
         f"{data.path} has no train file among {', '.join(info.base_name for info in entries[:8])}; "
         "name the files train, valid and test, or give the path of one file."
     )
+
+
+def side_file(data: Location | None, name: str, setting: str) -> Location:
+    """A file named by a setting: beside the data, or else where the path or URI points."""
+    if data and "://" not in name and not os.path.isabs(name):
+        folder = data.path if storage.kind(data) == FileType.Directory else data.path.rpartition("/")[0]
+        if storage.exists(beside := storage.child(Location(data.filesystem, folder), name)):
+            return beside
+    if not storage.exists(file := storage.locate(name)):
+        raise UserError(f"{name} does not exist; set {setting} to a file beside the data, or to a whole path.")
+    return file
 
 
 def _named(entries: Sequence[FileInfo], split: str) -> list[FileInfo]:

@@ -90,6 +90,8 @@ class Sampler:
         if plan.trial in self._open:
             self.study.tell(self._open.pop(plan.trial), values, state=state)
             return
+        if not plan.distributions:
+            return  # The defaults were not drawn, and a trial without draws would leave TPE none to model jointly.
         distributions = {name: json_to_distribution(text) for name, text in plan.distributions.items()}
         self.study.add_trial(
             optuna.trial.create_trial(state=state, values=values, params=dict(plan.params), distributions=distributions)

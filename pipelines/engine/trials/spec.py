@@ -12,7 +12,7 @@ from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.cluster.resources import Demand
 from pipelines.runs.layout import RunLayout
-from pipelines.tasks.contract import Metrics
+from pipelines.tasks.contract import Metrics, Row
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,17 @@ class Outcome:
     seconds: float | None = None
     traceback: str | None = None
     user_error: bool = False
+
+    def cells(self) -> Row:
+        """What it adds to its trial's row."""
+        return {
+            "status": self.status,
+            "error": self.error,
+            **{f"valid_{name}": value for name, value in self.valid.items()},
+            **{f"test_{name}": value for name, value in self.test.items()},
+            "best_epoch": self.best_epoch,
+            "seconds": self.seconds,
+        }
 
 
 def outcome_of(error: BaseException, seconds: float | None = None, trace: str | None = None) -> Outcome:

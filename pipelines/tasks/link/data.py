@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+import geoselect
+from pipelines.base import storage
+from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among
 from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
-
-if TYPE_CHECKING:
-    from pipelines.tasks.link.settings import GraphSettings, TripleSettings
+from pipelines.tasks.link.settings import GraphSettings, TripleSettings
 
 SCHEMA = {"head": "entities", "relation": "relations", "tail": "entities"}
 _ALIASES = {
@@ -31,6 +30,32 @@ def open_triples(location: Location, settings: TripleSettings, trained: TripleSe
 
 def open_splits(data: Location, settings: GraphSettings) -> dict[str, Source]:
     return {split: open_triples(location, settings) for split, location in find_splits(data).items()}
+
+
+def graph_of(data: Coded) -> geoselect.Graph:
+    entities, relations, _ = data.sizes
+    return geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
+
+
+def read_false_triples(file: Location, data: Coded, trained: TripleSettings) -> tuple[np.ndarray, list[str]]:
+    """The distinct ones whose ids the graph has, and warnings. The file shares the data's encoding."""
+    source = open_triples(file, TripleSettings(encoding=trained.encoding), trained)
+    table, warnings = source.read(), source.warnings
+    rows = np.stack([look_up(table[name], data.ids[vocabulary]) for name, vocabulary in SCHEMA.items()], 1)
+    if len(unknown := np.argwhere(rows < 0)):
+        (row, column), strange = unknown[0].tolist(), (rows < 0).any(1)
+        example = f"such as the {list(SCHEMA)[column]} {table[list(SCHEMA)[column]][row].as_py()[:60]!r}"
+        if strange.all():
+            raise UserError(
+                f"{storage.show(file)}: every triple has an id that is not in the graph, {example}; "
+                "spell the ids as in the training data, in the order head, relation, tail."
+            )
+        warnings.append(
+            f"{storage.show(file)}: left out {counted(int(strange.sum()), 'triple')} with an id that is not in the "
+            f"graph, {example}."
+        )
+        rows = rows[~strange]
+    return distinct_rows(rows, data.sizes), warnings
 
 
 def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: bool) -> tuple[Coded, Summary]:

@@ -8,6 +8,9 @@ import pyarrow as pa
 from geoselect import LinkModel, LinkScorer
 from geoselect.link.graph import both_directions
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
+from geoselect.link.scorer import Embedded
+from geoselect.pool import INNER
+from geoselect.spaces import UNSEEN_BIAS
 from pipelines.data.coding import distinct_rows
 from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
@@ -36,6 +39,19 @@ chosen space i, with its curvature and its coordinates of each vector:
 With n angles in a space, `rotate` turns each pair (u, v) = (x[j], x[j + n]) into
 (u cos(angles[j]) - v sin(angles[j]), u sin(angles[j]) + v cos(angles[j])). An odd last coordinate stays.
 """
+_COMPLEX_SPACE_NOTE = f"""
+A space of kind `C` has no distance. Within its coordinates a vector holds the real parts of complex numbers, then their
+imaginary parts. `beta`, `angles` and `curvature` are not used there, and `*` multiplies complex numbers one by one:
+
+    q     = embedding_g * alpha
+    s_i   = {INNER:g} * dot(q, embedding_a)
+
+`dot` adds up the products of the real parts and those of the imaginary parts.
+"""
+_LOOPLESS_NOTE = f"""
+`relations.parquet` also has `loopless`: whether training has no triple of the relation from an entity to itself.
+If so, and a is g, add {UNSEEN_BIAS:g} to the score.
+"""
 _BASELINE_NOTE = """\
 | File | One row for each | Columns |
 |---|---|---|
@@ -61,6 +77,9 @@ def export_links(model: LinkScorer, data: Coded) -> Export:
         for name, own, columns in zip(("entities", "relations"), labels, model.columns(), strict=True)
     }
     more = _spaces(model, data) if isinstance(model, LinkModel) else Export({}, _baseline_note(model))
+    if isinstance(model, Embedded) and model.loopless.any():
+        tables["relations"] = tables["relations"].append_column("loopless", pa.array(np.tile(model.loopless, 2)))
+        more = Export(more.tables, more.note + _LOOPLESS_NOTE)
     return Export({**tables, **more.tables}, more.note)
 
 
@@ -89,7 +108,7 @@ def _spaces(model: LinkModel, data: Coded) -> Export:
         scale=model.settings.scale,
         combined=COMBINED[model.settings.combine],
     )
-    return Export({"choices": pa.table(choices), "spaces": spaces}, note)
+    return Export({"choices": pa.table(choices), "spaces": spaces}, note + _COMPLEX_SPACE_NOTE * any(pool.inner))
 
 
 def _baseline_note(model: LinkScorer) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from geoselect import LinkModel
+from geoselect import Jury, LinkModel
 from geoselect.curvature import estimate_curvature
 from geoselect.link.graph import both_directions
 from pipelines.render.blocks import Block, Section, Table
@@ -15,6 +15,8 @@ from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Evidence
 from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.link.data import SCHEMA
+from pipelines.tasks.link.facts import load_model, wording
+from pipelines.tasks.link.jury_report import BY_RELATION, gains, reliability
 
 _FIRST_RELATIONS, _MOST_RELATIONS = 15, 300
 _ANCHORS = 40
@@ -30,13 +32,31 @@ class LinkReporter:
     def sections(self, evidence: Evidence) -> Sequence[Section]:
         if (kept := evidence.kept) is None:
             return []
-        data, model = Coded.of_model(kept.model, SCHEMA), LinkModel.from_arrays(kept.model.arrays, kept.settings)
+        data, model = Coded.of_model(kept.model, SCHEMA), load_model(kept.model, kept.settings)
         train, counts = data.splits["train"], data.seen("relations")
         commonest = np.argsort(-counts, kind="stable")[:_MOST_RELATIONS].tolist()
         relations = {code: train[train[:, 1] == code] for code in commonest if counts[code]}
-        if not isinstance(model, LinkModel):
-            return [gated_report.no_spaces(kept.settings.model), _curvature(data, relations)]
-        return [*_spaces(model, data, relations), _curvature(data, relations)]
+        sections = []
+        if isinstance(model, Jury):
+            sections.append(_jury(model, data, relations))
+            model = next((each for each in model.experts if isinstance(each, LinkModel)), model.experts[0])
+        own = (
+            _spaces(model, data, relations)
+            if isinstance(model, LinkModel)
+            else [gated_report.no_spaces(model.settings.model)]
+        )
+        if sections:
+            own[0] = Section(own[0].title, [f"Of the expert {model.settings._title}.", *own[0].blocks])
+        return [*sections, *own, _curvature(data, relations)]
+
+
+def _jury(jury: Jury, data: Coded, relations: Relations) -> Section:
+    blocks: list[Block] = [jury.note] if jury.note else []
+    if len(jury.graph.valid):
+        found = gains(jury, wording(data.ids))
+        cells = {code: found[code] for code in relations if code in found}
+        blocks += _by_relation("What the data chose, by relation", BY_RELATION, data, cells)
+    return Section("The jury", [*blocks, reliability(jury)])
 
 
 def _spaces(model: LinkModel, data: Coded, relations: Relations) -> list[Section]:

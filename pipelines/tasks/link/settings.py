@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 import geoselect
 from pipelines.data.reading import ReadSettings, column_setting
+from pipelines.tasks.combining import CombiningSettings
 from pipelines.tasks.splitting import SplitSettings
 
 
@@ -19,5 +22,17 @@ class GraphSettings(SplitSettings, TripleSettings):
     holdout_limit: int = Field(default=20_000, ge=1, description="The most triples drawn for validation, and for test.")
 
 
-class Settings(GraphSettings, geoselect.LinkSettings):
+class Settings(GraphSettings, CombiningSettings, geoselect.LinkSettings):
     """Link prediction."""
+
+    false_triples: str | None = Field(
+        default=None,
+        description="A file of triples known to be false, and kept apart from any that test the model. "
+        "A jury fits its probability against them.",
+    )
+
+    @model_validator(mode="after")
+    def _a_jury_reads_false_triples(self) -> Self:
+        if self.false_triples and self.model != "jury":
+            raise ValueError(f"model={self.model} reads no false_triples; give them to model=jury, or to combine")
+        return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
-from pipelines.data.reading import Column, ReadSettings, list_files, open_table
+from pipelines.data.reading import Column, ReadSettings, list_files, open_table, side_file
 from pipelines.tasks.tensor import coordinates, documents, events
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Corpus, per_sample
@@ -67,17 +66,6 @@ def is_text_files(location: Location, settings: TensorData) -> bool:
         lone = settings.source == "documents" and not settings.text_column and location.path.lower().endswith(".txt")
         return lone or _by_ending(location.path) == "documents"
     return not settings.text_column and bool(documents.document_files(location))
-
-
-def side_file(data: Location, name: str, setting: str) -> Location:
-    """A file named by a setting: beside the data, or else where the path or URI points."""
-    if "://" not in name and not os.path.isabs(name):
-        folder = data.path if storage.kind(data) == FileType.Directory else data.path.rpartition("/")[0]
-        if storage.exists(beside := storage.child(Location(data.filesystem, folder), name)):
-            return beside
-    if not storage.exists(file := storage.locate(name)):
-        raise UserError(f"{name} does not exist; set {setting} to a file beside the data, or to a whole path.")
-    return file
 
 
 def side_reading(settings: TensorData) -> ReadSettings:

@@ -82,7 +82,8 @@ def test_what_training_knew_is_left_out_but_a_test_file_is_not(graph):
     run, splits = graph
     queries = pd.concat(splits.values()).assign(tail="?").drop_duplicates()
     every, fresh = (spelled(pipelines.predict(run, queries, top=1000, keep_known=keep)) for keep in (True, False))
-    assert every - fresh == spelled(splits["train"]) | spelled(splits["valid"])
+    loops = {(head, relation, head) for head, relation, _ in every}
+    assert every - fresh == spelled(splits["train"]) | spelled(splits["valid"]) | loops
 
 
 def test_a_whole_triple_gets_the_score_and_rank_of_its_place_among_tails(run):
@@ -113,7 +114,8 @@ def test_a_cluster_gives_the_same_answers_in_the_same_order(graph, monkeypatch):
     ("queries", "options", "message"),
     [
         ("cycle0/0,next,?\nnobody,next,?", [], "query 1 (from 0): the head 'nobody' is not in the graph"),
-        ("cycle0/0,?,cycle0/1", [], "the relation '?' is not in the graph"),
+        ("cycle0/0,?,?", [], "the relation and an end are ?"),
+        ("cycle0/0,next,?", ["--explain"], "geoswift combine RUN"),
         ("?,next,?", [], "both ends are ?"),
         ("cycle0/0,next,?\ncycle0/1,next", [], "line 2: expected 3 fields"),
         ("cycle0/0,next,?", ["--top", "0"], "ask for 1 or more"),

@@ -16,7 +16,7 @@ from pipelines.engine.driver import Order, driving
 from pipelines.engine.trials import checkpoint, loop
 from pipelines.engine.trials.spec import Spec
 from pipelines.runs import open_run
-from pipelines.runs.layout import RunLayout
+from pipelines.runs.layout import FORMAT, RunLayout
 from pipelines.tasks.contract import Worker
 from pipelines.tasks.model_files import read_model
 from pipelines.tasks.registry import get_task, task_reference
@@ -102,7 +102,7 @@ def test_a_later_version_with_new_settings_columns_and_defaults_resumes_a_run(tr
 
 def test_a_newer_format_is_refused(copy):
     manifest = json.loads((copy / "run.json").read_text())
-    (copy / "run.json").write_text(json.dumps(manifest | {"format": 2, "version": "9.0"}))
+    (copy / "run.json").write_text(json.dumps(manifest | {"format": FORMAT + 1, "version": "9.0"}))
     with pytest.raises(UserError, match=r"geoswift 9\.0; upgrade"):
         open_run(copy)
 

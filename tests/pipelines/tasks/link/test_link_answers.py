@@ -1,5 +1,4 @@
 import numpy as np
-import optuna
 import pytest
 import torch
 
@@ -7,7 +6,7 @@ import geoselect
 from geoselect.geometry import distance, expmap0, mobius_add
 from geoselect.link.recipes import BASELINES
 from pipelines.base import storage
-from pipelines.tasks.contract import SavedModel, Summary
+from pipelines.tasks.contract import SavedModel
 from pipelines.tasks.link import TASK
 from pipelines.tasks.link.data import code_graph, open_splits
 
@@ -21,6 +20,14 @@ def score_by_the_note(tables, settings, given, relation, direction, answer):
     scores = []
     for i in choice["spaces"]:
         space, c = row("spaces", space=i), torch.tensor(r["curvature"][i])
+        if space["kind"] == "C":
+            parts = (
+                np.split(np.array(v[space["start"] : space["stop"]]), 2)
+                for v in (g["embedding"], r["alpha"], a["embedding"])
+            )
+            head, alpha, tail = (real + 1j * imaginary for real, imaginary in parts)
+            scores.append(8 * np.vdot(head * alpha, tail).real)
+            continue
         head, alpha, beta, tail = (
             expmap0(torch.tensor(vector[space["start"] : space["stop"]]), c)
             for vector in (g["embedding"], r["alpha"], r["beta"], a["embedding"])
@@ -30,17 +37,21 @@ def score_by_the_note(tables, settings, given, relation, direction, answer):
         x = torch.cat([u * angles.cos() - v * angles.sin(), u * angles.sin() + v * angles.cos(), rest])
         scores.append(-(float(distance(mobius_add(x, beta, c), tail, c)) ** 2))
     combined = sum(scores) if settings.combine == "sum" else np.log(np.dot(choice["weights"], np.exp(scores)))
-    return settings.scale * (combined + g["given_bias"] + a["answer_bias"])
+    return settings.scale * (combined + g["given_bias"] + a["answer_bias"]) - 1000 * (r["loopless"] and given == answer)
 
 
-@pytest.mark.parametrize("values", [{"k": 3}, {"k": 2}, {"model": "paper"}])
+@pytest.mark.parametrize("values", [{"k": 3}, {"k": 2}, {"model": "paper"}, {"pool": "P4+C6+C4", "k": 2}])
 def test_scores_can_be_computed_from_the_export_by_its_note(tmp_path, values):
     (tmp_path / "g.tsv").write_text("NA\tnear\tnull\nnan\tnear\tNone\nNA\tfar\tNone")
-    settings = TASK.settings(pool="P4+D5+E4", init_scale=0.1, **values)
+    settings = TASK.settings(**{"pool": "P4+D5+E4", "init_scale": 0.1} | values)
     data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings, on_ray=False)
     model = geoselect.LinkModel(4, 2, settings).eval()
     model.biases.data.normal_(generator=torch.Generator().manual_seed(0))
-    tables = TASK.answers(SavedModel(model.arrays(), data.tables()), settings).export().tables
+    model.loopless[1] = True
+    export = TASK.answers(SavedModel(model.arrays(), data.tables()), settings).export()
+    tables = export.tables
+    assert ("8 * dot(q, embedding_a)" in export.note) == ("C" in settings.pool)
+    assert "a is g, add -1000" in export.note
 
     entities = tables["entities"]["entity"].to_pylist()
     assert entities == ["NA", "None", "nan", "null"]
@@ -70,13 +81,3 @@ def test_a_baselines_scores_can_be_computed_from_the_export_by_its_note(tmp_path
         exec("\n".join(line.strip() for line in export.note.splitlines() if line.startswith("    ")), names)
         by_note.append(names["score"])
     np.testing.assert_allclose(by_note, model.scores([1], [3])[0], rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("name", BASELINES)
-def test_a_baselines_search_draws_valid_settings_and_leaves_pinned_ones(name):
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    for pinned in [{}, {}, {"pool": "E8", "lr": 0.5, "loss": "logistic", "dropout": 0.0}]:
-        drawn = TASK.suggest(study.ask(), {"model": name, **pinned}, Summary({}))
-        assert drawn
-        assert not {"k", "curvature", *pinned} & set(drawn)
-        assert geoselect.Pool.parse(TASK.settings(model=name, **pinned, **drawn).pool).dimensions <= 500

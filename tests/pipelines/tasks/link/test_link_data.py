@@ -1,9 +1,7 @@
 import numpy as np
-import optuna
 import pytest
 
 import pipelines
-from geoselect import Pool
 from pipelines import UserError
 from pipelines.base import storage
 from pipelines.data import coding
@@ -125,15 +123,6 @@ def test_data_or_a_model_past_the_memory_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(coding, "machine_memory", lambda: 1000)
     with pytest.raises(UserError, match="use a larger machine"):
         pipelines.inspect("link", file)
-
-
-@pytest.mark.parametrize("fixed", [{}, {"k": 4}, {"k": 7}, {"pool": "2P8"}, {"pool": "E8", "lr": 0.1}])
-def test_the_default_space_fits_what_is_pinned_and_lets_the_product_compete(fixed):
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    drawn = [TASK.suggest(study.ask(), fixed, None) for _ in range(30)]
-    assert not any(values.keys() & fixed.keys() for values in drawn)
-    settings = [TASK.settings(**values, **fixed) for values in drawn]
-    assert any(each.k == len(Pool.parse(each.pool)) for each in settings)
 
 
 @pytest.mark.parametrize(

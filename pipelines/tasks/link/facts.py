@@ -1,0 +1,114 @@
+"""A saved link model's view of whole triples: as rows for the user, and as discoveries."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+import geoselect
+from pipelines.base.errors import UserError
+from pipelines.data.coding import look_up
+from pipelines.tasks import answering
+from pipelines.tasks.contract import JURY, Questions, Request, SavedModel
+from pipelines.tasks.link.data import SCHEMA, graph_of
+from pipelines.tasks.link.settings import Settings
+
+if TYPE_CHECKING:
+    from geoselect.jury.discovery import Search
+    from geoselect.jury.reasons import Wording
+
+
+def load_model(saved: SavedModel, settings: Settings) -> geoselect.LinkScorer:
+    return (geoselect.Jury if settings.model == JURY else geoselect.LinkModel).from_arrays(saved.arrays, settings)
+
+
+def wording(words: Mapping[str, pa.Array]) -> Wording:
+    """`words` has one text for each entity and each relation. A line break in one would break a reason's line."""
+
+    def said(vocabulary: str, code: int) -> str:
+        return " ".join(words[vocabulary][code].as_py().splitlines())
+
+    return geoselect.Wording(
+        len(words["relations"]), lambda code: said("entities", code), lambda code: said("relations", code)
+    )
+
+
+class LinkFacts(answering.Picking):
+    def __init__(self, saved: SavedModel, settings: Settings) -> None:
+        super().__init__(saved, settings, SCHEMA, "entities")
+        self._model, self.explains = load_model(saved, settings), settings.model == JURY
+        self._searching: tuple[int, Search] | None = None
+
+    @cached_property
+    def _jury(self) -> geoselect.Jury:
+        """A single model's scores compare only within a query. Alone on a jury, it gets one score for each triple."""
+        from geoselect.jury.fitting import jury_of_one
+
+        return (
+            self._model if isinstance(self._model, geoselect.Jury) else jury_of_one(graph_of(self._data), self._model)
+        )
+
+    def _notes(self, request: Request) -> list[str]:
+        """Also refuses names that fit nothing, before any work is done."""
+        self._words(request)
+        return [self._jury.note] if self.explains and self._jury.note else []
+
+    def _rows(
+        self, triples: np.ndarray, scores: np.ndarray, request: Request, for_head: np.ndarray | None = None
+    ) -> dict[str, pa.Array]:
+        """The columns from `head` on."""
+        columns = self._labelled(triples, request) | {"score": pa.array(scores, pa.float32())}
+        if self.explains:
+            columns["probability"] = pa.array(self._jury.probabilities(triples), pa.float32(), from_pandas=True)
+        if request.explain:
+            lines = (
+                geoselect.explain(self._jury, triples, wording(self._words(request)), for_head) if len(triples) else []
+            )
+            columns["why"] = pa.array(lines, pa.string())
+        return columns
+
+    def leads(self, request: Request) -> Questions:
+        """Rows of a `relation`, the number of a `batch` of its questions, and how many `queries` that holds."""
+        from geoselect.jury.discovery import questions
+
+        ids = self._data.ids["relations"]
+        wanted = look_up(pa.array(request.relations, pa.string()), ids)
+        if (wanted < 0).any():
+            name = request.relations[int(wanted.argmin())]
+            close = difflib.get_close_matches(name, ids.to_pylist(), n=1)
+            cure = f"did you mean {close[0]!r}?" if close else "spell it as in the training data."
+            raise UserError(f"The relation {name[:60]!r} is not in the graph; {cure}")
+        notes = self._notes(request)
+        found = [
+            (relation, batch, len(queries))
+            for relation in (np.unique(wanted) if len(wanted) else range(len(ids)))
+            for batch, queries in enumerate(questions(self._jury, [relation]))
+        ]
+        columns = np.array(found, np.int64).reshape(-1, 3).T
+        return Questions(pa.table(list(columns), ["relation", "batch", "queries"]), 1, notes)
+
+    def follow(self, rows: pa.Table, request: Request) -> pa.Table:
+        from geoselect.jury.discovery import Search, questions
+
+        if self._searching is None or self._searching[0] != request.top:
+            self._searching = request.top, Search(self._jury, request.top, self._data.known())
+        asked = [next(islice(questions(self._jury, [row["relation"]]), row["batch"], None)) for row in rows.to_pylist()]
+        triples, scores = self._searching[1](np.concatenate(asked))
+        return pa.table([*triples.T, scores], [*SCHEMA, "score"])
+
+    def discoveries(self, found: Iterable[pa.Table], request: Request) -> pa.Table:
+        from geoselect.jury.discovery import Discoveries, chosen
+
+        batches = (
+            Discoveries(np.stack([each[name].to_numpy() for name in SCHEMA], 1), each["score"].to_numpy())
+            for each in found
+            if len(each)
+        )
+        triples, scores = chosen(batches, request.top)
+        return pa.table({"rank": np.arange(1, len(scores) + 1), **self._rows(triples, scores, request)})
