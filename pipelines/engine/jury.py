@@ -44,7 +44,7 @@ def _train_experts(driver: Driver, plans: Sequence[TrialPlan]) -> None:
 
     if driver.order.widen:
         driver.demand = resources.shared_out(driver.demand, len(plans))
-    progress.say(f"Training {', '.join(str(plan.settings['model']) for plan in plans)}, each on {driver.demand}")
+    progress.say(f"Training the experts ({', '.join(str(plan.settings['model']) for plan in plans)}): {driver.demand}")
     with finals.showing_epochs(driver, plans):
         run_trials(finals.Queue(driver, plans, None), driver.demand, driver.concurrency)
 

@@ -86,7 +86,8 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
         return len({line[name] for line in lines if line[name] is not None or line["model"] != JURY}) > 1
 
     labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
-    labels += [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
+    settings = [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
+    labels += _telling(lines, settings) if any(line["model"] == JURY for line in lines) else settings
     wanted = [name for name in table.metrics if name in table.objectives or name.startswith("test_")]
     metrics = [
         column for name in wanted if any(line[name] is not None for line in lines) for column in (name, f"{name}_std")
@@ -95,6 +96,15 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
         [*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, "epochs_run", "seconds"]
     )
     return [{name: line[name] for name in shown} for line in lines]
+
+
+def _telling(lines: Sequence[Row], settings: Sequence[str]) -> list[str]:
+    """A jury's experts differ in a dozen settings. These are the models, and what else it takes to tell lines apart."""
+    kept = [name for name in settings if name in ("model", "pool")]
+    for name in settings:
+        if len({recipe(line, [*kept, name]) for line in lines}) > len({recipe(line, kept) for line in lines}):
+            kept.append(name)
+    return kept
 
 
 def _table(

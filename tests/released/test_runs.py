@@ -42,6 +42,7 @@ def test_a_released_run_answers_as_it_did_and_its_search_goes_on(release, task, 
     after = pd.read_parquet(folder / "run" / "results")
     pd.testing.assert_frame_equal(after[: len(before)][before.columns], before)
     assert list(after.stage).count("search") == 3
+    assert task != "link" or after.self_answers.all()
     assert set(setting_columns(get_task(task)).values()) <= set(after.columns)
 
 

@@ -15,6 +15,7 @@ from pipelines import GeoswiftError, UserError, cli
 from pipelines.api import discovery
 from pipelines.api.training import train_many
 from pipelines.engine.trials import loop
+from pipelines.reporting.tables import results_text
 from pipelines.tasks.link import jury as fitting
 
 ENDS = ["head", "relation", "tail"]
@@ -236,6 +237,7 @@ def test_combine_takes_a_jurys_experts_and_rules_and_leaves_its_sources_alone(ma
     with pytest.raises(UserError, match="the content of the combined runs has changed"):
         pipelines.combine(made.jury, out=tmp_path / "a", settings=settings)
     assert list(pipelines.results(run, made.jury).model).count("jury") == 2
+    assert results_text(run).split()[4:7] == ["model", "pool", "valid_mrr"]
 
 
 def test_a_releases_run_is_combined_and_a_run_of_other_data_is_not(made, tmp_path):

@@ -12,6 +12,7 @@ from pipelines.base import storage
 from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.base.settings import defaults, resolve
 from pipelines.cluster.resources import Demand
+from pipelines.engine import finals
 from pipelines.engine.driver import Order, driving
 from pipelines.engine.trials import checkpoint, loop
 from pipelines.engine.trials.spec import Spec
@@ -85,6 +86,31 @@ def test_a_declared_default_is_a_change_where_the_model_implies_another(tmp_path
         driver.unfinished_finals(implied, seeds=1)
     with pytest.raises(UserError, match=f"{name} was not set, now {default}"):
         train("link", data, out=tmp_path / "run", settings=given | {name: default})
+
+
+def test_a_new_training_suits_its_graph_and_one_that_has_begun_keeps_its_settings(tmp_path):
+    task = get_task("link")
+    data, _ = task.demo(tmp_path)
+
+    def planned(out, given, suit=True):
+        with driving(Order(task, "train", tmp_path / out, [given], resolve, Demand(), suit=suit), data) as driver:
+            (plan,) = finals.begin(driver, seeds=1)
+            return plan.trial, driver.spec(plan).settings
+
+    _, suited = first = planned("new", {})
+    assert (suited["self_answers"], suited["hard_negatives"] > 0) == (False, True)
+    assert planned("new", {"epochs": suited["epochs"]}) == first
+    with pytest.raises(UserError, match="hard_negatives was not set, now 0"):
+        planned("new", {"hard_negatives": 0})
+
+    # The release knew neither these settings nor any recipe.
+    plain, file = planned("old", {}, suit=False), tmp_path / "old" / "trials" / "000001.json"
+    plan = json.loads(file.read_text())
+    del plan["settings"]["self_answers"], plan["settings"]["candidates"]
+    file.write_text(json.dumps(plan))
+    assert planned("old", {}) == planned("old", {"epochs": 40}) == plain
+    with pytest.raises(UserError, match="self_answers was not set"):
+        planned("old", {"self_answers": False})
 
 
 def test_a_later_version_with_new_settings_columns_and_defaults_resumes_a_run(trained, copy, numbers, monkeypatch):
