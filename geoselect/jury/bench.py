@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from geoselect.link.scorer import LinkScorer
 from geoselect.ranking import SCORE_BYTES, chunks, require_finite
 
 _MOST_FELLOWS = 64
+_AXES, _MOST_FOR_AXES = 128, 20_000
 _WIDEST_GAP = 30.0
 """An expert's score counts as no further below its best than this."""
 
@@ -41,10 +43,16 @@ class Bench:
 
     def __init__(self, experts: Sequence[LinkScorer], witness: Witness, size: int) -> None:
         self.experts, self.witness, self.size = experts, witness, size
-        self._askers = witness.asks.T.tocsr()
         self._usual = witness.commonest(max(1, size // 32))
-        rows = torch.from_numpy(experts[0].columns()[0]["embedding"]).float()
-        self._directions = torch.nn.functional.normalize(rows - rows[torch.from_numpy(witness.degree > 0)].mean(0))
+
+    @cached_property
+    def _directions(self) -> Tensor:
+        """The first expert's entities at length 1, on the axes along which they differ most."""
+        rows, seen = torch.from_numpy(self.experts[0].columns()[0]["embedding"]).float(), self.witness.degree > 0
+        sample = rows[np.flatnonzero(seen)[:: -(-int(seen.sum()) // _MOST_FOR_AXES)]]
+        centre = sample.mean(0)
+        axes = torch.linalg.eigh(((sample - centre).T @ (sample - centre)).double()).eigenvectors[:, -_AXES:].float()
+        return torch.nn.functional.normalize(rows @ axes - centre @ axes)
 
     def new_scores(self, expert: LinkScorer, queries: np.ndarray) -> Tensor:
         scores, edges = require_finite(expert.scores(queries[:, 0], queries[:, 1])).float().cpu(), self.witness.edges
@@ -53,15 +61,14 @@ class Bench:
                 row[edges.target[edges.start[run] : edges.start[run + 1]]] = -np.inf
         return scores
 
-    def _newcomers(self, scores: Tensor, relations: np.ndarray, count: int) -> Tensor:
-        """The best entities that answer the relation nowhere in training. Where each answers once, they are likely."""
-        rest, askers = scores.clone(), self._askers
-        for relation in np.unique(relations):
-            back = self.witness.reciprocal[relation]
-            mask = torch.zeros(scores.shape[1])
-            mask[askers.indices[askers.indptr[back] : askers.indptr[back + 1]]] = -torch.inf
-            rest[torch.from_numpy(relations == relation)] += mask
-        return _codes(*rest.topk(min(count, scores.shape[1])))
+    def _by_counts(self, queries: np.ndarray, scores: Tensor, leaders: np.ndarray) -> np.ndarray:
+        """The relation's commonest answers, and the best `leaders` that never answer it, and so may be due."""
+        usual = self._usual[queries[:, 1]]
+        usual = np.where(np.take_along_axis(scores.numpy(), usual, 1) > -np.inf, usual, -1)
+        back = np.broadcast_to(self.witness.reciprocal[queries[:, 1:2]], leaders.shape)
+        fresh = self.witness.asks[leaders.clip(0).ravel(), back.ravel()].reshape(leaders.shape) == 0
+        first = np.argsort(~fresh, kind="stable")[:, : self.size // 6]
+        return np.hstack([usual, np.take_along_axis(np.where(fresh, leaders, -1), first, 1)])
 
     def proposals(self, queries: np.ndarray, size: int) -> np.ndarray:
         """Triples [n, 3] of short lists from the first expert and the rules, for which nothing else is computed."""
@@ -76,14 +83,11 @@ class Bench:
     def hear(self, queries: np.ndarray) -> Hearing:
         """A query's shortlist and features depend on the query and the training graph alone."""
         scores = [self.new_scores(expert, queries) for expert in self.experts]
-        tops = [each.topk(min(self.size, each.shape[1])) for each in scores]
-        proposed = torch.stack([_codes(*top) for top in tops], 2).flatten(1)
+        tops = [each.topk(min(self.size * (1 if place else 4), each.shape[1])) for place, each in enumerate(scores)]
+        proposed = torch.stack([_codes(*top)[:, : self.size] for top in tops], 2).flatten(1).numpy()
         if "counts" in self.witness.kinds:
-            proposed = torch.cat([self._newcomers(scores[0], queries[:, 1], self.size // 6), proposed], 1)
-            usual = self._usual[queries[:, 1]]
-            new = scores[0].gather(1, torch.from_numpy(usual).clamp_min(0)) > -torch.inf
-            proposed = torch.cat([torch.from_numpy(usual).where(new, -1), proposed], 1)
-        heard = self.witness.shortlist(queries, proposed.numpy(), self.size)
+            proposed = np.hstack([self._by_counts(queries, scores[0], _codes(*tops[0]).numpy()), proposed])
+        heard = self.witness.shortlist(queries, proposed, self.size)
         candidates = torch.from_numpy(heard.candidates)
         listed, columns = candidates.clamp_min(0), []
         for expert, each, top in zip(self.experts, scores, tops, strict=True):

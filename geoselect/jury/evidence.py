@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy.sparse
+import torch
 
 from geoselect.jury.kernels import hearing
 from geoselect.jury.kernels.constants import DOUBT
@@ -96,7 +99,14 @@ class Witness:
             np.array(candidates, np.int64, order="C"), np.zeros((*shape, COLUMNS), np.float32), np.full((*shape, 3), -1)
         )
         asked = np.ascontiguousarray(np.column_stack([queries[:, :2], barred]), np.int64)
-        hearing.hear(self.edges, self.book, asked, np.array(proposed, np.int64, order="C"), by_rules, heard)
+        offered, parts = np.array(proposed, np.int64, order="C"), min(torch.get_num_threads(), 1 + len(asked) // 32)
+
+        def hear(part: int) -> None:
+            some = slice(len(asked) * part // parts, len(asked) * (part + 1) // parts)
+            hearing.hear(self.edges, self.book, asked[some], offered[some], by_rules, Heard(*(x[some] for x in heard)))
+
+        with ThreadPoolExecutor(parts) as pool:
+            list(pool.map(hear, range(parts)))
         return heard
 
     def _rate(self, relations: np.ndarray, counts: np.ndarray) -> np.ndarray:

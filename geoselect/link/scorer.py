@@ -99,6 +99,7 @@ class Embedded(LinkScorer):
         """The loss of triples [B, 3] against shared candidates [M], to whose scores `offset` [M] is added."""
 
     def _contest(self, triples: Tensor, candidates: Tensor) -> Contest:
-        """`candidates` are sorted, and hold both ends of the triples."""
+        """`candidates` are sorted, and hold the triples' answers."""
         heads, answers = (torch.searchsorted(candidates, triples[:, end].contiguous()) for end in (0, 2))
-        return Contest(answers, heads.where(self._barred(triples[:, 1]), -1), self.settings.products == "bfloat16")
+        barred = self._barred(triples[:, 1]) & (candidates[heads.clamp_max(len(candidates) - 1)] == triples[:, 0])
+        return Contest(answers, heads.where(barred, -1), self.settings.products == "bfloat16")

@@ -65,7 +65,7 @@ class LinkSettings(Settings):
     candidates: int = Field(
         default=0,
         ge=0,
-        description="`cross_entropy` estimates its sum from the batch's entities and this many drawn ones. 0 is all.",
+        description="`cross_entropy` estimates its sum from the batch's answers and this many drawn ones. 0 is all.",
     )
     products: Literal["float32", "bfloat16"] = Field(
         default="float32",

@@ -45,6 +45,7 @@ class LinkTraining(Training[Embedded]):
         if not settings.self_answers:
             loops = graph.train[graph.train[:, 0] == graph.train[:, 2], 1]
             model.loopless = torch.from_numpy(np.bincount(loops, minlength=graph.relations) == 0)
+        self._loopless = np.tile(model.loopless.numpy(), 2)
         adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
         super().__init__(model, settings, device, distributed, paces)
@@ -81,10 +82,11 @@ class LinkTraining(Training[Embedded]):
         return batch[mine].reshape(-1, batch.shape[2]), shared[mine]
 
     def _candidates(self, rng: np.random.Generator, batch: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Sorted entities that include the batch's, and the log of how many entities each stands for."""
+        """Sorted entities that include the batch's answers, and the log of how many entities each stands for."""
         count, candidates, offset = self._model.settings.candidates, self._seen, np.zeros(len(self._seen))
         if 0 < count < len(self._seen):
-            own = np.unique(batch[..., ::2])
+            # An entity is a strong rival of its own answers, which a draw would seldom meet.
+            own = np.union1d(batch[..., 2], batch[~self._loopless[batch[..., 1]], 0])
             candidates = np.union1d(own, rng.choice(self._seen, count, replace=False, shuffle=False))
             offset = np.full(len(candidates), np.log(len(self._seen) / count))
             offset[np.searchsorted(candidates, own)] = 0
