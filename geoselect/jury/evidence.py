@@ -11,8 +11,19 @@ import torch
 from geoselect.jury.kernels import hearing
 from geoselect.jury.kernels.constants import DOUBT
 from geoselect.jury.kernels.edges import Edges, edges_of
-from geoselect.jury.kernels.hearing import COLUMNS, FAMILY, NEAR, OF_ANSWER, OF_HEAD, PATHS, Book, Heard
-from geoselect.jury.rules import Rules, confidence, forest_of
+from geoselect.jury.kernels.hearing import (
+    COLUMNS,
+    CONVERSE,
+    FAMILIES,
+    FAMILY,
+    NEAR,
+    OF_ANSWER,
+    OF_HEAD,
+    PATHS,
+    Book,
+    Heard,
+)
+from geoselect.jury.rules import Rules, confidence, forest_of, with_converses
 from geoselect.link.graph import Graph
 
 _RARE = 4
@@ -40,7 +51,7 @@ class Witness:
             (np.ones(len(edges.owner), np.float32), edges.relation, edges.first), (graph.entities, directed)
         )
         """[entities, 2 * relations]: whether training answers the query."""
-        self.families = [PATHS] * ("paths" in kinds) + [OF_HEAD, OF_ANSWER] * ("constants" in kinds)
+        self.families = [PATHS, CONVERSE] * ("paths" in kinds) + [OF_HEAD, OF_ANSWER] * ("constants" in kinds)
         self.book = _book(edges, self.rules, self.asks, self.reciprocal)
         often = np.bincount(
             edges.relation * (_RARE + 2) + self._sizes.clip(max=_RARE + 1), minlength=directed * (_RARE + 2)
@@ -87,7 +98,7 @@ class Witness:
 
     def shortlist(self, queries: np.ndarray, proposed: np.ndarray, size: int) -> Heard:
         """For queries [B, 2]: the rules' best new answers, filled up to `size` from `proposed` [B, P]."""
-        return self._hear(queries, np.full((len(queries), size), -1), proposed, max(1, size // 10))
+        return self._hear(queries, np.full((len(queries), size), -1), proposed, max(1, size // 12))
 
     def of(self, queries: np.ndarray, candidates: np.ndarray) -> Heard:
         """The evidence for given candidates [B, S]."""
@@ -96,7 +107,9 @@ class Witness:
     def _hear(self, queries: np.ndarray, candidates: np.ndarray, proposed: np.ndarray, by_rules: int) -> Heard:
         shape, barred = candidates.shape, np.where(self.loops[queries[:, 1]] == 0, queries[:, 0], -1)
         heard = Heard(
-            np.array(candidates, np.int64, order="C"), np.zeros((*shape, COLUMNS), np.float32), np.full((*shape, 3), -1)
+            np.array(candidates, np.int64, order="C"),
+            np.zeros((*shape, COLUMNS), np.float32),
+            np.full((*shape, FAMILIES), -1),
         )
         asked = np.ascontiguousarray(np.column_stack([queries[:, :2], barred]), np.int64)
         offered, parts = np.array(proposed, np.int64, order="C"), min(torch.get_num_threads(), 1 + len(asked) // 32)
@@ -143,7 +156,8 @@ class Witness:
 
 
 def _book(edges: Edges, rules: Rules, asks: scipy.sparse.csr_array, reciprocal: np.ndarray) -> Book:
-    (_, hits, tries, tried), every_run = rules.paths[:, :4].T, np.arange(len(edges.owner) + 1)
+    table, converse = with_converses(rules.paths, edges.relations)
+    (_, hits, tries, tried), every_run = table[:, :4].T, np.arange(len(edges.owner) + 1)
     sure = confidence(hits, tries)
     body, conclusion, *record = rules.constants.T
     relation, strength = reciprocal.astype(np.int32)[edges.relation][conclusion], confidence(*record)
@@ -153,8 +167,9 @@ def _book(edges: Edges, rules: Rules, asks: scipy.sparse.csr_array, reciprocal: 
     together = scipy.sparse.csr_array(asks.T @ asks)[reciprocal]
     fit = together.data / (asks.sum(0)[together.indices] + DOUBT)
     return Book(
-        forest_of(rules.paths, sure, edges.relations),
+        forest_of(table, np.maximum(sure, sure[converse]), edges.relations),
         sure,
+        sure[converse],
         (hits / (tried + 1)).astype(np.float32),
         np.searchsorted(body, every_run),
         relation,

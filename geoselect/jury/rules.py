@@ -91,6 +91,23 @@ def steps_of(rule: Sequence[int] | np.ndarray) -> tuple[int, ...]:
     return tuple(int(step) for step in rule[4:] if step >= 0)
 
 
+def with_converses(table: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray]:
+    """The path rules, followed by their missing converses with empty records; and the row of each one's converse.
+
+    A rule's converse asks for the other end. "A parent's child" may be a poor guess where "a child's parent" is sure.
+    """
+    bodies = [(row[0], *steps_of(row)) for row in table.tolist()]
+    rows, converse = {body: row for row, body in enumerate(bodies)}, []
+    for relation, *steps in bodies:
+        turned = tuple((step + relations) % (2 * relations) for step in (relation, *reversed(steps)))
+        if turned not in rows:
+            rows[turned] = len(bodies)
+            bodies.append(turned)
+        converse.append(rows[turned])
+    added = [(body[0], 0, 0, 0, *body[1:], *[-1] * (LONGEST + 1 - len(body))) for body in bodies[len(table) :]]
+    return np.concatenate([table, np.array(added, np.int64).reshape(-1, 4 + LONGEST)]), np.array(converse, np.int64)
+
+
 def forest_of(table: np.ndarray, merit: np.ndarray, relations: int) -> Forest:
     """A branch comes before those whose best rule has less `merit`, so that a walk cut short loses the least."""
     rules = {(row[0], *steps_of(row)): rule for rule, row in enumerate(table.tolist())}

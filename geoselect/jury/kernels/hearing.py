@@ -11,8 +11,10 @@ from geoselect.kernels.cpu.compiled import _cached, inlined, inner
 
 FAMILY = 5
 """Each family of rules gives its three best confidences, their sum, and their number."""
-PATHS, OF_HEAD, OF_ANSWER = 0, FAMILY, 2 * FAMILY
-WAYS, BEST_SHARE, SHARES, NEAR = range(3 * FAMILY, 3 * FAMILY + 4)
+FAMILIES = 4
+PATHS, OF_HEAD, OF_ANSWER, CONVERSE = range(0, FAMILIES * FAMILY, FAMILY)
+"""Path rules; constant rules on either end; and path rules by their record from the answer's end."""
+WAYS, BEST_SHARE, SHARES, NEAR = range(FAMILIES * FAMILY, FAMILIES * FAMILY + 4)
 LINKED, DEGREE, ANSWERS, ASKS, ROLES, BEST_FIT, WORST_FIT, MEAN_FIT, ITSELF = range(NEAR + 1, NEAR + 10)
 COLUMNS = ITSELF + 1
 WORK = 40_000
@@ -25,6 +27,7 @@ class Book(NamedTuple):
 
     forest: Forest
     confidence: ndarray  # [path rules]
+    converse: ndarray  # [path rules]: the confidence of the same rule read backwards
     gain: ndarray  # [path rules]: right answers for each query to which the rule gave any
     by_body: ndarray  # [runs + 1]: each body's first constant rule; they are sorted by relation within it
     relation: ndarray  # [constant rules]: an entity with the body tends to have (relation, answer)
@@ -42,7 +45,7 @@ class Book(NamedTuple):
 class Heard(NamedTuple):
     candidates: ndarray  # [B, S], and -1 past the last
     evidence: ndarray  # [B, S, COLUMNS]
-    rules: ndarray  # [B, S, 3]: each family's most confident rule, or -1
+    rules: ndarray  # [B, S, FAMILIES]: each family's most confident rule, or -1
 
 
 class _Notes(NamedTuple):
@@ -81,6 +84,8 @@ def _apply_rules(edges: Edges, book: Book, head: int, relation: int, trail: Trai
     for i in range(follow(edges, book.forest, head, relation, trail)[0]):
         rule, row = found[i, 0], _row(rows, entities, found[i, 1])
         _say(said, rules, row, PATHS, confidence[rule], rule)
+        if book.converse[rule] > 0:
+            _say(said, rules, row, CONVERSE, book.converse[rule], rule)
         part = min(book.gain[rule] / found[i, 3], 1.0)
         said[row, BEST_SHARE] = max(said[row, BEST_SHARE], part)
         said[row, SHARES] += part
@@ -138,7 +143,7 @@ def _shortlist(edges: Edges, query: ndarray, proposed: ndarray, by_rules: int, n
     own = find(edges.relation, first[head], first[head + 1], relation)
     low, high = (start[own], start[own + 1]) if own >= 0 else (start[0], start[0])
     best, values = np.zeros(by_rules + 1, np.int64), np.zeros(by_rules + 1, np.float32)
-    for at in range(0, 3 * FAMILY, FAMILY):
+    for at in range(0, FAMILIES * FAMILY, FAMILY):
         best[:], values[:] = 0, 0
         for row in range(1, entities[0] + 1):
             value, place = (
@@ -169,7 +174,7 @@ def hear(edges: Edges, book: Book, queries: ndarray, proposed: ndarray, by_rules
     """
     size = len(edges.first) - 1
     most, trail = min(size, 3 * WORK + proposed.shape[1]) + 1, new_trail(size, WORK)
-    said, rules = np.zeros((most, NEAR + 1), np.float32), np.full((most, 3), -1, np.int64)
+    said, rules = np.zeros((most, NEAR + 1), np.float32), np.full((most, FAMILIES), -1, np.int64)
     notes = _Notes(np.zeros(size, np.int64), np.zeros(most, np.int64), said, rules, np.zeros(most, np.bool_))
     fits = np.zeros(2 * edges.relations, np.float32)
     for b in range(len(queries)):
@@ -184,7 +189,7 @@ def hear(edges: Edges, book: Book, queries: ndarray, proposed: ndarray, by_rules
             if entity >= 0:
                 for column in range(NEAR + 1):
                     heard.evidence[b, place, column] = said[notes.row[entity], column]
-                for family in range(3):
+                for family in range(FAMILIES):
                     heard.rules[b, place, family] = rules[notes.row[entity], family]
                 _count(edges, head, relation, entity, fits, heard.evidence[b, place])
         for i in range(book.by_role[relation], book.by_role[relation + 1]):
