@@ -18,6 +18,7 @@ _HIDDEN, _NARROW = 64, 16
 _FARTHEST = 8.0
 """In deviations from the mean: evidence far beyond what fitting met counts as this far."""
 _BATCH, _EPOCHS, _LEAST_STEPS, _RATE = 128, 8, 400, 0.01
+_MOST_STEPS = 800
 _DECAY, _GROUP_DECAY = 0.1, 2.0
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -151,9 +152,9 @@ def _fit(
     size = min(_BATCH * (1 if inputs(own[:1])[0].shape[1] > 1 else 8), max(8, _EPOCHS * len(own) // _LEAST_STEPS))
     common = [each for name, each in member.named_parameters() if name != "by_group"]
     parts = [{"params": common, "weight_decay": _DECAY}, {"params": [member.by_group], "weight_decay": _GROUP_DECAY}]
-    optimiser, steps = torch.optim.AdamW(parts, fused=True), _EPOCHS * math.ceil(len(own) / size)
+    optimiser, steps = torch.optim.AdamW(parts, fused=True), min(_EPOCHS * math.ceil(len(own) / size), _MOST_STEPS)
     batches = (some for _ in range(_EPOCHS) for some in own[torch.randperm(len(own), generator=random)].split(size))
-    for step, some in enumerate(batches):
+    for step, some in zip(range(steps), batches, strict=False):
         for part in optimiser.param_groups:
             part["lr"] = _RATE * min(1, (step + 1) / 20) * (1 - step / steps)
         optimiser.zero_grad()

@@ -15,6 +15,7 @@ REPRODUCTIONS: dict[str, str] = {
     "link-geometry": "link_geometry:run",
     "link-nk": "link_nk:FULL.run",
     "link-nk-reduced": "link_nk:REDUCED.run",
+    "link-quality": "link_jury:run",
     "link-table1": "link_table1:FULL.run",
     "link-table1-reduced": "link_table1:REDUCED.run",
     "link-variants": "link_quality:VARIANTS.run",

@@ -21,7 +21,9 @@ def answers(run):
 
     data = Coded.of_model(pipelines.open_run(run).model(), SCHEMA)
     triples = data.splits["test"].T
-    named = pd.DataFrame({name: data.ids[SCHEMA[name]].take(codes).to_pylist() for name, codes in zip(SCHEMA, triples, strict=True)})
+    named = pd.DataFrame(
+        {name: data.ids[SCHEMA[name]].take(codes).to_pylist() for name, codes in zip(SCHEMA, triples, strict=True)}
+    )
     queries = pd.concat([named.assign(head="?"), named.assign(tail="?")]).sample(frac=1, random_state=0)[:QUERIES]
     pipelines.predict(run, queries[:10])
     while True:
@@ -57,7 +59,11 @@ def hub():
         began = time.perf_counter()
         jury = fit_jury(graph, [expert])
         fitted = time.perf_counter() - began
-        yield {"fit": fitted, "hub": seconds(lambda jury=jury: jury.scores([0], [2])), "leaf": seconds(lambda jury=jury: jury.scores([5], [1]))}
+        yield {
+            "fit": fitted,
+            "hub": seconds(lambda jury=jury: jury.scores([0], [2])),
+            "leaf": seconds(lambda jury=jury: jury.scores([5], [1])),
+        }
 
 
 @row

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 
 from geoselect import LinkSettings, Pool
+from geoselect.link import recipes
 from pipelines.reproduce import (
     REPRODUCTIONS,
     find_reproduction,
     link_gate,
     link_geometry,
+    link_jury,
     link_nk,
     link_quality,
     link_table1,
@@ -85,3 +87,16 @@ def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, 
     again = pd.concat(pd.read_parquet(runs / name / "results") for name in ("tuning", "seeds"))
     assert list(again.seconds.dropna()) == list(trials.seconds.dropna())
     assert list(pd.read_parquet(out / "table.parquet").mrr) == list(table.mrr)
+
+
+@pytest.mark.usefixtures("trials_in_process")
+def test_the_jurys_table_has_its_experts_and_ablations_from_their_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipes, "_tuned", lambda *_: {"pool": "E8", "epochs": 2})
+    monkeypatch.setattr(link_jury, "ABLATIONS", ("none",))
+    graph, out = write_demo_graph(tmp_path, trees=1, cycles=6), tmp_path / "out"
+    link_jury.run(str(out), gpu=False, graphs={str(graph): "none"})
+    table = pd.read_parquet(out / "table.parquet")
+    assert list(table.model) == ["geoselect", "complex", "jury", "jury"]
+    assert list(table["with"]) == ["E8", "E8", "none", "counts+paths+constants"]
+    assert table.mrr[3] == pd.read_parquet(out / graph.name / "jury" / "results").test_mrr.iloc[-1]
+    assert table.mrr[3] > table.mrr[:3].max() + 0.2
