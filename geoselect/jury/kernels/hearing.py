@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from geoselect.jury.kernels.edges import Edges, find, lower_bound
 from geoselect.jury.kernels.paths import Forest, Trail, follow, new_trail
-from geoselect.kernels.cpu.compiled import _cached, inlined, inner
+from geoselect.kernels.cpu.compiled import inlined, inner, unlocked
 
 FAMILY = 5
 """Each family of rules gives its three best confidences, their sum, and their number."""
@@ -166,7 +166,7 @@ def _shortlist(edges: Edges, query: ndarray, proposed: ndarray, by_rules: int, n
                 out[count], taken[row], count = entity, True, count + 1
 
 
-@_cached(nogil=True)
+@unlocked
 def hear(edges: Edges, book: Book, queries: ndarray, proposed: ndarray, by_rules: int, heard: Heard) -> None:
     """Fill `heard` for queries [B, 3]: an entity, a relation or reciprocal, and a barred answer or -1.
 

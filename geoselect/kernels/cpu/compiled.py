@@ -42,6 +42,8 @@ def _cached(**options: Any) -> _Decorator:
 inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON)
 inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
 serial, threaded = _cached(), _cached(parallel=True)
+unlocked = _cached(nogil=True)
+"""Serial, and lets other Python threads run meanwhile."""
 prange: Callable[[int], range] = numba.prange
 
 
