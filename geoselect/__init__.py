@@ -30,6 +30,7 @@ __all__ = [
     "LinkTraining",
     "Pool",
     "RankEvaluation",
+    "RankJury",
     "RankModel",
     "RankSettings",
     "RankTraining",
@@ -38,14 +39,20 @@ __all__ = [
     "evaluate_links",
     "evaluate_ranking",
     "explain",
+    "explain_items",
     "fit_jury",
+    "fit_rank_jury",
     "train_jury",
+    "train_rank_jury",
 ]
 
 if TYPE_CHECKING:
     from geoselect.gate import Choice, Gate
     from geoselect.jury.discovery import discover
     from geoselect.jury.fitting import fit_jury, train_jury
+    from geoselect.jury.items.fitting import fit_rank_jury, train_rank_jury
+    from geoselect.jury.items.jury import RankJury
+    from geoselect.jury.items.reasons import explain_items
     from geoselect.jury.link import Jury
     from geoselect.jury.reasons import Wording, explain
     from geoselect.link.baselines import Baseline
@@ -73,12 +80,16 @@ else:
         "LinkScorer": "link.scorer",
         "LinkTraining": "link.training",
         "RankEvaluation": "rank.evaluation",
+        "RankJury": "jury.items.jury",
         "RankModel": "rank.models",
         "RankTraining": "rank.training",
         "Wording": "jury.reasons",
         "discover": "jury.discovery",
         "explain": "jury.reasons",
+        "explain_items": "jury.items.reasons",
         "fit_jury": "jury.fitting",
+        "fit_rank_jury": "jury.items.fitting",
+        "train_rank_jury": "jury.items.fitting",
         "train_jury": "jury.fitting",
         "evaluate_links": "link.evaluation",
         "evaluate_ranking": "rank.evaluation",

@@ -11,6 +11,14 @@ from geoselect.errors import InputError
 from geoselect.pool import Pool
 
 
+def joined_names(value: str, allowed: tuple[str, ...]) -> str:
+    """Some of `allowed`, joined by `+`."""
+    names = [name.strip() for name in value.lower().replace(",", "+").split("+")]
+    if not set(names) <= set(allowed):
+        raise InputError(f"join some of {', '.join(allowed)} with '+'")
+    return "+".join(names)
+
+
 class Settings(BaseModel):
     """Flat and frozen. A model's recipe replaces the defaults, never a value that was given."""
 

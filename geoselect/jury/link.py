@@ -16,7 +16,7 @@ from geoselect.jury.bench import Bench, Hearing, pieces
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import Judge
 from geoselect.jury.probability import Assessor
-from geoselect.jury.rules import Rules
+from geoselect.jury.rules import Rules, mine_rules
 from geoselect.link.evaluation import LinkEvaluation
 from geoselect.link.graph import Graph, checked
 from geoselect.link.model import LinkModel
@@ -100,6 +100,16 @@ class Jury(LinkScorer):
             "valid": self.graph.valid.astype(np.int32),
             **{f"{part}.{name}": array for part, own in parts.items() for name, array in own.items()},
         }
+
+    def refitted(self, graph: Graph, experts: Sequence[LinkScorer]) -> Jury:
+        """The same judge over a larger graph's rules, and over its experts in their order as trained again on it."""
+        if [(each.entities, each.relations) for each in experts] != [(graph.entities, graph.relations)] * len(
+            self.experts
+        ):
+            raise InputError(f"a refit needs {len(self.experts)} experts with the graph's entities and relations")
+        graph = Graph(graph.entities, graph.relations, graph.train, self.graph.valid)
+        witness = Witness(graph, mine_rules(graph, self.settings), self.settings._evidence)
+        return Jury(graph, self.settings, Assessor(experts, witness, self._assessor.judge), self._judge, self._findings)
 
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Those of the first expert."""

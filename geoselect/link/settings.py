@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from geoselect.errors import InputError
 from geoselect.link.recipes import BASELINES, EXPERTS, recipe_of
 from geoselect.pool import Pool
-from geoselect.settings import Settings
+from geoselect.settings import Settings, joined_names
 
 EVIDENCE = ("counts", "paths", "constants")
 PAPER = {
@@ -129,11 +129,8 @@ class LinkSettings(Settings):
     @field_validator("experts", "evidence")
     @classmethod
     def _known_names(cls, value: str, field: ValidationInfo) -> str:
-        names = [name.strip() for name in value.lower().replace(",", "+").split("+")]
         allowed = ("geoselect", "paper", *BASELINES) if field.field_name == "experts" else (*EVIDENCE, "none")
-        if not set(names) <= set(allowed):
-            raise InputError(f"join some of {', '.join(allowed)} with '+'")
-        return "+".join(names)
+        return joined_names(value, allowed)
 
     @property
     def _evidence(self) -> frozenset[str]:

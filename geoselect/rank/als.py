@@ -10,24 +10,25 @@ _NUMBERS_AT_ONCE = 1 << 18
 
 
 def improve(rows: Tensor, others: Tensor, x: scipy.sparse.csr_array, confidence: float, reg: float) -> float:
-    """Lower sum(w * (x - rows @ others.T)^2) + reg * |rows|^2 in place, and return it.
+    """Lower sum(w * ((x > 0) - rows @ others.T)^2) + reg * |rows|^2 in place, and return it.
 
-    The weight w is `confidence` where the binary x has a pair, and 1 elsewhere.
+    The weight w is `confidence` times x where x has a pair, and 1 elsewhere.
     """
     starts, columns = (torch.tensor(a, dtype=torch.int64, device=rows.device) for a in (x.indptr, x.indices))
     owners, piece = torch.repeat_interleave(starts.diff()), max(1, _NUMBERS_AT_ONCE // rows.shape[1])
+    sure = confidence * torch.tensor(x.data, device=rows.device)
     gram = others.T @ others
     gram.diagonal().add_(reg)
 
-    def summed(weights: Tensor | None) -> Tensor:
+    def summed(weights: Tensor) -> Tensor:
         return embedding_bag(columns, others, starts[:-1], mode="sum", per_sample_weights=weights)
 
     def times_hessian(v: Tensor) -> Tensor:
         pieces = zip(owners.split(piece), columns.split(piece), strict=True)
         dots = torch.cat([v.index_select(0, i).mul_(others.index_select(0, j)).sum(1) for i, j in pieces])
-        return v @ gram + (confidence - 1) * summed(dots)
+        return v @ gram + summed(dots.mul_(sure - 1))
 
-    target = confidence * summed(None)
+    target = summed(sure)
     direction = residual = target - times_hessian(rows)
     size = residual.square().sum(1, keepdim=True)
     for _ in range(_STEPS):
@@ -37,7 +38,7 @@ def improve(rows: Tensor, others: Tensor, x: scipy.sparse.csr_array, confidence:
         residual = residual - length * turned
         before, size = size, residual.square().sum(1, keepdim=True)
         direction = residual + _ratio(size, before) * direction
-    return confidence * x.nnz - float((rows * (target + residual)).sum(dtype=torch.float64))
+    return float(sure.sum(dtype=torch.float64) - (rows * (target + residual)).sum(dtype=torch.float64))
 
 
 def _ratio(above: Tensor, below: Tensor) -> Tensor:

@@ -33,6 +33,8 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
         self.user_embeddings = table(users, width, settings.init_scale, [seed, 0, 1])
         self.item_embeddings = table(items, width, settings.init_scale, [seed, 0, 2])
         self.item_biases = nn.Parameter(torch.zeros(items, 1), requires_grad=settings.item_bias)
+        self.sources: nn.ParameterList | None = None
+        """What a training with `smoothing` learns in place of the embeddings. Scores do not need them."""
         self.routes: nn.Parameter | None = None
         self.gate: Gate | None = None
         if settings._gated and settings.gate == "user":
@@ -44,6 +46,9 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
     @staticmethod
     def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
         return len(arrays["user_embeddings"]), len(arrays["item_embeddings"])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in super().arrays().items() if not name.startswith("sources.")}
 
     def _tangent(self, rows: Tensor) -> Tensor:
         if self.settings.radius == 0:

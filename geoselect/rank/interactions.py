@@ -5,23 +5,35 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
 from geoselect.spaces import codes
 
 
-def checked(name: str, pairs: ArrayLike, users: int, items: int) -> np.ndarray:
-    """The distinct `pairs` as sorted int64 [n, 2], refused unless every code exists."""
+def _keys(name: str, pairs: ArrayLike, users: int, items: int) -> np.ndarray:
     array = np.asarray(pairs)
     if array.size == 0:
-        return np.empty((0, 2), np.int64)
+        return np.empty(0, np.int64)
     if array.ndim != 2 or array.shape[1] != 2:
         raise InputError(f"{name} has shape {array.shape}: give one row of user and item for each interaction")
-    keys = np.sort(
-        codes(f"the users of {name}", array[:, 0], users) * items + codes(f"the items of {name}", array[:, 1], items)
-    )
+    return codes(f"the users of {name}", array[:, 0], users) * items + codes(f"the items of {name}", array[:, 1], items)
+
+
+def checked(name: str, pairs: ArrayLike, users: int, items: int) -> np.ndarray:
+    """The distinct `pairs` as sorted int64 [n, 2], refused unless every code exists."""
+    keys = np.sort(_keys(name, pairs, users, items))
     return np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], items), 1)
+
+
+def _merged(name: str, values: ArrayLike, keys: np.ndarray, merge: np.ufunc, above: float) -> np.ndarray:
+    """One value for each distinct key, in the keys' order."""
+    array, order = np.asarray(values), np.argsort(keys, kind="stable")
+    if array.shape != keys.shape or array.dtype.kind not in "iuf" or not ((array > above) & (array < np.inf)).all():
+        bound = f" above {above:g}" * (above > -np.inf)
+        raise InputError(f"{name} must hold a finite number{bound} for each of the {len(keys):,} rows of train")
+    return merge.reduceat(array[order].astype(np.float64), np.flatnonzero(np.diff(keys[order], prepend=-1)))
 
 
 @dataclass(frozen=True)
@@ -33,9 +45,32 @@ class Interactions:
     train: np.ndarray
     valid: np.ndarray
     """May be empty: training then runs all its epochs and keeps the last."""
+    weights: np.ndarray | None = None
+    """The strength of each row of `train`. Only their ratios matter, and those of repeats add up."""
+    times: np.ndarray | None = None
+    """When each row of `train` happened, in any unit. A repeat keeps its earliest. Only a jury reads them."""
 
     def __post_init__(self) -> None:
+        given = self.train
         for name in ("train", "valid"):
             object.__setattr__(self, name, checked(name, getattr(self, name), self.users, self.items))
         if len(self.train) == 0:
             raise InputError("train is empty: give at least one interaction")
+        for name, merge, above in (("weights", np.add, 0.0), ("times", np.minimum, -np.inf)):
+            if (values := getattr(self, name)) is not None:
+                keys = _keys("train", given, self.users, self.items)
+                object.__setattr__(self, name, _merged(name, values, keys, merge, above))
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        """The users, the items and the pairs of `train`. What only held-out data names must not steer a training."""
+        users, items = (int(np.count_nonzero(np.bincount(column))) for column in self.train.T)
+        return users, items, len(self.train)
+
+    def _matrix(self) -> scipy.sparse.csr_array:
+        """X [users, items] in float32: the training pairs' weights over their mean, or ones."""
+        values = np.ones(len(self.train)) if self.weights is None else self.weights / self.weights.mean()
+        starts = np.append(0, np.bincount(self.train[:, 0], minlength=self.users).cumsum())
+        # The floor keeps the powers of a row's or a column's sum within float32.
+        parts = values.clip(1e-9).astype(np.float32), self.train[:, 1].copy(), starts
+        return scipy.sparse.csr_array(parts, (self.users, self.items))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from geoselect.errors import InputError
 from geoselect.rank.settings import RankSettings
 from geoselect.spaces import Stored
 
@@ -34,4 +35,6 @@ class RankModel(Stored, ABC):
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], settings: RankSettings) -> RankModel:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
+        if settings.model == "jury":
+            raise InputError("model=jury is not one model: call RankJury.from_arrays")
         return KINDS[settings.model](*KINDS[settings.model]._sizes(arrays), settings)._load(arrays)

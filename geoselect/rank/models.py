@@ -2,6 +2,8 @@
 
 from geoselect.rank.baselines import Als, Ease, Popularity
 from geoselect.rank.gated import GatedRanker
+from geoselect.rank.graph_filter import GraphFilter
 from geoselect.rank.model import RankModel
+from geoselect.rank.neighbours import Neighbours, SparseEase
 
-__all__ = ["Als", "Ease", "GatedRanker", "Popularity", "RankModel"]
+__all__ = ["Als", "Ease", "GatedRanker", "GraphFilter", "Neighbours", "Popularity", "RankModel", "SparseEase"]

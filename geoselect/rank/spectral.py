@@ -1,36 +1,54 @@
-"""A start for the embeddings, from the leading singular vectors of the users x items matrix X."""
+"""The leading singular vectors of R, the normalised users x items matrix X."""
 
 from __future__ import annotations
 
 import numpy as np
 import scipy.sparse
+import torch
 
-from geoselect.rank.interactions import Interactions
+from geoselect.rank.hops import Hop, normalised
 
-PASSES = 2
+START_PASSES = 2
 """Of subspace iteration. Training gains little from more exact vectors."""
+_EXACT_PASSES, _SPARE = 7, 1.25
 
 
-def directions(data: Interactions, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of U S and of V S at length 1, where X / sqrt(row sums x column sums) is about U S V^T.
+def directions(x: scipy.sparse.csr_array, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """A start for embeddings: the rows of U S and of V S at length 1, where R is about U S V^T.
 
-    The first pair of vectors holds only those sums, and is left out. Columns beyond the rank of X are zero, and so are
+    The first pair of vectors holds only X's sums, and is left out. Columns beyond the rank of X are zero, and so are
     the rows of users and items without a pair.
     """
-    users, items = data.train.T
-    by_user, by_item = np.bincount(users, minlength=data.users), np.bincount(items, minlength=data.items)
-    weights = (by_user[users] * by_item[items]).astype(np.float32) ** -0.5
-    x = scipy.sparse.csr_array((weights, items, np.append(0, by_user.cumsum())), (data.users, data.items))
-    first = np.sqrt(by_item / len(items)).astype(np.float32)[:, None]
-    v = np.random.default_rng([seed, 0, 4]).standard_normal((data.items, width), np.float32)
-    for _ in range(PASSES):
-        v = x.T @ (x @ v)
+    u, sizes, v = _after_the_first(x, width, START_PASSES, seed)
+    return _unit(u), _unit(v * sizes)
+
+
+def spectrum(x: scipy.sparse.csr_array, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` largest eigenvalues of R^T R, and their vectors [items, count]. Beyond its rank, both are zero."""
+    _, sizes, v = _after_the_first(x, int(_SPARE * count) + 8, _EXACT_PASSES, seed)
+    return np.append(np.float32(1), sizes**2)[:count], np.hstack([_first(x), v * (sizes > 0)])[:, :count]
+
+
+def _first(x: scipy.sparse.csr_array) -> np.ndarray:
+    sums = x.sum(0).astype(np.float64)
+    return np.sqrt(sums / sums.sum()).astype(np.float32)[:, None]
+
+
+def _after_the_first(
+    x: scipy.sparse.csr_array, width: int, passes: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U S, S and V."""
+    r, first = normalised(x), _first(x)
+    to_users, to_items = Hop(r), Hop(r.T)
+    v = np.random.default_rng([seed, 0, 4]).standard_normal((x.shape[1], width), np.float32)
+    for _ in range(passes):
+        v = to_items(to_users(torch.from_numpy(v))).numpy()
         v -= first @ (first.T @ v)
         axes, sizes = _principal(v)
         v = v @ (axes / np.where(sizes > 0, sizes, np.inf))
-    u = x @ v
+    u = to_users(torch.from_numpy(v)).numpy()
     axes, sizes = _principal(u)
-    return _unit(u @ axes), _unit(v @ (axes * sizes))
+    return u @ axes, sizes, v @ axes
 
 
 def _principal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

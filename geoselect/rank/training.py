@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.rank.baselines import Baseline
-from geoselect.rank.evaluation import METRICS, RankEvaluation, item_ranks
+from geoselect.errors import InputError
+from geoselect.rank.evaluation import RankEvaluation, exposure, item_ranks, shares_of_users
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.interactions import Interactions
-from geoselect.rank.model import KINDS, RankModel
-from geoselect.rank.settings import RankSettings
+from geoselect.rank.model import KINDS
+from geoselect.rank.models import RankModel
+from geoselect.rank.recipes import suited_values
+from geoselect.rank.settings import CLOSED_FORMS, CUT_METRICS, METRICS, RankSettings
+from geoselect.rank.smoothing import Smoothing
+from geoselect.rank.solved import Solved
 from geoselect.rank.spectral import directions
 from geoselect.ranking import Known
 from geoselect.spaces import UNSEEN_BIAS
@@ -21,18 +26,19 @@ from geoselect.training import Training, gated_loss
 
 POPULARITY = 0.6
 """An item's first bias is this times the log of its number of users."""
+_PIECES = {"softmax": 128, "hinge": 8192}
+"""Under smoothing, a step is computed in pieces of this many users or pairs."""
 
 
 def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
     model = KINDS[settings.model](data.users, data.items, settings)
-    if isinstance(model, Baseline):
-        model.remember(data.train)
+    if isinstance(model, Solved):
+        model.remember(data)
         return model
     by_user, by_item = (
         np.bincount(x, minlength=n) for x, n in zip(data.train.T, (data.users, data.items), strict=True)
     )
-    # Under a gate, this start validates worse than a random one.
-    if settings.loss == "softmax" and settings.radius > 0 and not settings._gated:
+    if settings._starts_spectrally:
         _start_spectrally(model, data, by_item)
     # A user whom training never meets sits at the origin, where the items' biases decide.
     model.user_embeddings.data[np.flatnonzero(by_user == 0)] = 0
@@ -43,7 +49,7 @@ def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
 def _start_spectrally(model: GatedRanker, data: Interactions, by_item: np.ndarray) -> None:
     """Add the singular vectors to the random embeddings, and start the biases from the items' popularity."""
     settings, tables = model.settings, (model.user_embeddings, model.item_embeddings)
-    for table, rows in zip(tables, directions(data, model.pool.dimensions, settings.seed), strict=True):
+    for table, rows in zip(tables, directions(data._matrix(), model.pool.dimensions, settings.seed), strict=True):
         table.data += torch.from_numpy(rows)
     if settings.item_bias:
         model.item_biases.data[:, 0] = torch.from_numpy(POPULARITY * np.log(by_item.clip(1)) / settings.scale)
@@ -52,68 +58,105 @@ def _start_spectrally(model: GatedRanker, data: Interactions, by_item: np.ndarra
 class RankTraining(Training[RankModel]):
     """Trains a `RankModel` and keeps the epoch with the best MAP. Negatives come from the training pairs' items."""
 
-    _objective, _metrics = "map", METRICS
+    _objective, _metrics = "map", METRICS + CUT_METRICS
 
     def __init__(
         self, data: Interactions, settings: RankSettings, *, device: str = "cpu", distributed: bool = False
     ) -> None:
-        if settings.model in ("popularity", "ease"):
+        if settings.model == "jury":
+            raise InputError("model=jury is not one training: call train_rank_jury")
+        if settings.model in CLOSED_FORMS:
             settings = settings.model_copy(update={"epochs": 1})
         model = _untrained(data, settings).to(device)
         if distributed:
             # Workers on different processors round the singular vectors differently.
             for table in model.parameters():
                 torch.distributed.broadcast(table.data, 0)
+        self._smoothing, x = None, data._matrix()
+        if settings.smoothing and isinstance(model, GatedRanker):
+            self._smoothing, self._share = Smoothing(model, x), _PIECES[settings.loss]
         super().__init__(model, settings, device, distributed)
+        self._lookup = self._smoothing.lookup(self._tables.lookup) if self._smoothing else self._tables.lookup
         self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
         self._keys = data.train[:, 0] * data.items + data.train[:, 1]
-        self._seen = np.flatnonzero(np.bincount(data.train[:, 1]))
-        self._lengths = np.bincount(data.train[:, 0])
-        self._examples = data.train if settings.loss == "hinge" else np.flatnonzero(self._lengths)
+        self._x, self._counts, self._lengths = x, np.bincount(data.train[:, 1]), x.sum(1).astype(np.float64)
+        self._seen = np.flatnonzero(self._counts)
+        self._examples = np.arange(len(data.train)) if settings.loss == "hinge" else np.flatnonzero(self._lengths)
         self._typical = np.sqrt(self._lengths[self._lengths > 0]).mean()
 
+    @classmethod
+    def suited(cls, data: Interactions, **given: Any) -> RankSettings:
+        """The given settings, and for the rest the defaults that suit the data's size and density."""
+        return RankSettings(**suited_values(given, *data._sizes))
+
     def _train_epoch(self) -> float:
-        return self._model.solve() if isinstance(self._model, Baseline) else super()._train_epoch()
+        if isinstance(self._model, Solved):
+            return self._model.solve()
+        loss = super()._train_epoch()
+        if self._smoothing:
+            self._smoothing.forward()
+        return loss
+
+    def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
+        if not self._smoothing:
+            return super()._backward(rng, batch, mine)
+        self._smoothing.forward()
+        total: Tensor | float = 0.0
+        # Not from `rng`, whose draws a worker without a piece would miss.
+        seeds = [[self._settings.seed, self._epoch, 1, first] for first in batch[mine, 0]]
+        for piece, seed in zip(batch[mine], seeds, strict=True):
+            loss = self._loss(np.random.default_rng(seed), piece[:, None], slice(None)) / len(batch)
+            loss.backward()
+            total = total + loss.detach().double()
+        self._smoothing.backward()
+        return total
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         return (self._hinge if self._model.settings.loss == "hinge" else self._softmax)(rng, batch[:, 0], mine)
 
     def _softmax(self, rng: np.random.Generator, users: np.ndarray, mine: slice) -> Tensor:
         """The cross-entropy of each user's items. A user with n of them weighs sqrt(n), as MAP weighs users alike."""
-        items, stands_for = self._candidates(rng, users)
-        rows, liked = self._known.pairs(users[mine])
+        (items, stands_for), own = self._candidates(rng, users), self._x[users[mine]].tocoo()
+        rows, liked = own.coords
         column = np.empty(self._data.items, np.int64)
         column[items] = np.arange(len(items))
-        weights = 1 / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
+        weights = own.data / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
         weight, offset = (
             torch.tensor(x, dtype=torch.float32, device=self._device) for x in (weights, np.log(stands_for))
         )
-        places = self._tensor(rows * len(items) + column[liked])
+        places = self._tensor(rows.astype(np.int64) * len(items) + column[liked])
 
         def task_loss(scores: Tensor) -> Tensor:
+            if len(self._seen) > self._model.settings.candidates:
+                # A user's own items are certain to be there, so each stands for itself alone.
+                scores = scores.flatten().index_add(0, places, offset[places % len(items)], alpha=-1).view_as(scores)
             return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
 
         return self._gated_loss(task_loss, users[mine], items[None], offset)
 
     def _candidates(self, rng: np.random.Generator, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted items that include all of the users', and how many items each stands for in the softmax's sum."""
+        """Sorted items that include all of the users', and how many items each stands for in the softmax's sum.
+
+        That is one over its chance to be drawn or to be another user's, so the users' items serve as rivals too.
+        """
         count = self._model.settings.candidates
         if len(self._seen) <= count:
             return self._seen, np.ones(len(self._seen))
-        liked = self._known.pairs(users)[1]
-        items = np.union1d(liked, rng.choice(self._seen, count, replace=False, shuffle=False))
-        return items, np.where(np.isin(items, liked), 1, len(self._seen) / count)
+        items = np.union1d(self._x[users].indices, rng.choice(self._seen, count, replace=False, shuffle=False))
+        nobodys = (1 - (len(users) - 1) / max(1, len(self._examples) - 1)) ** self._counts[items]
+        return items, 1 / (1 - (1 - count / len(self._seen)) * nobodys)
 
-    def _hinge(self, rng: np.random.Generator, pairs: np.ndarray, mine: slice) -> Tensor:
+    def _hinge(self, rng: np.random.Generator, rows: np.ndarray, mine: slice) -> Tensor:
         """max(0, margin + s(u, negative) - s(u, v)). The paper's eq. 17 prints the two scores the other way round."""
-        settings = self._model.settings
+        settings, pairs = self._model.settings, self._data.train[rows]
+        weight = torch.tensor(self._x.data[rows[mine]], device=self._device)
         negatives = self._seen[rng.integers(len(self._seen), size=(len(pairs), settings.negatives))][mine]
         keys = pairs[mine, :1] * self._data.items + negatives
         liked = self._tensor(self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys).bool()
 
         def task_loss(scores: Tensor) -> Tensor:
             hardest = scores[:, 1:].masked_fill(liked, -torch.inf).amax(1)
-            return (settings.margin + hardest - scores[:, 0]).relu().mean()
+            return (weight * (settings.margin + hardest - scores[:, 0]).relu()).mean()
 
         return self._gated_loss(task_loss, pairs[mine, 0], np.hstack([pairs[mine, 1:], negatives]))
 
@@ -121,7 +164,7 @@ class RankTraining(Training[RankModel]):
         self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray, offset: Tensor | float = 0.0
     ) -> Tensor:
         """`task_loss` takes `offset` plus the scores [B, M] of the users' own items [B, M] or of shared ones [1, M]."""
-        model, lookup = self._model, self._tables.lookup
+        model, lookup = self._model, self._lookup
         assert isinstance(model, GatedRanker)
         settings, asked, offered = model.settings, self._tensor(users), self._tensor(items.ravel())
         u, v = lookup(model.user_embeddings, asked), lookup(model.item_embeddings, offered).view(*items.shape, -1)
@@ -149,5 +192,8 @@ class RankTraining(Training[RankModel]):
         if len(valid) == 0:
             return {}
         ranks, mine = np.zeros(len(valid)), valid[:, 0] % self._workers == self._worker
-        ranks[mine] = item_ranks(self._model, valid[mine], self._known)
-        return RankEvaluation(valid, self._sum_over_workers(ranks)).metrics
+        cutoff = self._model.settings.cutoff
+        ranks[mine], shown = item_ranks(self._model, valid[mine], self._known, cutoff)
+        shares = shares_of_users(self._data.train, self._data.items)
+        listed = exposure(self._sum_over_workers(shown), shares) if cutoff else {}
+        return RankEvaluation(valid, self._sum_over_workers(ranks), cutoff, listed).metrics

@@ -17,8 +17,15 @@ RECIPES = [
     {"pool": "P8", "loss": "hinge"},
     {"pool": "P4+D3+E4", "model": "paper"},
     {"pool": "P4+D3+E4", "k": 2, "gate": "pair"},
+    {"pool": "P8", "smoothing": 2, "candidates": 10},
+    {"pool": "P4+E4", "k": 1, "smoothing": 1, "loss": "hinge"},
+]
+SOLVED = [
     {"model": "ease", "reg": 5},
     {"model": "als", "pool": "E8", "reg": 1},
+    {"model": "filter", "components": 6},
+    {"model": "neighbours", "neighbours": 12},
+    {"model": "sparse_ease", "neighbours": 12},
 ]
 FACTORS = ("user_factors", "item_factors")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -69,6 +76,15 @@ def test_metrics_agree_with_scikit_learn_on_the_same_scores(chunk):
         )
 
 
+def test_a_cutoff_adds_the_metrics_of_that_many_items_and_what_the_lists_hold():
+    model, pairs, known = Given([[5, 4, 3, 2, 1], [5, 4, 3, 2, 1]]), [[0, 2], [0, 4], [1, 0]], [[0, 0], [1, 1], [0, 3]]
+    plain, found = (evaluate_ranking(model, pairs, known, cutoff=cutoff).metrics for cutoff in (None, 2))
+    # The lists are items 1 and 2, and items 0 and 2. Half of the users know item 0, and half item 1.
+    ndcg = (1 + 1 / (1 + np.log2(3))) / 2
+    more = {"precision_cut": 0.5, "recall_cut": 0.75, "ndcg_cut": ndcg, "coverage": 0.6, "popularity": 0.25}
+    assert found == pytest.approx(plain | more)
+
+
 def test_ties_and_leaks_earn_nothing():
     found = evaluate_ranking(Given([[1.0] * 30]), [[0, 0], [0, 29]], [[0, 0]])
     assert found.ranks.tolist() == [np.inf, 29]
@@ -80,7 +96,7 @@ def test_scores_that_are_not_numbers_give_no_metric():
         evaluate_ranking(Given([[np.nan, 0.2, 0.9]]), [[0, 0]], [])
 
 
-@pytest.mark.parametrize("recipe", RECIPES[:-2])
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_scores_follow_the_equations(recipe):
     model = RankTraining(tastes()[0], quick(recipe, 2)).fit()
     settings, (u, v) = model.settings, (torch.tensor(x).double() for x in model.tangents())
@@ -104,7 +120,7 @@ def test_scores_follow_the_equations(recipe):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", RECIPES + SOLVED)
 def test_planted_tastes_are_learned_and_come_back_from_arrays(recipe, device):
     data, test = tastes()
     model = RankTraining(data, quick(recipe, 30), device=device).fit()
@@ -122,21 +138,23 @@ def test_ease_is_ridge_regression_of_each_item_on_the_others():
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("confidence", [0.5, 1, 4])
-def test_als_follows_implicit_from_the_same_start_and_reports_its_objective(confidence):
+@pytest.mark.parametrize(("confidence", "weighted"), [(0.5, False), (1, False), (4, False), (4, True)])
+def test_als_follows_implicit_from_the_same_start_and_reports_its_objective(confidence, weighted):
     from implicit.cpu.als import AlternatingLeastSquares
 
     x = np.random.default_rng(0).random((40, 30)) < 0.2
+    strengths = np.random.default_rng(1).uniform(1, 3, x.shape) ** weighted * x
+    strengths /= strengths[x].mean()
     settings = RankSettings(model="als", pool="E6", reg=2, confidence=confidence, epochs=3, init_scale=0.3)
-    training = RankTraining(Interactions(40, 30, np.argwhere(x), []), settings)
+    training = RankTraining(Interactions(40, 30, np.argwhere(x), [], strengths[x]), settings)
     with threadpool_limits(1, "blas"):
         peer = AlternatingLeastSquares(6, regularization=2, alpha=confidence, iterations=3)
         peer.user_factors, peer.item_factors = (training.model().arrays()[name].copy() for name in FACTORS)
-        peer.fit(scipy.sparse.csr_matrix(x, dtype=np.float32), show_progress=False)
+        peer.fit(scipy.sparse.csr_matrix(strengths, dtype=np.float32), show_progress=False)
     losses = [epoch.loss for epoch in training.epochs()]
     scores, arrays = training.model().scores(range(40)).numpy(), training.model().arrays()
     np.testing.assert_allclose(scores, peer.user_factors @ peer.item_factors.T, atol=1e-3)
-    objective = (np.where(x, confidence, 1) * (x - scores) ** 2).sum() + 2 * sum(
+    objective = (np.where(x, confidence * strengths, 1) * (x - scores) ** 2).sum() + 2 * sum(
         (arrays[n] ** 2).sum() for n in FACTORS
     )
     assert losses[-1] == pytest.approx(objective / x.sum(), rel=1e-4)
@@ -156,12 +174,48 @@ def test_u2_training_ends_although_a_user_has_seen_everything(loss):
     assert scores.argmin(1).tolist() == [3, 3, 3]
 
 
-@pytest.mark.parametrize("recipe", [RECIPES[2], RECIPES[4], RECIPES[6], RECIPES[8], RECIPES[9]])
+@pytest.mark.parametrize("recipe", [RECIPES[2], RECIPES[4], RECIPES[6], RECIPES[8], *SOLVED])
 def test_a_resumed_training_ends_like_an_unbroken_one(recipe):
     whole, first, second = (RankTraining(tastes()[0], quick(recipe, 4)) for _ in range(3))
     next(first.epochs())
     second.restore(first.state())
     torch.testing.assert_close(whole.fit().state_dict(), second.fit().state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", [RECIPES[0], RECIPES[5], RECIPES[8], *SOLVED, {"model": "popularity"}])
+def test_strong_pairs_count_for_more(recipe):
+    # Items 1 and 2 have the same users, who all have item 0 too. User 40 has only that.
+    pairs = np.array([*((user, item) for user in range(40) for item in range(3)), (40, 0), (41, 3)])
+    for strong, weak in ((1, 2), (2, 1)):
+        data = Interactions(42, 4, pairs, [], np.where(pairs[:, 1] == weak, 1, 10))
+        scores = RankTraining(data, quick(recipe | {"components": 0}, 10)).fit().scores([40])[0]
+        assert scores[strong] > scores[weak]
+
+
+def test_repeats_add_their_weights_and_keep_their_first_time():
+    data = Interactions(2, 2, [[1, 0], [0, 1], [1, 0]], [], [1, 2, 4], [7, 9, 5])
+    assert (data.weights.tolist(), data.times.tolist()) == ([2, 5], [9, 5])
+    for weights in ([1, 2], [1, 0, 1], [1, np.nan, 1], ["a", "b", "c"]):
+        with pytest.raises(InputError, match="finite number above 0 for each of the 3 rows"):
+            Interactions(2, 2, [[1, 0], [0, 1], [1, 0]], [], weights)
+
+
+@pytest.mark.parametrize("recipe", SOLVED)
+def test_a_user_without_items_gets_the_popular_ones(recipe):
+    data = Interactions(3, 3, [[0, 2], [1, 2], [1, 0]], [])
+    assert RankTraining(data, RankSettings(**recipe)).fit().scores([2]).tolist() == [[1, 0, 2]]
+
+
+def test_the_arrays_and_checkpoints_of_version_0_1_still_load():
+    first, second = (RankTraining(tastes()[0], quick(SOLVED[1], 2)) for _ in range(2))
+    model = first.fit()
+    arrays, state = (
+        {name: array for name, array in each.items() if not name.endswith(("strengths", "prior"))}
+        for each in (model.arrays(), first.state())
+    )
+    second.restore(state)
+    for again in (second.model(), RankModel.from_arrays(arrays, model.settings)):
+        torch.testing.assert_close(again.scores([0, 5]), model.scores([0, 5]))
 
 
 def test_what_cannot_work_is_refused():

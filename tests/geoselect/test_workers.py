@@ -23,6 +23,11 @@ def trained(distributed):
         "own": LinkTraining(graph, LinkSettings(**link, share=1, hard_negatives=2), distributed=distributed),
         "noisy": LinkTraining(graph, LinkSettings(**link, share=10, model="paper"), distributed=distributed),
         "softmax": RankTraining(data, RankSettings(**common, batch_size=5, candidates=9), distributed=distributed),
+        "smoothed": RankTraining(
+            Interactions(300, 30, rng.integers([300, 30], size=(900, 2)), pairs),
+            RankSettings(**common, batch_size=300, candidates=9, smoothing=2, cutoff=3),
+            distributed=distributed,
+        ),
         "hinge": RankTraining(data, RankSettings(**common, batch_size=30, loss="hinge"), distributed=distributed),
     }
     found = {}
