@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from geoselect.rank.settings import METRICS
 from pipelines.reproduce.study import Given, Line, Trainings, publish, run_study
-from pipelines.tasks.rank import TASK
 
 DATA, SEEDS = "ml-100k", 5
 POOL = "2P20+2D20+E20"
@@ -41,6 +41,6 @@ def run(out: str, *, gpu: bool) -> None:
     for pick in run_study(lines(), Trainings("rank", DATA, out, SEEDS, gpu)):
         ((tuned, value),) = pick.entry.items()
         chosen = f"{tuned} {value:g}" if len(pick.line.grid) > 1 else None
-        table.append({**pick.line.labels, "chosen": chosen, **pick.tested(TASK.metrics)})
+        table.append({**pick.line.labels, "chosen": chosen, **pick.tested(METRICS)})
     caption = f"MovieLens 100K, each user's items split 70/10/20: test metrics over {SEEDS} seeds, tuned on validation"
     publish(out, table, caption=caption)

@@ -47,7 +47,7 @@ def als_passes(data, given):
     """Not counted: making its matrix, and the set-up that each further call of `fit` repeats."""
     from implicit.cpu.als import AlternatingLeastSquares
 
-    from tests.benchmarks.implicit_als import Als
+    from pipelines.reproduce.implicit_als import Als
 
     began, iterations = time.perf_counter(), []
     model = Als(data, 0, iterations=0, **given)
@@ -80,7 +80,7 @@ def to_goal(passes, data, grid, goal):
 @row
 def rank_fit(bench):
     """Time to 95% of ALS's final NDCG@10."""
-    from tests.benchmarks.implicit_als import Als
+    from pipelines.reproduce.implicit_als import Als
 
     data, fastest = movielens(), {}
     final = ndcg(Als(data, 0, **BEST_ALS), data)
@@ -111,7 +111,7 @@ def our_top(data, given):
 
 
 def als_top(data):
-    from tests.benchmarks.implicit_als import Als
+    from pipelines.reproduce.implicit_als import Als
 
     model = Als(data, 0, **BEST_ALS)
     while True:
