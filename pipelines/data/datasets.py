@@ -28,6 +28,7 @@ _CONVE = "https://github.com/TimDettmers/ConvE/raw/master/"
 _CODEX = "https://raw.githubusercontent.com/tsafavi/codex/master/data/triples/codex-s/"
 _COUNTRIES = "https://raw.githubusercontent.com/ZhenfengLei/KGDatasets/master/Countries/Countries_S1/"
 _MOVIELENS = "https://files.grouplens.org/datasets/movielens/"
+_GOWALLA = "https://raw.githubusercontent.com/gusye1234/LightGCN-PyTorch/master/data/gowalla/"
 _EICU = "https://physionet.org/files/eicu-crd-demo/2.0.1/"
 
 PUBLIC_SETS = {
@@ -53,6 +54,7 @@ PUBLIC_SETS = {
     "ml-1m": PublicSet(
         {_MOVIELENS + "ml-1m.zip": "a6898adb50b9ca05aa231689da44c217cb524e7ebd39d264c56e2832f2c54e20"}, unpack="ml-1m"
     ),
+    "gowalla": PublicSet({f"{_GOWALLA}{split}.txt": None for split in ("train", "test")}),
     "bbc": PublicSet({"http://mlg.ucd.ie/files/datasets/bbc-fulltext.zip": None}),
     "eicu-demo": PublicSet(
         {

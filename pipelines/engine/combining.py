@@ -44,7 +44,7 @@ def combine_runs(task: Task, runs: Mapping[str, Run], given: Mapping[str, Value]
             for each in task.members(model) if model.settings.model == JURY else [model]:
                 experts.setdefault(_weights_hash(each), _Expert(each, runs[name]))
     trained = [expert.trained for expert in experts.values()]
-    reading = trained[0].settings.model_dump(include=set(task.data_settings))
+    reading = trained[0].settings.model_dump(include={"refit", *task.data_settings})
     names = "+".join(each.settings.model for each in trained)
     settings = resolve(task, {**reading, **given, "model": JURY, "experts": names})
     task.check_jury(settings, [each.settings for each in trained], first.summary)

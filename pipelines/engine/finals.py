@@ -13,7 +13,7 @@ from pipelines.engine.driver import Driver
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import TrialPlan
-from pipelines.tasks.contract import JURY, Row
+from pipelines.tasks.contract import JURY, Row, is_refitted
 
 
 def begin(driver: Driver, seeds: int) -> list[TrialPlan]:
@@ -60,7 +60,8 @@ def showing_epochs(driver: Driver, plans: Sequence[TrialPlan]) -> Iterator[None]
                 best = f", best {objective} {max(values):.4f}" if values else ""
                 name = f"{plan.settings['model']}: epoch" if len(plans) > 1 else "Epoch"
                 loss = history[-1]["loss"]
-                yield f"{name} {len(history)} of at most {plan.settings['epochs']}, loss {loss:.4g}{best}"
+                limit = f"of at most {plan.settings['epochs']}" + " and a refit" * is_refitted(plan.settings)
+                yield f"{name} {len(history)} {limit}, loss {loss:.4g}{best}"
 
     def watch() -> None:
         with progress.live() as show:

@@ -67,7 +67,7 @@ def _experts(driver: Driver, jury: TrialPlan) -> list[Trained]:
 def blanks(task: Task, given: Collection[str]) -> Row:
     """The cells of a jury's row whose defaults say nothing of it: only its experts have such settings."""
     assert isinstance(task, Combining)
-    own = {"model", "experts", *task.jury_settings, *task.data_settings, *given}
+    own = {"model", "experts", "refit", *task.jury_settings, *task.data_settings, *given}
     return {column: None for name, column in setting_columns(task).items() if name not in own}
 
 

@@ -9,7 +9,7 @@ from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import unfinished
 from pipelines.runs import Run
 from pipelines.runs.seeds import spread
-from pipelines.tasks.contract import JURY, Evidence, Row
+from pipelines.tasks.contract import JURY, Evidence, Row, is_refitted
 
 
 def summary(run: Run, evidence: Evidence) -> Section:
@@ -28,6 +28,8 @@ def summary(run: Run, evidence: Evidence) -> Section:
             caption += " Its settings have had no final trial, so there are no test figures."
         if kept.row["model"] == JURY:
             caption += " Its validation figure is cross-fitted. Below it is its best single model on validation data."
+        if kept.row["stage"] == "final" and is_refitted(kept.row):
+            caption += " It was validated, then refitted on train and valid together, and then tested."
         blocks.append(Table("Result", _beside_best_expert(run, evidence, figures), caption))
         defaults = run.manifest["defaults"]
         settings = [
@@ -52,11 +54,13 @@ def lines(name: str, run: Run, evidence: Evidence) -> list[Row]:
     if evidence.kept is None:
         return [about | {"model": "none yet", "trials": len(evidence.rows)}]
     about |= {"model": evidence.kept.row["model"], "trials": len(evidence.rows)}
+    if is_refitted(evidence.kept.row):
+        about["task"] = f"{run.task}, refitted"
     return [about | own for own in _beside_best_expert(run, evidence, _figures(run, evidence))]
 
 
 def comparison(lines: Sequence[Row]) -> Section:
-    """One table for each task, because tasks share no metric."""
+    """One table for each task, because tasks share no metric; and one for its refitted runs, which saw more data."""
     caption = "Each run's kept settings. Figures compare only between runs on the same data, split in the same way."
     tables = [
         Table(task, [{k: v for k, v in line.items() if k != "task"} for line in lines if line["task"] == task])

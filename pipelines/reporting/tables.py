@@ -8,7 +8,8 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pipelines.base import storage
@@ -16,7 +17,7 @@ from pipelines.base.errors import UserError, require_counts
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
 from pipelines.runs.seeds import recipe, spread
-from pipelines.tasks.contract import JURY, Row
+from pipelines.tasks.contract import JURY, Row, is_refitted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +51,8 @@ def results(
     """One line for each search trial, and one for each set of final trials that differ only in their seed.
 
     Such a line holds means, and each metric's sample deviation as `<metric>_std`. Finals come first, then the best on
-    validation. `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
+    validation; refitted lines follow all others.
+    `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
     each value of the named columns; `pareto` keeps the search trials that no other beats in both quality and seconds.
     """
     import pandas as pd
@@ -66,11 +68,15 @@ def results_text(
     group_by: Sequence[str] = (),
     pareto: bool = False,
 ) -> str:
-    """`results` as text. CSV and JSON have every column; the other formats leave out what all lines share."""
+    """`results` as text. CSV and JSON have every column; the other formats leave out what all lines share.
+
+    In those, refitted lines have a table of their own.
+    """
     table = _table(runs, top, where, group_by, pareto)
     if style in ("csv", "json"):
         return FORMATS[style](table.lines)
-    return FORMATS[style](_brief(table, group_by)) if table.lines else ""
+    apart = (replace(table, lines=list(lines)) for _, lines in groupby(table.lines, is_refitted))
+    return "\n\n".join(FORMATS[style](_brief(each, group_by)) for each in apart)
 
 
 def brief_results(run: Run, *, pareto: bool = False) -> list[Row]:
@@ -88,6 +94,7 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
     labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
     settings = [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
     labels += _telling(lines, settings) if any(line["model"] == JURY for line in lines) else settings
+    labels += ["refit"] * any(map(is_refitted, lines))
     wanted = [name for name in table.metrics if name in table.objectives or name.startswith("test_")]
     metrics = [
         column for name in wanted if any(line[name] is not None for line in lines) for column in (name, f"{name}_std")
@@ -135,14 +142,14 @@ def _table(
         value = line[objective[line["run"]]]
         return -math.inf if value is None else value
 
-    lines.sort(key=lambda line: (line["stage"] != "final", -quality(line)))
+    lines.sort(key=lambda line: (is_refitted(line), line["stage"] != "final", -quality(line)))
     if pareto:
         lines = _front(lines, quality)
     if group_by and lines:
         columns = [_column(name, lines[0]) for name in group_by]
         first: dict[tuple[Any, ...], Row] = {}
         for line in lines:
-            first.setdefault(tuple(line[name] for name in columns), line)
+            first.setdefault((is_refitted(line), *(line[name] for name in columns)), line)
         lines = list(first.values())
     return _Table(lines[:top], settings, metrics, set(objective.values()))
 

@@ -25,7 +25,7 @@ from pipelines.runs.layout import (
 from pipelines.runs.manifest import Identity
 from pipelines.runs.run import read_manifest, read_results
 from pipelines.runs.seeds import recipe
-from pipelines.tasks.contract import JURY, Row, Summary, Task
+from pipelines.tasks.contract import JURY, Row, Summary, Task, is_refitted
 from pipelines.tasks.model_files import has_model
 
 _SNAPSHOT_EVERY = 100
@@ -152,9 +152,11 @@ class RunWriter:
         return max(scored, key=lambda plan: self.score(plan.trial), default=None)
 
     def models_kept(self) -> int:
-        """Of how many different settings the run keeps a model."""
+        """Of how many different settings the run keeps a model. Runners-up are not refitted, so cannot join one."""
         first = self.plans.get(1)
-        return int(self.settings_of(first).get("keep_models") or 1) if first and first.stage == "search" else 1
+        if first is None or first.stage != "search" or is_refitted(first.settings):
+            return 1
+        return int(self.settings_of(first).get("keep_models") or 1)
 
     def keep_best_model(self) -> None:
         """The run's model is its jury; or that of the best final trial of the winning settings; or the best trial's.

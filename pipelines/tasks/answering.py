@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.tasks.coded import SPLITS, Coded, Schema, counted
 from pipelines.tasks.contract import Request, SavedModel
+from pipelines.tasks.refitting import stacked, stages
 
 Breakdown = list[Mapping[str, str | float]]
 
@@ -69,7 +70,7 @@ class Picking:
     """Answers that are the best-scored ids of one vocabulary."""
 
     def __init__(self, saved: SavedModel, settings: Any, schema: Schema, vocabulary: str) -> None:
-        self._data, self._settings = Coded.of_model(saved, schema), settings
+        self._data, self._settings, self._earlier = Coded.of_model(saved, schema), settings, stages(saved.arrays)[:-1]
         self.candidates = self._data.ids[vocabulary]
         self._latest: tuple[Request, np.ndarray] | None = None
         self._named: tuple[pa.Table, dict[str, pa.Array], dict[str, pa.Array]] | None = None
@@ -104,6 +105,13 @@ class Picking:
             if self._latest is None or self._latest[0] is not request:
                 self._latest = request, barred(request, self.candidates)[0]
             scores[:, self._latest[1]] = -np.inf
+
+    def _before(self, split: str) -> Self:
+        """These answers; or, if a refit took in the split, those of the weights that had not seen it."""
+        if self._data.refits < SPLITS.index(split):
+            return self
+        kind: Any = type(self)
+        return kind(stacked(self._earlier[: SPLITS.index(split)], self._data), self._settings)
 
     def _held_out(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """The split's rows, and those of the splits before it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,10 @@ class Coded:
     """The splits that were drawn from the user's training data, not given in files of their own."""
     aside: np.ndarray | None = None
     """Rows of the user's training data that are in no split, such as low ratings."""
+    details: pa.Table | None = None
+    """Further columns, such as times, with a row for each of `joined(SPLITS)`."""
+    refits: int = 0
+    """How many of the held-out splits are trained on too."""
 
     @property
     def sizes(self) -> list[int]:
@@ -41,15 +46,24 @@ class Coded:
     def joined(self, splits: Sequence[str]) -> np.ndarray:
         return np.concatenate([self.splits[split] for split in splits])
 
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """The rows that are trained on: the first of `joined(SPLITS)`."""
+        return self.joined(SPLITS[: self.refits + 1]) if self.refits else self.splits["train"]
+
+    @property
+    def validating(self) -> np.ndarray:
+        return self.splits["valid"][: 0 if self.refits else None]
+
     def known(self) -> np.ndarray:
-        """What predictions leave out: all but the rows that the user kept back in a test file."""
-        rows = self.joined(SPLITS if "test" in self.drawn else SPLITS[:2])
+        """What predictions leave out: all but the rows that the user kept back in a test file, and no refit took in."""
+        rows = self.joined(SPLITS if "test" in self.drawn or self.refits == 2 else SPLITS[:2])
         return rows if self.aside is None else distinct_rows(np.concatenate([rows, self.aside]), self.sizes)
 
     def seen(self, vocabulary: str) -> np.ndarray:
-        """How often each id occurs in the training split."""
+        """How often each id occurs in the rows that are trained on."""
         columns = [place for place, name in enumerate(self.schema.values()) if name == vocabulary]
-        return np.bincount(self.splits["train"][:, columns].ravel(), minlength=len(self.ids[vocabulary]))
+        return np.bincount(self.trained[:, columns].ravel(), minlength=len(self.ids[vocabulary]))
 
     def tables(self) -> dict[str, pa.Table]:
         """What a saved model keeps of the data."""
@@ -60,7 +74,8 @@ class Coded:
         ids = {name: model.tables[name]["id"].combine_chunks() for name in schema.values()}
         splits = {split: _rows(model.tables[split], schema) for split in SPLITS}
         aside = _rows(model.tables["aside"], schema) if "aside" in model.tables else None
-        return cls(schema, ids, splits, model.tables["drawn"]["split"].to_pylist(), aside)
+        drawn, refits = model.tables["drawn"]["split"].to_pylist(), len(model.tables.get("refitted", ()))
+        return cls(schema, ids, splits, drawn, aside, model.tables.get("details"), refits)
 
     def write(self, out: Location, *, on_ray: bool) -> None:
         write_model(out, SavedModel({}, self._labels()))
@@ -91,7 +106,9 @@ class Coded:
     def _labels(self) -> dict[str, pa.Table]:
         ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}
         aside = {} if self.aside is None else {"aside": self._table(self.aside)}
-        return ids | aside | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
+        details = {} if self.details is None else {"details": self.details}
+        refitted = {"refitted": pa.table({"split": SPLITS[1 : self.refits + 1]})} if self.refits else {}
+        return ids | aside | details | refitted | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
 
     def _table(self, rows: np.ndarray) -> pa.Table:
         return pa.table({name: rows[:, place].astype(np.int32) for place, name in enumerate(self.schema)})

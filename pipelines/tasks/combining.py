@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 from pipelines.base.errors import UserError
 from pipelines.tasks.coded import SPLITS, Coded, Schema
 from pipelines.tasks.contract import Trained
+from pipelines.tasks.refitting import REFITS
 
 
 class CombiningSettings(BaseModel):
@@ -23,7 +25,13 @@ def common_data(models: Mapping[str, Trained], schema: Schema, data_settings: It
     (name, first), *others = models.items()
     data = Coded.of_model(first.model, schema)
     for other, trained in others:
-        if found := _differences(data, Coded.of_model(trained.model, schema)):
+        its = Coded.of_model(trained.model, schema)
+        if its.refits != data.refits:
+            raise UserError(
+                f"{name} has refit={REFITS[data.refits]} and {other} has refit={REFITS[its.refits]}; "
+                "combine runs with the same refit."
+            )
+        if found := _differences(data, its):
             ours, theirs = first.settings.model_dump(), trained.settings.model_dump()
             found += [
                 f"{key} is {ours[key]} and {theirs[key]}" for key in sorted(data_settings) if ours[key] != theirs[key]
@@ -32,7 +40,7 @@ def common_data(models: Mapping[str, Trained], schema: Schema, data_settings: It
                 f"{name} and {other} were trained on different data: {'; '.join(found)}. "
                 "Combine runs of the same files and the same split."
             )
-    return data
+    return replace(data, refits=0)
 
 
 def _differences(ours: Coded, theirs: Coded) -> list[str]:

@@ -33,6 +33,11 @@ JURY = "jury"
 """The `model` of a `Combining` task that is fitted over other models, and not trained."""
 
 
+def is_refitted(values: Mapping[str, Any]) -> bool:
+    """Of settings or a row: whether a final trial trains on the valid split too before its test."""
+    return values.get("refit") in ("true", "all")
+
+
 @dataclass(frozen=True)
 class Summary:
     """What was found in the data. It is stored beside the shards as JSON."""
@@ -326,7 +331,9 @@ class Suiting(Protocol):
 
 @runtime_checkable
 class Combining(Protocol):
-    """A task with `model=jury`. Its settings hold `experts`, the models' names joined by `+`, and `keep_models`."""
+    """A task with `model=jury`. Its settings hold `experts`, the models' names joined by `+`, `keep_models`
+    and `refit`.
+    """
 
     jury_settings: frozenset[str]
     """Those that bear on a jury once its experts are trained. `combine` takes no others."""

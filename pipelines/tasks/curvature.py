@@ -14,7 +14,7 @@ from pipelines.tasks.contract import Summary
 def training_edges(data: Coded) -> np.ndarray:
     """Each training row's first and last code as nodes [n, 2]. Items are numbered after the users."""
     first, *_, last = data.schema.values()
-    return data.splits["train"][:, [0, -1]] + [0, 0 if first == last else len(data.ids[first])]
+    return data.trained[:, [0, -1]] + [0, 0 if first == last else len(data.ids[first])]
 
 
 def with_curvature(data: Coded, summary: Summary) -> Summary:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -15,11 +14,10 @@ from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.coding import machine_memory
 from pipelines.data.reading import Source, list_files
-from pipelines.tasks.coded import SPLITS, Coded, Schema
-from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Summary, Worker
+from pipelines.tasks.coded import Coded, Schema
+from pipelines.tasks.contract import Summary, Worker
 
 if TYPE_CHECKING:
-    import numpy as np
     import optuna
 
 MOST_SPACES = 5
@@ -64,32 +62,6 @@ class GatedTask:
     def load(self, prepared: Location, worker: Worker) -> Coded:
         """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
         return Coded.read(prepared, self.schema)
-
-
-class GatedTraining:
-    """A `geoselect` training as the contract's `Training`."""
-
-    def __init__(self, training: Any, data: Coded, evaluate: Callable[..., Any]) -> None:
-        self._training, self._data, self._evaluate = training, data, evaluate
-
-    def epochs(self) -> Iterator[Epoch]:
-        return (Epoch(**asdict(epoch)) for epoch in self._training.epochs())
-
-    def best(self) -> Epoch | None:
-        return self._training.best and Epoch(**asdict(self._training.best))
-
-    def state(self) -> Mapping[str, np.ndarray]:
-        return self._training.state()
-
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._training.restore(state)
-
-    def model(self) -> SavedModel:
-        return SavedModel(self._training.model().arrays(), self._data.tables())
-
-    def test(self) -> Metrics:
-        test, known = self._data.splits["test"], self._data.joined(SPLITS[:2])
-        return self._evaluate(self._training.model(), test, known).metrics if len(test) else {}
 
 
 def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> int:

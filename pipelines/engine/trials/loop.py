@@ -43,7 +43,9 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     with _reaching(spec.prepared):
         data = _load(task, spec.prepared, worker)
     began = time.perf_counter()
-    training = task.start(data, task.settings(**spec.settings), worker)
+    # A search trial is only validated, which happens before any refit.
+    unrefitted = {"refit": "false"} if spec.stage == "search" and "refit" in spec.settings else {}
+    training = task.start(data, task.settings(**{**spec.settings, **unrefitted}), worker)
     with _reaching(folder := spec.layout.checkpoint(spec.trial)):
         history, earlier_seconds = checkpoint.restore(folder, training, worker)
     began -= earlier_seconds

@@ -41,7 +41,7 @@ class LinkAnswers(LinkFacts):
 
     @cached_property
     def _loopless(self) -> np.ndarray:
-        train = self._data.splits["train"]
+        train = self._data.trained
         return np.bincount(train[train[:, 0] == train[:, 2], 1], minlength=self._model.relations) == 0
 
     def questions(self, request: Request) -> Questions:
@@ -96,6 +96,8 @@ class LinkAnswers(LinkFacts):
 
     def evaluate(self, split: str) -> Evaluation:
         """A jury's judge learned on the valid split, so its ranks there are the cross-fitted ones."""
+        if (earlier := self._before(split)) is not self:
+            return earlier.evaluate(split)
         (triples, known), alone = self._held_out(split), None
         if not self.explains:
             result = evaluate_links(self._model, triples, known)
@@ -128,6 +130,8 @@ class LinkAnswers(LinkFacts):
 
         if not self.explains:
             raise answering.needs_a_jury("--negatives")
+        if (earlier := self._before(split)) is not self:
+            return earlier.classify(split, negatives)
         (true, _), (false, notes) = self._held_out(split), read_false_triples(negatives, self._data, self._settings)
         chances = [self._jury.probabilities(each) for each in (true, false)]
         if np.isnan(chances[0]).any():

@@ -34,7 +34,7 @@ def open_splits(data: Location, settings: GraphSettings) -> dict[str, Source]:
 
 def graph_of(data: Coded) -> geoselect.Graph:
     entities, relations, _ = data.sizes
-    return geoselect.Graph(entities, relations, data.splits["train"], data.splits["valid"])
+    return geoselect.Graph(entities, relations, data.trained, data.validating)
 
 
 def read_false_triples(file: Location, data: Coded, trained: TripleSettings) -> tuple[np.ndarray, list[str]]:

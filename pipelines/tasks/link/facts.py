@@ -50,9 +50,11 @@ class LinkFacts(answering.Picking):
         """A single model's scores compare only within a query. Alone on a jury, it gets one score for each triple."""
         from geoselect.jury.fitting import jury_of_one
 
-        return (
-            self._model if isinstance(self._model, geoselect.Jury) else jury_of_one(graph_of(self._data), self._model)
-        )
+        if isinstance(self._model, geoselect.Jury):
+            return self._model
+        if self._data.refits:
+            return self._before("valid")._jury.refitted(graph_of(self._data), [self._model])
+        return jury_of_one(graph_of(self._data), self._model)
 
     def _notes(self, request: Request) -> list[str]:
         """Also refuses names that fit nothing, before any work is done."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -10,15 +11,15 @@ import numpy as np
 
 from geoselect import Graph, LinkModel, LinkSettings, Pool, evaluate_links, fit_jury
 from geoselect.jury import fitting
-from geoselect.jury.link import stored_experts, stored_rules
+from geoselect.jury.link import stored_rules
 from geoselect.jury.rules import Rules, mine_rules
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.tasks import gated
-from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Fitted, SavedModel, Trained
+from pipelines.tasks import gated, refitting
+from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Fitted, Trained
 from pipelines.tasks.link.data import graph_of, read_false_triples
-from pipelines.tasks.link.settings import GraphSettings, Settings
+from pipelines.tasks.link.settings import Settings
 
 RAY_DATA_TRIPLES = 50_000
 """A smaller graph's rules are mined by the driver, in less time than Ray Data's processes take to start."""
@@ -42,14 +43,6 @@ def check_size(settings: Settings, experts: Sequence[Settings], counts: Mapping[
     gated.require_memory(needed, what, "take fewer or smaller experts")
 
 
-def members(jury: Trained) -> list[Trained]:
-    reading = jury.settings.model_dump(include=set(GraphSettings.model_fields))
-    return [
-        Trained(SavedModel(arrays, jury.model.tables), Settings(**reading, **own.model_dump()))
-        for arrays, own in stored_experts(jury.model.arrays)
-    ]
-
-
 def _mine(graph: Graph, settings: LinkSettings, shard: int, shards: int) -> Mapping[str, np.ndarray]:
     return mine_rules(graph, settings, shard, shards)._asdict()
 
@@ -61,7 +54,8 @@ def _mined_before(settings: Settings, earlier: Sequence[Trained]) -> dict[str, n
         kinds = settings._evidence & jury.settings._evidence
         if (jury.settings.seed, jury.settings.rule_length) != (settings.seed, settings.rule_length):
             kinds -= {"paths"}
-        found |= {kind: own for kind, own in stored_rules(jury.model.arrays)._asdict().items() if kind in kinds}
+        first = refitting.stages(jury.model.arrays)[0]
+        found |= {kind: own for kind, own in stored_rules(first)._asdict().items() if kind in kinds}
     return found
 
 
@@ -82,12 +76,9 @@ class LinkFitting:
 
     def fit(self, experts: Sequence[Trained], mined: Iterable[Mapping[str, np.ndarray]]) -> Fitted:
         rules = Rules.joined(chain([self._reused], (Rules(**shard) for shard in mined)))
-        models = [LinkModel.from_arrays(expert.model.arrays, expert.settings) for expert in experts]
-        jury = fit_jury(self._graph, models, self._settings, rules=rules, false_triples=self._false)
-        data, notes = self._data, [jury.note] if jury.note else []
+        fit = partial(fit_jury, self._graph, settings=self._settings, rules=rules, false_triples=self._false)
+        jury, found = refitting.fitted(experts, self._data, LinkModel.from_arrays, fit, graph_of, evaluate_links)
         if len(self._false) and not jury.false_triples:
-            notes.append("No false triple was used: there is too little validation data, or they are all known facts.")
-        valid = jury.validation()[0].metrics if len(data.splits["valid"]) else {}
-        test = data.splits["test"]
-        tested = evaluate_links(jury, test, data.joined(SPLITS[:2])).metrics if len(test) else {}
-        return Fitted(SavedModel(jury.arrays(), data.tables()), valid, tested, notes)
+            note = "No false triple was used: there is too little validation data, or they are all known facts."
+            return replace(found, notes=[*found.notes, note])
+        return found

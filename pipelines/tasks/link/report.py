@@ -33,7 +33,7 @@ class LinkReporter:
         if (kept := evidence.kept) is None:
             return []
         data, model = Coded.of_model(kept.model, SCHEMA), load_model(kept.model, kept.settings)
-        train, counts = data.splits["train"], data.seen("relations")
+        train, counts = data.trained, data.seen("relations")
         commonest = np.argsort(-counts, kind="stable")[:_MOST_RELATIONS].tolist()
         relations = {code: train[train[:, 1] == code] for code in commonest if counts[code]}
         sections = []
@@ -60,7 +60,7 @@ def _jury(jury: Jury, data: Coded, relations: Relations) -> Section:
 
 
 def _spaces(model: LinkModel, data: Coded, relations: Relations) -> list[Section]:
-    train, count, curvatures = data.splits["train"], len(data.ids["relations"]), model.curvatures()
+    train, count, curvatures = data.trained, len(data.ids["relations"]), model.curvatures()
     choices = gated_report.Choices(
         model.pool, lambda rows: model.chosen(rows[:, 0], rows[:, 1]), both_directions(train, count), "training queries"
     )

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 import geoselect
 from pipelines.data.reading import ReadSettings, column_setting
 from pipelines.tasks.combining import CombiningSettings
+from pipelines.tasks.refitting import RefitSettings
 from pipelines.tasks.splitting import SplitSettings
 
 
@@ -22,7 +23,7 @@ class GraphSettings(SplitSettings, TripleSettings):
     holdout_limit: int = Field(default=20_000, ge=1, description="The most triples drawn for validation, and for test.")
 
 
-class Settings(GraphSettings, CombiningSettings, geoselect.LinkSettings):
+class Settings(GraphSettings, CombiningSettings, RefitSettings, geoselect.LinkSettings):
     """Link prediction."""
 
     false_triples: str | None = Field(

@@ -11,7 +11,7 @@ from geoselect.link.recipes import JURY_SETTINGS, expert_values, suited_values
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.reading import side_file
-from pipelines.tasks import combining, gated
+from pipelines.tasks import combining, gated, refitting
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Answers, Fitting, Reporter, SavedModel, Summary, Trained, Training, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, graph_of, open_splits
@@ -41,8 +41,10 @@ class LinkTask(gated.GatedTask):
         gated.check_memory(summary.counts["entities"], "entities", settings.pool, data_bytes, settings.optimiser)
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
-        training = geoselect.LinkTraining(graph_of(data), settings, device=worker.device, distributed=worker.count > 1)
-        return gated.GatedTraining(training, data, geoselect.evaluate_links)
+        def begin(own: Coded, given: Settings) -> geoselect.LinkTraining:
+            return geoselect.LinkTraining(graph_of(own), given, device=worker.device, distributed=worker.count > 1)
+
+        return refitting.GatedTraining(begin, data, settings, geoselect.evaluate_links)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         return suggest(trial, fixed, *_size(summary))
@@ -51,7 +53,7 @@ class LinkTask(gated.GatedTask):
         return {**given, **suited_values(_of_the_model(given), *_size(summary))}
 
     def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
-        reading = {name: value for name, value in given.items() if name in self.data_settings}
+        reading = {name: value for name, value in given.items() if name in {"refit", *self.data_settings}}
         return [reading | own for own in expert_values(_of_the_model(given), *_size(summary))]
 
     def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
@@ -64,9 +66,9 @@ class LinkTask(gated.GatedTask):
         return {"false_triples": side_file(data, named, "false_triples")} if named else {}
 
     def members(self, jury: Trained) -> Sequence[Trained]:
-        from pipelines.tasks.link.jury import members
+        from geoselect.jury.link import stored_experts
 
-        return members(jury)
+        return refitting.members(jury, Coded.of_model(jury.model, SCHEMA), stored_experts, self.data_settings)
 
     def common_data(self, models: Mapping[str, Trained]) -> Coded:
         return combining.common_data(models, SCHEMA, self.data_settings)

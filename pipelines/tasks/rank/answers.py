@@ -8,9 +8,11 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
-from geoselect import RankEvaluation, RankModel, evaluate_ranking
+from geoselect import RankEvaluation, RankJury, evaluate_ranking, explain_items
+from geoselect.rank.evaluation import CUT, exposure, shares_of_users
 from geoselect.ranking import Known, best
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
@@ -20,12 +22,15 @@ from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
 from pipelines.tasks.rank.data import SCHEMA, USER
 from pipelines.tasks.rank.export import export_ranking
+from pipelines.tasks.rank.jury import load_model
 from pipelines.tasks.rank.settings import Settings, UserSettings
 
 
 class RankAnswers(answering.Picking):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
-        self._model = RankModel.from_arrays(saved.arrays, settings)
+        self._model = load_model(saved, settings)
+        self._jury = self._model if isinstance(self._model, RankJury) else None
+        self.explains = self._jury is not None
         super().__init__(saved, settings, SCHEMA, "items")
         self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
 
@@ -33,9 +38,15 @@ class RankAnswers(answering.Picking):
     def _known(self) -> Known:
         return Known(*self._data.known().T)
 
+    def _notes(self, request: Request) -> list[str]:
+        """Also refuses names that fit nothing, before any work is done."""
+        self._words(request)
+        return [self._jury.note] if self._jury and self._jury.note else []
+
     def questions(self, request: Request) -> Questions:
         """Rows of `user`, their `code` or -1, and whether popularity stands in for the model."""
         barred, notes = answering.barred(request, self._data.ids["items"])
+        notes += self._notes(request)
         reading = request.settings(UserSettings)
         if request.queries is None:
             codes = np.flatnonzero(self._activity)
@@ -70,26 +81,63 @@ class RankAnswers(answering.Picking):
         self._hide_barred(scores.numpy(), request)
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
-        answers = {
-            "user": rows["user"].take(row),
-            "rank": place + 1,
-            "item": self._data.ids["items"].take(found[row, place]),
-            "score": values[row, place],
-        }
+        pairs, values = np.stack([np.maximum(codes, 0)[row], found[row, place]], 1), values[row, place]
+        labels = self._labelled(pairs, request) | {"user": rows["user"].take(row)}
+        if "user_name" in labels:
+            labels["user_name"] = pc.if_else(codes[row] < 0, None, labels["user_name"])
+        own = {name: labels.pop(name) for name in ("user", "user_name") if name in labels}
+        answers = own | {"rank": place + 1, **labels, "score": values}
+        if self._jury:
+            answers["probability"] = pa.array(
+                np.where(fallback[row], np.nan, self._jury.probabilities(values)), from_pandas=True
+            )
+            if request.explain:
+                answers["why"] = self._reasons(self._jury, pairs, fallback[row], request)
         # Only a listed user can be unknown.
         return pa.table(answers if request.queries is None else answers | {"fallback": fallback[row]})
 
+    def _reasons(self, jury: RankJury, pairs: np.ndarray, fallback: np.ndarray, request: Request) -> pa.Array:
+        words = self._words(request)["items"]
+        lines = np.full(len(pairs), "It is popular, and training does not know this user.", object)
+        # A line break in a name would break a reason's line.
+        lines[~fallback] = explain_items(
+            jury, *pairs[~fallback].T, lambda code: " ".join(words[code].as_py().splitlines())
+        )
+        return pa.array(lines, pa.string())
+
     def evaluate(self, split: str) -> Evaluation:
-        result = evaluate_ranking(self._model, *self._held_out(split))
+        """A jury's judge learned on the valid split, so its ranks there are the cross-fitted ones."""
+        if (earlier := self._before(split)) is not self:
+            return earlier.evaluate(split)
+        (pairs, known), cutoff = self._held_out(split), self._settings.cutoff
+        listed = evaluate_ranking(self._model, pairs, known, cutoff=cutoff or CUT)
+        result, beside = (
+            listed if cutoff else RankEvaluation(listed.pairs, listed.ranks),
+            dict[str, answering.Breakdown](),
+        )
+        if jury := self._jury:
+            if split == "valid":
+                result, each = jury.validation()
+                alone = each[jury.experts.index(jury.best)]
+            else:
+                alone = evaluate_ranking(jury.best, pairs, known, cutoff=cutoff)
+            beside["best_single_model"] = [{"group": jury.best.settings._title, "count": len(pairs), **alone.metrics}]
+        wanted = exposure(
+            np.bincount(result.pairs[:, 1], minlength=self._model.items), shares_of_users(known, self._model.items)
+        )
 
         def figures(members: np.ndarray) -> Mapping[str, float]:
-            return RankEvaluation(result.pairs[members], result.ranks[members]).metrics
+            return RankEvaluation(result.pairs[members], result.ranks[members], cutoff).metrics
 
-        breakdowns = {
+        breakdowns: dict[str, answering.Breakdown] = {
             "item_frequency": answering.by_frequency(self._popularity[result.pairs[:, 1]], figures),
             "user_frequency": answering.by_frequency(self._activity[result.pairs[:, 0]], figures),
+            "catalogue": [
+                {"group": f"top {listed.cutoff}", "count": len(result.users), **listed.exposure},
+                {"group": "held out", "count": len(result.users), **wanted},
+            ],
         }
-        return Evaluation(split, result.metrics, breakdowns)
+        return Evaluation(split, result.metrics, beside | breakdowns, self._notes(Request()))
 
     def export(self) -> Export:
         return export_ranking(self._model, self._data)

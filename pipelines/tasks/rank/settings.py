@@ -8,6 +8,8 @@ from pydantic import Field
 
 import geoselect
 from pipelines.data.reading import ReadSettings, column_setting
+from pipelines.tasks.combining import CombiningSettings
+from pipelines.tasks.refitting import RefitSettings
 from pipelines.tasks.splitting import SplitSettings
 
 
@@ -17,14 +19,19 @@ class UserSettings(ReadSettings):
 
 class InteractionSettings(SplitSettings, UserSettings):
     item_column: str | None = column_setting("the items")
-    rating_column: str | None = column_setting("the ratings, read only with min_rating")
-    time_column: str | None = column_setting("the times, read only with split=time")
+    rating_column: str | None = column_setting("the ratings or strengths, read only with min_rating or weighting")
+    time_column: str | None = column_setting("the times, read only with split=time or split=moment")
     min_rating: float | None = Field(default=None, description="Leave out rows rated below this. Unset: keep all.")
-    split: Literal["random", "time"] = Field(
-        default="random", description="Hold out each user's pairs at random, or the latest."
+    weighting: Literal["equal", "linear", "log"] = Field(
+        default="equal",
+        description="A pair's weight in training: 1; the sum s of its rows' ratings or strengths; or log(1 + s).",
+    )
+    split: Literal["random", "time", "moment"] = Field(
+        default="random",
+        description="Hold out each user's pairs at random; each user's latest; or all pairs from one moment on.",
     )
     test_share: float = Field(default=0.2, ge=0, lt=1, description="The share for test, without a test file.")
 
 
-class Settings(InteractionSettings, geoselect.RankSettings):
+class Settings(InteractionSettings, CombiningSettings, RefitSettings, geoselect.RankSettings):
     """Item ranking."""

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
 import geoselect
-from geoselect.rank.settings import EASE_MAX_ITEMS
+from geoselect.rank.recipes import JURY_SETTINGS, expert_values, suited_values
+from geoselect.rank.settings import CUT_METRICS, METRICS
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
-from pipelines.data.coding import BYTES_PER_ROW
-from pipelines.tasks import gated
+from pipelines.base.storage import Location
+from pipelines.tasks import combining, gated, refitting
 from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Answers, Reporter, SavedModel, Summary, Training, Worker
-from pipelines.tasks.rank.data import SCHEMA, code_interactions, open_splits
+from pipelines.tasks.contract import Answers, Fitting, Reporter, SavedModel, Summary, Trained, Training, Worker
+from pipelines.tasks.rank.data import SCHEMA, code_interactions, interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
+from pipelines.tasks.rank.memory import check_fits, check_jury_fits
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
+from pipelines.tasks.rank.space import suggest
 
 if TYPE_CHECKING:
     import optuna
@@ -26,46 +32,60 @@ class RankTask(gated.GatedTask):
     name = "rank"
     settings = Settings
     data_settings = frozenset(InteractionSettings.model_fields)
-    metrics: Sequence[str] = ("map", "precision_10", "recall_10", "ndcg_10")
+    metrics: Sequence[str] = METRICS + CUT_METRICS
+    jury_settings = JURY_SETTINGS - {"experts"} | {"seed", "cutoff"}
     schema = SCHEMA
     open, code = staticmethod(open_splits), staticmethod(code_interactions)
 
     def check(self, settings: Settings, summary: Summary) -> None:
-        users, items = summary.counts["users"], summary.counts["items"]
-        if settings.model == "ease" and items > EASE_MAX_ITEMS:
-            raise UserError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}; use model=geoselect.")
-        if settings.model not in ("ease", "popularity"):
-            data_bytes = BYTES_PER_ROW * summary.counts["train"]
-            gated.check_memory(users + items, "users and items", settings.pool, data_bytes, "adam")
+        check_fits(settings, *_sizes(summary))
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
-        users, items = data.sizes
-        pairs = geoselect.Interactions(users, items, data.splits["train"], data.splits["valid"])
-        training = geoselect.RankTraining(pairs, settings, device=worker.device, distributed=worker.count > 1)
-        return gated.GatedTraining(training, data, geoselect.evaluate_ranking)
+        def begin(own: Coded, given: Settings) -> geoselect.RankTraining:
+            return geoselect.RankTraining(interactions(own), given, device=worker.device, distributed=worker.count > 1)
+
+        evaluate = partial(geoselect.evaluate_ranking, cutoff=settings.cutoff)
+        return refitting.GatedTraining(begin, data, settings, evaluate)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
-        model = fixed.get("model", "geoselect")
-        if model == "popularity":
-            return {}
-        if model == "ease":
-            return gated.suggest_log(trial, fixed, {"reg": (10.0, 5000.0)})
-        if model == "als":
-            width = {} if "pool" in fixed else {"pool": f"E{trial.suggest_int('factors', 16, 256, log=True)}"}
-            return width | gated.suggest_log(trial, fixed, {"reg": (3.0, 150.0), "confidence": (1.0, 10.0)})
-        curved = fixed.get("similarity") != "dot"
-        drawn = gated.suggest_spaces(trial, fixed, sizes=(20, 32, 64, 100), curvature=(0.1, 4.0), curved=curved)
-        if "loss" not in fixed and model != "paper":
-            drawn["loss"] = trial.suggest_categorical("loss", ["softmax", "hinge"])
-        # Each loss and recipe wants its own step and length, so the ranges lie around its defaults.
-        usual = Settings.model_validate({k: v for k, v in {**fixed, **drawn}.items() if k in ("model", "loss")})
-        ranges = {"lr": (usual.lr / 4, usual.lr * 3)}
-        # A fixed length is the regularisation; a penalty on lengths does something only without one.
-        if usual.radius and fixed.get("radius") != 0:
-            ranges["radius"] = (usual.radius / 1.6, usual.radius * 1.6)
-        elif not fixed.get("radius"):
-            ranges["reg"] = (1e-3 if model == "paper" else 1e-4, 1e-1)
-        return drawn | gated.suggest_log(trial, fixed, ranges)
+        values = self.suited({**fixed, **suggest(trial, fixed, _trained_sizes(summary))}, summary)
+        return {name: value for name, value in values.items() if name not in fixed}
+
+    def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
+        try:
+            return {**given, **suited_values(_of_the_model(given), *_trained_sizes(summary))}
+        except ValidationError:
+            return given  # The caller words the refusal.
+
+    def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
+        shared = {name: value for name, value in given.items() if name in {"refit", *self.data_settings}}
+        try:
+            return [shared | own for own in expert_values(_of_the_model(given), *_trained_sizes(summary))]
+        except ValidationError as error:
+            raise UserError(
+                f"Bad settings for an expert: {error.errors()[0]['msg'].removeprefix('Value error, ')}."
+            ) from None
+
+    def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
+        check_jury_fits(settings, experts, *_sizes(summary))
+
+    def jury_files(self, data: Location | None, settings: Settings) -> Mapping[str, Location]:
+        return {}
+
+    def members(self, jury: Trained) -> Sequence[Trained]:
+        from geoselect.jury.items.jury import stored_experts
+
+        return refitting.members(jury, Coded.of_model(jury.model, SCHEMA), stored_experts, self.data_settings)
+
+    def common_data(self, models: Mapping[str, Trained]) -> Coded:
+        return combining.common_data(models, SCHEMA, self.data_settings)
+
+    def fitting(
+        self, data: Coded, settings: Settings, files: Mapping[str, Location], earlier: Sequence[Trained]
+    ) -> Fitting:
+        from pipelines.tasks.rank.jury import RankFitting
+
+        return RankFitting(data, settings)
 
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         return write_demo_interactions(folder), {"epochs": 12, "valid_every": 3}
@@ -79,3 +99,16 @@ class RankTask(gated.GatedTask):
         from pipelines.tasks.rank.report import RankReporter
 
         return RankReporter()
+
+
+def _sizes(summary: Summary) -> tuple[int, int, int]:
+    return summary.counts["users"], summary.counts["items"], summary.counts["train"]
+
+
+def _trained_sizes(summary: Summary) -> tuple[int, int, int]:
+    users, items, pairs = _sizes(summary)
+    return users - summary.counts.get("unseen_users", 0), items - summary.counts.get("unseen_items", 0), pairs
+
+
+def _of_the_model(given: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in given.items() if name in geoselect.RankSettings.model_fields}

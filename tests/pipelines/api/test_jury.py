@@ -116,6 +116,21 @@ def test_with_another_test_file_an_interrupted_jury_mined_on_ray_ends_the_same(m
             train()
 
 
+def test_a_refitted_jury_keeps_its_judge_and_counts_its_rules_on_more_triples(made, in_process, tmp_path):
+    settings = SETTINGS | {"false_triples": "false.csv", "refit": True}
+    with in_process():
+        run = pipelines.train("link", write(tmp_path / "data"), out=tmp_path / "run", settings=settings)
+    assert (
+        run.best()["valid_mrr"]
+        == made.jury.best()["valid_mrr"]
+        == pipelines.evaluate(run, split="valid").metrics["mrr"]
+    )
+    assert run.best()["test_mrr"] == pytest.approx(pipelines.evaluate(run).metrics["mrr"])
+    found = pipelines.predict(run, SPLITS["test"][:1].assign(tail="?"), top=1, explain=True)
+    assert found.why[0].startswith(f"{RULE}: right 180 times in 180")
+    pipelines.report(run, out=tmp_path / "report.html")
+
+
 def test_the_metric_from_the_predictions_is_the_reported_one(made):
     test, true, reciprocals = SPLITS["test"], spelled(pd.concat(SPLITS[s] for s in ("train", "valid", "test"))), []
     queries = pd.concat([test.assign(tail="?"), test.assign(head="?")])

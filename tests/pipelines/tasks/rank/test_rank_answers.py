@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.special
@@ -34,7 +35,10 @@ def tastes(tmp_path_factory):
     return TASK.demo(tmp_path_factory.mktemp("tastes"))[0]
 
 
-@pytest.mark.parametrize("values", [{}, *({"model": name} for name in ("paper", "ease", "als", "popularity"))])
+OTHERS = ("paper", "ease", "als", "popularity", "filter", "neighbours", "sparse_ease")
+
+
+@pytest.mark.parametrize("values", [{}, {"smoothing": 2}, *({"model": name} for name in OTHERS)])
 def test_u2_a_user_who_has_seen_everything_gets_no_rows_and_is_counted(tmp_path, values):
     (tmp_path / "seen.csv").write_text("user,item\nu1,A\nu1,B\nbot,A\nbot,B\nbot,C")
     answers, _, summary = fitted(tmp_path / "seen.csv", **values)
@@ -71,8 +75,23 @@ def test_the_planted_tastes_are_found_and_evaluate_repeats_the_training(tastes):
     assert answers.evaluate("valid").metrics == training.best().valid
     evaluation = answers.evaluate("test")
     assert evaluation.metrics == training.test()
-    for rows in evaluation.breakdowns.values():
-        assert sum(row["count"] for row in rows) == summary.counts["test"]
+    for name in ("item_frequency", "user_frequency"):
+        assert sum(row["count"] for row in evaluation.breakdowns[name]) == summary.counts["test"]
+
+
+def test_coverage_and_popularity_are_those_of_what_predict_gives(tastes):
+    answers, training, summary = fitted(tastes, model="neighbours", cutoff=3, test_share=0)
+    found = answers.evaluate("valid")
+    assert found.metrics == training.best().valid
+    train = answers.export().tables["interactions"].to_pandas()
+    everything = ask(answers, keep_known=True, top=200)[0].merge(train, how="left")
+    top = everything[everything.strength.isna()].groupby("user").head(3)["item"]
+    wanted = {
+        "coverage": top.nunique() / summary.counts["items"],
+        "popularity": train["item"].value_counts()[top].mean() / 300,
+    }
+    assert {name: found.metrics[name] for name in wanted} == pytest.approx(wanted)
+    assert found.breakdowns["catalogue"][0] == pytest.approx({"group": "top 3", "count": 300, **wanted})
 
 
 def score_by_the_note(settings, user, item, spaces):
@@ -93,7 +112,8 @@ def score_by_the_note(settings, user, item, spaces):
 
 
 @pytest.mark.parametrize(
-    "values", [{"pool": "P4+D4+E4", "k": 2, "scale": 2}, {"pool": "E8", "similarity": "dot"}, {"model": "paper"}]
+    "values",
+    [{"pool": "P4+D4+E4", "k": 2, "scale": 2, "smoothing": 1}, {"pool": "E8", "similarity": "dot"}, {"model": "paper"}],
 )
 def test_scores_can_be_computed_from_the_export_by_its_note(tastes, values):
     answers, _, _ = fitted(tastes, **values)
@@ -110,6 +130,26 @@ def test_ease_scores_can_be_computed_from_its_export(tastes):
     first = ask(answers)[0].iloc[0]
     scores = items["weights"][items["item"].isin(pairs["item"][pairs["user"] == first["user"]])].sum()
     assert scores[list(items["item"]).index(first["item"])] == pytest.approx(first["score"], abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["filter", "neighbours", "sparse_ease"])
+def test_item_to_item_scores_can_be_computed_from_the_export_by_its_note(tastes, tmp_path, model):
+    pd.read_csv(tastes).assign(plays=lambda rows: 1 + rows.index % 3).to_csv(tmp_path / "plays.csv", index=False)
+    answers, _, _ = fitted(tmp_path / "plays.csv", model=model, weighting="linear", components=5, neighbours=20)
+    tables = {name: table.to_pandas() for name, table in answers.export().tables.items()}
+    items = tables["items"].set_index("item")
+
+    def matrix(table, *names):
+        return tables[table].pivot_table(names[2], *names[:2]).reindex(columns=items.index).fillna(0)
+
+    x = matrix("interactions", "user", "item", "strength")
+    if model == "filter":
+        r, v = matrix("interactions", "user", "item", "normalised"), np.stack(items.vector)
+        scores = (x * items.before) @ (r.T @ r + v * tables["components"].gain.to_numpy() @ v.T) * items.after
+    else:
+        scores = x @ matrix("weights", "item", "neighbour", "weight").reindex(items.index).fillna(0)
+    rows = ask(answers)[0][::150]
+    assert [scores[row.item][row.user] for row in rows.itertuples()] == pytest.approx(list(rows.score), abs=1e-4)
 
 
 def test_als_scores_can_be_computed_from_its_export(tastes):
@@ -129,7 +169,7 @@ def test_an_item_that_the_user_rated_low_is_not_recommended(tmp_path):
 
 def test_an_export_replaces_all_of_an_earlier_one_and_nothing_else(tastes, tmp_path, monkeypatch):
     def export(**values):
-        monkeypatch.setattr(calls, "_answers", lambda run: fitted(tastes, **values)[0])
+        monkeypatch.setattr(calls, "answers_of", lambda run: fitted(tastes, **values)[0])
         return calls.export("run", out=tmp_path)
 
     monkeypatch.setattr(calls, "open_run", lambda run: SimpleNamespace(location=storage.locate(tastes)))

@@ -5,8 +5,11 @@ import pytest
 import pipelines
 from pipelines import UserError
 from pipelines.base import storage
+from pipelines.tasks import gated
+from pipelines.tasks.coded import Coded
+from pipelines.tasks.contract import Summary
 from pipelines.tasks.rank import TASK
-from pipelines.tasks.rank.data import code_interactions, open_splits
+from pipelines.tasks.rank.data import code_interactions, interactions, open_splits
 
 
 def splits_of(path, **values):
@@ -58,6 +61,45 @@ def test_a_split_by_time_follows_dates_not_their_spelling(file):
         splits_of(file("user,item\nu,a"), split="time")
 
 
+def test_a_split_at_one_moment_trains_on_nothing_later_and_keeps_equal_times_together(file):
+    times = [1, 2, 3, 4, 5, 6, 7, 8, 9, 9]
+    rows = "".join(f"{'early' if time < 7 else 'late'},i{item},{time}\n" for item, time in enumerate(times))
+    splits = splits_of(file("user,item,time\n" + rows), split="moment")
+    assert (splits["valid"], splits["test"]) == ([("late", "i7")], [("late", "i8"), ("late", "i9")])
+    assert len(splits_of(file("user,item,time\n" + rows), split="moment", test_share=0.12)["test"]) == 2
+    with pytest.raises(UserError, match="All pairs have one time"):
+        splits_of(file("user,item,time\nu,a,1\nu,b,1"), split="moment")
+
+
+@pytest.mark.parametrize(("weighting", "wanted"), [("linear", [5, 1]), ("log", np.log([6, 2]))])
+def test_strengths_and_times_follow_their_pairs_into_the_prepared_data(file, tmp_path, weighting, wanted):
+    data = file("user,item,plays,t\nu,c,7,9\nu,b,1,2\nu,a,2,4\nu,a,3,3\nu,returned,-1,1")
+    settings = TASK.settings(weighting=weighting, split="time")
+    summary = TASK.prepare(storage.locate(data), settings, storage.locate(tmp_path / "out"))
+    pairs = interactions(Coded.read(storage.locate(tmp_path / "out"), TASK.schema))
+    assert (pairs.weights, pairs.times.tolist()) == (pytest.approx(wanted), [3, 2])
+    assert "Left out 1 row with a strength of 0 or less." in summary.warnings
+    with pytest.raises(UserError, match="set rating_column"):
+        splits_of(file("user,item\nu,a"), weighting=weighting)
+
+
+@pytest.mark.parametrize(
+    ("values", "cure"),
+    [
+        ({"model": "filter", "components": 512}, "fewer components"),
+        ({"model": "sparse_ease", "neighbours": 500}, "fewer neighbours"),
+        ({"smoothing": 2}, "smoothing=0"),
+    ],
+)
+def test_what_cannot_fit_is_refused_though_a_million_items_can(monkeypatch, values, cure):
+    monkeypatch.setattr(gated, "machine_memory", lambda: 8 * 10**9)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    large = Summary({"users": 10**6, "items": 10**6, "train": 10**7})
+    TASK.check(TASK.settings(model=values.get("model", "geoselect")), large)
+    with pytest.raises(UserError, match=cure):
+        TASK.check(TASK.settings(**values), large)
+
+
 def test_ratings_below_the_threshold_go_with_their_users_and_items(file):
     data = file("1::a::5::9\n1::b::3::9\n2::b::3.5::9\n3::c::4::9\n")
     assert splits_of(data, min_rating=4)["train"] == [("1", "a"), ("3", "c")]
@@ -79,17 +121,22 @@ def test_lists_without_a_valid_file_give_an_eighth_of_train_and_lose_their_leaks
 @pytest.mark.parametrize(
     ("fixed", "varied"),
     [
-        ({}, {"pool", "k", "curvature", "loss", "lr", "radius"}),
+        ({}, {"pool", "k", "curvature", "loss", "lr", "radius", "smoothing", "batch_size", "lr_decay", "epochs"}),
         ({"model": "paper", "k": 2}, {"pool", "curvature", "lr", "reg"}),
         ({"similarity": "dot", "loss": "hinge"}, {"pool", "k", "lr", "radius"}),
         ({"pool": "E8", "k": 1, "radius": 0}, {"loss", "lr", "reg"}),
         ({"model": "ease"}, {"reg"}),
+        ({"model": "filter"}, {"components", "low_pass", "damping"}),
+        ({"model": "neighbours", "damping": 0.5}, {"neighbours"}),
+        ({"model": "sparse_ease"}, {"neighbours", "reg", "damping"}),
         ({"model": "popularity"}, set()),
     ],
 )
 def test_the_default_space_holds_only_what_the_model_reads(fixed, varied):
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    drawn = [TASK.suggest(study.ask(), fixed, None) for _ in range(20)]
+    drawn = [
+        TASK.suggest(study.ask(), fixed, Summary({"users": 900, "items": 1700, "train": 70_000})) for _ in range(20)
+    ]
     assert set().union(*drawn) == varied
     for values in drawn:
         TASK.settings(**values, **fixed)
