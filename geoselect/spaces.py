@@ -59,6 +59,11 @@ class Stored(nn.Module):
         """The weights by name."""
         return {name: value.cpu().numpy() for name, value in self.state_dict().items()}
 
+    @property
+    def _learned(self) -> int:
+        """How many numbers a training sets."""
+        return sum(each.numel() for each in self.parameters() if each.requires_grad)
+
     def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: torch.tensor(arrays[name]) for name in self.state_dict()}, assign=True)
         return self.cpu().eval()

@@ -66,6 +66,12 @@ class LinkModel(Spaces, Embedded):
             return Baseline.from_arrays(arrays, settings)
         return cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)._load(arrays)
 
+    @property
+    def _learned(self) -> int:
+        """Without the columns of `beta` and `angles` that belong to `C` spaces, which never read them."""
+        idle = sum(size + size // 2 for size in compress(self.pool.sizes, self.pool.inner))
+        return super()._learned - 2 * self.relations * idle
+
     def _choose(self, heads: Tensor, relations: Tensor, lookup: Lookup, noise: torch.Generator | None) -> Choice | None:
         """The gate's choice for queries whose heads are the embeddings [B, D]."""
         if self.routes is not None:

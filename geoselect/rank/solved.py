@@ -59,6 +59,12 @@ class Solved(RankModel):
         self._forget()
         return super()._apply(*args, **options)
 
+    @property
+    def _learned(self) -> int:
+        """What was solved for, and not X. Popularity has only its counts."""
+        own = (each for name, each in self.named_buffers() if name not in ("strengths", "counts", "prior"))
+        return sum(each.numel() for each in own if each.is_floating_point()) or self.items
+
     def _forget(self) -> None:
         """Drop what was worked out from the buffers."""
         for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:

@@ -22,7 +22,7 @@ from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import destination, refuse_inputs
 from pipelines.tasks.answering import needs_a_jury
-from pipelines.tasks.contract import Answers, Choosing, Classifying, Evaluation, Explaining, Request
+from pipelines.tasks.contract import Answers, Choosing, Classifying, Evaluation, Explaining, Marked, Request
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -78,15 +78,20 @@ def write_predictions(
 
 
 def evaluate(
-    run: Run | PathOrUri, *, split: Literal["valid", "test"] = "test", negatives: Data | None = None
+    run: Run | PathOrUri,
+    *,
+    split: Literal["valid", "test"] = "test",
+    negatives: Data | None = None,
+    ranks: PathOrUri | None = None,
 ) -> Evaluation:
     """Compute a run's figures again from its saved model, overall and by group.
 
     `negatives` are false triples. A jury's probabilities for them and for the split's true ones add `accuracy`, `f1`
-    and `calibration_error`.
+    and `calibration_error`. `ranks` is a `.parquet` or `.csv` file that gets a row for each query.
     """
     if split not in ("valid", "test"):
         raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
+    file = None if ranks is None else output_file(ranks, open_run(run), [negatives])
     answers, told = answers_of(open_run(run)), Evaluation(split, {})
     if negatives is not None:
         if not isinstance(answers, Classifying):
@@ -94,10 +99,19 @@ def evaluate(
         with as_file(negatives, "negatives") as path:
             told = answers.classify(split, storage.locate(path))
     found = answers.evaluate(split)
-    found = replace(found, metrics={**found.metrics, **told.metrics}, notes=[*found.notes, *told.notes])
+    if file is not None:
+        _write_ranks(found, file)
+    found = Evaluation(split, {**found.metrics, **told.metrics}, found.breakdowns, [*found.notes, *told.notes])
     for note in found.notes:
         progress.say(note)
     return found
+
+
+def _write_ranks(found: Evaluation, file: Location) -> None:
+    assert isinstance(found, Marked)
+    marks = found.marks()
+    table = pa.table([*marks.queries.columns, *marks.found.values()], [*marks.queries.column_names, *marks.found])
+    write_tables(iter([table]), file)
 
 
 def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipelines.base import progress, storage
@@ -15,10 +15,10 @@ from pipelines.cluster.resources import demand_of
 from pipelines.data.frames import Data, as_file
 from pipelines.engine.driver import Order, driving
 from pipelines.engine.search import Search, nothing_completed
-from pipelines.engine.space import checked_space
+from pipelines.engine.space import checked_models, checked_space
 from pipelines.runs import Run, open_run
 from pipelines.runs.layout import RunLayout
-from pipelines.runs.writer import read_plans
+from pipelines.runs.writer import TrialPlan, read_plans
 from pipelines.tasks.registry import get_task
 
 DEFAULT_TRIALS = 30
@@ -46,6 +46,7 @@ def search(
     prune: bool = True,
     cost: bool = False,
     start_from: PathOrUri | None = None,
+    models: Sequence[str] = (),
 ) -> Run:
     """Search on the validation split, then train the winner with `seeds` seeds and test those models.
 
@@ -54,16 +55,35 @@ def search(
     `time`, such as `"2h"`. The same call again resumes it, and larger limits extend it. `cost` makes seconds a second
     objective, and `start_from` names an earlier search whose best trials are tried first. As many trials run at once
     as fit, or at most `parallel`.
+
+    With `models`, each of them gets `trials` trials and an equal share of `time`, and the best of each is tested.
+    `["all"]` is every model of the task.
     """
     found = get_task(task)
     pinned = given_values(found, settings)
     ranges = checked_space(found, space, pinned)
+    names = checked_models(found, models, pinned, ranges)
     check_counts(trials, parallel, seeds)
     budget = math.inf if time is None else seconds_in(time)
     limit = trials or (DEFAULT_TRIALS if time is None else math.inf)
-    borrowed = _best_params(open_run(start_from), found.name) if start_from is not None else []
+    earlier = _best_plans(open_run(start_from), found.name) if start_from is not None else []
+
+    def borrowed(model: str | None) -> list[Mapping[str, Value]]:
+        return [plan.params for plan in earlier if model in (None, plan.settings["model"])][:_BORROWED_TRIALS]
+
     demand = demand_of(workers, cpus, gpu, trials_per_gpu)
-    order = Order(found, "search", out, [pinned], resolve_for_data, demand, space=ranges, cost=cost, parallel=parallel)
+    order = Order(
+        found,
+        "search",
+        out,
+        [pinned],
+        resolve_for_data,
+        demand,
+        space=ranges,
+        cost=cost,
+        parallel=parallel,
+        models=names,
+    )
     with as_file(data, "data") as path, driving(order, path) as driver:
         from pipelines.engine.trials.tuner import run_trials
 
@@ -71,7 +91,7 @@ def search(
             # A pruned trial's seconds say nothing of what its settings cost.
             schedule = Search(driver, limit, budget, seeds, prune and not cost, borrowed, show)
             run_trials(schedule, driver.demand, driver.concurrency)
-        if driver.writer.winner() is None:
+        if not driver.writer.winners():
             raise nothing_completed(driver)
     return Run(driver.layout.root)
 
@@ -90,7 +110,7 @@ def seconds_in(text: str) -> float:
     raise UserError(f"--time {text} is not a length of time; write it with units, such as 90s, 45m, 2h or 1h30m.")
 
 
-def _best_params(run: Run, task: str) -> list[Mapping[str, Value]]:
+def _best_plans(run: Run, task: str) -> list[TrialPlan]:
     objective, plans = run.manifest["objective"], read_plans(RunLayout(run.location))
     rows = [row for row in run.rows() if row["stage"] == "search" and row["status"] == "complete"]
     if run.task != task or not rows:
@@ -98,4 +118,4 @@ def _best_params(run: Run, task: str) -> list[Mapping[str, Value]]:
             f"{storage.show(run.location)} holds no complete {task} search trial; give another --start-from."
         )
     rows.sort(key=lambda row: -(row[objective] or 0))
-    return [plans[row["trial"]].params for row in rows if plans[row["trial"]].params][:_BORROWED_TRIALS]
+    return [plans[row["trial"]] for row in rows if plans[row["trial"]].params]

@@ -73,12 +73,13 @@ def evaluate(
     negatives: Annotated[
         str | None, Option(metavar="FILE", help="False triples. Adds a jury's accuracy, f1 and calibration_error.")
     ] = None,
+    ranks: Annotated[str | None, Option(metavar="FILE", help="Write each query's rank, as .parquet or .csv.")] = None,
 ) -> None:
     """Compute a run's figures again from its model, with breakdowns."""
     from pipelines.api.answers import evaluate
     from pipelines.render.formats import FORMATS
 
-    result = evaluate(run, split=split, negatives=negatives)
+    result = evaluate(run, split=split, negatives=negatives, ranks=ranks)
     if as_json:
         print(json.dumps({"split": result.split, **result.metrics, "breakdowns": result.breakdowns}))
         return

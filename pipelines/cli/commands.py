@@ -106,6 +106,10 @@ def search(
     prune: Annotated[bool, Option(help="End trials early that fall behind.")] = True,
     cost: Annotated[bool, Option("--cost", help="Seek quality and few seconds as two objectives.")] = False,
     start_from: Annotated[str | None, Option(metavar="RUN", help="Try an earlier search's best trials first.")] = None,
+    models: Annotated[
+        list[str] | None,
+        Option(metavar="A,B|all", help="Give each of these models --trials trials, and test the best of each."),
+    ] = None,
 ) -> None:
     """Search settings on validation data, then test the winner."""
     from pipelines.api.searching import search
@@ -130,8 +134,9 @@ def search(
         prune=prune,
         cost=cost,
         start_from=start_from,
+        models=models or (),
     )
-    print(results_text(run, top=10))
+    print(results_text(run, group_by=["model"]) if models else results_text(run, top=10))
 
 
 @app.command()
@@ -157,12 +162,21 @@ def results(
     where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as model=ease or 'lr<0.1'.")] = None,
     group_by: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Show the best line of each value.")] = None,
     pareto: Annotated[bool, Option("--pareto", help="Show the trials unbeaten in quality and seconds.")] = False,
+    compare: Annotated[
+        bool, Option("--compare", help="Show the first run's lead over the others, with a 95% interval.")
+    ] = False,
+    split: Annotated[
+        answers.Split | None, Option(case_sensitive=False, help="The queries of --compare. [default: test]")
+    ] = None,
 ) -> None:
     """Show the trials of runs, with mean and deviation over seeds."""
     from pipelines.reporting.tables import results_text
 
     columns = [name for names in group_by or [] for name in names.split(",")]
-    if text := results_text(*runs, style=style, top=top, where=where or [], group_by=columns, pareto=pareto):
+    text = results_text(
+        *runs, style=style, top=top, where=where or [], group_by=columns, pareto=pareto, compare=compare, split=split
+    )
+    if text:
         print(text)
     else:
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)

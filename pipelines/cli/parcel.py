@@ -20,7 +20,7 @@ from pipelines.cluster.resources import demand_of
 from pipelines.data.datasets import PUBLIC_SETS, find_local
 from pipelines.data.reading import list_files
 from pipelines.engine.driver import jury_files
-from pipelines.engine.space import checked_space
+from pipelines.engine.space import checked_models, checked_space
 from pipelines.reproduce import find_reproduction
 from pipelines.tasks.registry import get_task
 
@@ -90,7 +90,7 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
     given, space = read_options(config, values["assignments"] or [])
     pinned = given_values(task, given)
     if command == "search":
-        checked_space(task, space, pinned)
+        checked_models(task, values["models"] or (), pinned, checked_space(task, space, pinned))
     settings = (resolve_for_data if command == "search" else resolve)(task, pinned)
     changed = {}
     if config:

@@ -24,7 +24,7 @@ from pipelines.runs.run import read_manifest, stored_models
 from pipelines.runs.writer import RunWriter, TrialPlan
 from pipelines.tasks.contract import JURY, Combining, Row, Task, Trained
 
-_MEASURED = ("data_hash", "best_epoch", "epochs_run", "seconds", "workers")
+_MEASURED = ("data_hash", "best_epoch", "epochs_run", "seconds", "workers", "parameters")
 
 
 @dataclass(frozen=True)

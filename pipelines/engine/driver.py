@@ -56,6 +56,8 @@ class Order:
     parallel: int | None = None
     suit: bool = False
     """Train one model or one jury, with the defaults that suit the data."""
+    models: Sequence[str] = ()
+    """Search each of these with the same budget."""
 
     @property
     def is_jury(self) -> bool:
@@ -125,6 +127,7 @@ class Driver:
             order.space,
             order.cost,
             {name: content_hash(list_files(file)) for name, file in self.jury_files.items()},
+            order.models,
         )
         plans = read_plans(layout) if same_task and order.suit else {}
         self._begun = [self._spelled_out(plans[trial].settings) for trial in sorted(plans)]
@@ -283,4 +286,5 @@ class Driver:
         value = f", {objective} {row[objective]:.4f}" if row[objective] is not None else ""
         reason = f": {row['error']}" if row["status"] in ("failed", "diverged") else ""
         name = "Trial" if row["stage"] == "search" else "Final trial"
-        return f"{name} {row['trial']} {row['status']} after {row['epochs_run']} epochs{value}{reason}"
+        model = f" ({row['model']})" * bool(self.order.models)
+        return f"{name} {row['trial']}{model} {row['status']} after {row['epochs_run']} epochs{value}{reason}"

@@ -91,7 +91,8 @@ def fit_jury(
         write_model(writer.layout.model(plan.trial), fitted.model)
         for note in fitted.notes:
             progress.say(note)
-        outcome = Outcome("complete", None, fitted.valid, fitted.test, seconds=time.perf_counter() - began)
+        seconds = time.perf_counter() - began
+        outcome = Outcome("complete", None, fitted.valid, fitted.test, seconds=seconds, parameters=fitted.parameters)
     except StorageError:
         raise
     except Exception as error:

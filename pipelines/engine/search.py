@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.base.settings import Value, resolve
 from pipelines.engine.driver import Driver
-from pipelines.engine.space import draw
-from pipelines.engine.trials.pruning import Bars
+from pipelines.engine.lanes import Lane
+from pipelines.engine.space import ALL, draw, model_names
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.run import read_history
-from pipelines.tasks.contract import Row, Suiting
+from pipelines.runs.writer import TrialPlan
+from pipelines.tasks.contract import Suiting
 
 if TYPE_CHECKING:
     import optuna
@@ -35,7 +36,7 @@ def nothing_completed(driver: Driver) -> GeoswiftError:
 
 
 class Search:
-    """Unfinished trials, then new ones, then the winner's finals."""
+    """Unfinished trials, then new ones, then the finals of the winner or of each model's. `limit` is for each model."""
 
     def __init__(
         self,
@@ -44,11 +45,9 @@ class Search:
         budget: float,
         seeds: int,
         prune: bool,
-        borrowed: Sequence[Mapping[str, Value]],
+        borrowed: Callable[[str | None], Sequence[Mapping[str, Value]]],
         show: Callable[[str], None],
     ) -> None:
-        from pipelines.engine.trials.sampler import Sampler
-
         self._driver, self._limit, self._seeds, self._prune, self._show = driver, limit, seeds, prune, show
         base = driver.settings[0]
         self._summary = driver.prepared(base).summary
@@ -58,33 +57,27 @@ class Search:
             # Preparing needs CPUs, which Tune's actors will hold.
             for step in range(seeds):
                 driver.prepared(base.model_copy(update={"seed": base.seed + step}))
-        # An impossible space is refused before the run folder is written.
-        Sampler(self._suggest, seed=0, cost=False).draw()
+        models = self._possible_models()
         driver.begin()
 
         self._writer = writer = driver.writer
-        resumed = bool(writer.plans)
-        if not (resumed or borrowed or driver.order.space) and isinstance(driver.task, Suiting):
-            # A pinned value may fit no default.
-            with suppress(UserError):
-                writer.add_plan("search", self._checked(driver.task.suited(driver.order.given[0], self._summary)))
-        plans = [plan for plan in writer.plans.values() if plan.stage == "search"]
-        # With its first seed, a resumed sampler would repeat its first draws.
-        self._sampler = Sampler(self._suggest, seed=base.seed + 7919 * len(plans), cost=driver.order.cost)
-        for plan in plans:
-            self._sampler.started(plan)
-            if plan.trial in writer.rows:
-                self._sampler.ended(plan, writer.score(plan.trial), writer.rows[plan.trial]["seconds"])
-        for params in borrowed:
-            if all(plan.params != params for plan in plans):
-                self._sampler.try_first(params)
-        self._bars = Bars()
+        resumed, order, task = bool(writer.plans), driver.order, driver.task
+        self._lanes: dict[str | None, Lane] = {}
+        for model in models:
+            first = borrowed(model)
+            if not (writer.searched(model) or first or order.space) and isinstance(task, Suiting):
+                # A pinned value may fit no default.
+                with suppress(UserError):
+                    writer.add_plan("search", self._checked(task.suited(self._pinned(model), self._summary)))
+            suggest = partial(self._suggest, model)
+            self._lanes[model] = Lane(writer, model, suggest, seed=base.seed, cost=order.cost, borrowed=first)
         for trial, rows in itertools.groupby(read_history(driver.layout).to_pylist(), lambda row: row["trial"]):
             if trial in writer.rows and writer.plans[trial].stage == "search":
-                self._add_curve(list(rows))
+                self._lane(writer.plans[trial]).add_curve(list(rows))
 
+        plans = writer.searched()
         self._waiting = deque(plan for plan in plans if plan.trial not in writer.rows)
-        self._planned, self._ended = len(plans), len(plans) - len(self._waiting)
+        self._ended = len(plans) - len(self._waiting)
         self._running, self._failures, self._finals = 0, 0, False
         self._began, self._ended_before = time.time(), self._ended
         self._spent_before = (storage.read_json(driver.layout.standing) or {}).get("seconds", 0.0)
@@ -95,9 +88,34 @@ class Search:
         if resumed:
             progress.say(f"Resuming after {self._ended} trials")
 
-    def _suggest(self, trial: optuna.Trial) -> dict[str, Value]:
+    def _possible_models(self) -> list[str | None]:
+        """An impossible space is refused before the run folder is written. `all` is those that are possible."""
+        from pipelines.engine.trials.sampler import Sampler
+
+        driver, possible, refusals = self._driver, list[str | None](), []
+        every = tuple(driver.order.models) == (ALL,)
+        wanted: Sequence[str | None] = model_names(driver.task) if every else driver.order.models
+        for model in wanted or [None]:
+            try:
+                Sampler(partial(self._suggest, model), seed=0, cost=False).draw()
+                possible.append(model)
+            except UserError as error:
+                refusals.append(f"model={model}: {error}" if model else str(error))
+        if refusals and not (every and possible):
+            raise UserError(refusals[0])
+        for refusal in refusals:
+            progress.say(f"Warning: left out {refusal}")
+        return possible
+
+    def _lane(self, plan: TrialPlan) -> Lane:
+        return self._lanes[str(plan.settings["model"]) if self._driver.order.models else None]
+
+    def _pinned(self, model: str | None) -> dict[str, Value]:
+        return {**self._driver.order.given[0], **({"model": model} if model else {})}
+
+    def _suggest(self, model: str | None, trial: optuna.Trial) -> dict[str, Value]:
         driver = self._driver
-        fixed = {**driver.newer, **driver.order.given[0], **draw(dict(driver.order.space), trial)}
+        fixed = {**driver.newer, **self._pinned(model), **draw(dict(driver.order.space), trial)}
         return self._checked({**driver.task.suggest(trial, fixed, self._summary), **fixed})
 
     def _checked(self, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -105,54 +123,53 @@ class Search:
         self._driver.task.check(settings, self._summary)
         return settings.model_dump()
 
+    def _new_plan(self) -> TrialPlan | None:
+        """For the model that has had the least of the budget: of the time if there is a limit, or else of trials."""
+        in_time, timed = time.time() < self._deadline, math.isfinite(self._deadline) and len(self._lanes) > 1
+        for lane in sorted(self._lanes.values(), key=lambda lane: (timed and lane.seconds(), len(lane.plans))):
+            is_due = len(lane.plans) < self._limit and (in_time or not lane.plans) and not lane.used_up
+            if is_due and (plan := lane.plan()):
+                return plan
+        return None
+
     def next(self) -> Spec | None:
         if not self._waiting and not self._finals:
-            if self._planned < self._limit and (time.time() < self._deadline or not self._planned):
-                drawn = self._sampler.draw()
-                self._waiting.append(plan := self._writer.add_plan("search", drawn.settings, **drawn.stored()))
-                self._sampler.started(plan, drawn)
-                self._planned += 1
+            if plan := self._new_plan():
+                self._waiting.append(plan)
             elif not self._running:
-                self._finals = True
-                if winner := self._writer.winner():
+                self._finals, winners = True, self._writer.winners()
+                for model in sorted(filter(None, self._lanes.keys() - {self._lane(plan).model for plan in winners})):
+                    progress.say(f"Warning: no trial of {model} completed, so it is not tested")
+                for winner in winners:
                     self._waiting.extend(self._driver.unfinished_finals(self._writer.settings_of(winner), self._seeds))
         if not self._waiting:
             return None
         self._running += 1
-        return self._driver.spec(self._waiting.popleft(), prune=self._prune, deadline=self._deadline)
+        plan = self._waiting.popleft()
+        self._lane(plan).running[plan.trial] = time.time()
+        return self._driver.spec(plan, prune=self._prune, deadline=self._deadline)
 
     def ended(self, spec: Spec, outcome: Outcome) -> None:
         self._running -= 1
         plan = self._writer.plans[spec.trial]
+        del self._lane(plan).running[plan.trial]
         if (row := self._driver.record(spec, outcome)) is None:
             self._waiting.appendleft(plan)
             return
         progress.say(self._driver.describe(row))
         if plan.stage == "search":
-            score = self._writer.score(plan.trial)
-            self._sampler.ended(plan, score, row["seconds"])
-            self._add_curve(self._driver.history(plan.trial))
-            self._ended, self._best = self._ended + 1, max(self._best, score)
+            self._lane(plan).ended(plan, self._driver.history(plan.trial))
+            self._ended, self._best = self._ended + 1, max(self._best, self._writer.score(plan.trial))
             self._store_standing()
             self._failures += row["status"] == "failed"
             if self._failures >= _MOST_FAILURES and self._best == -math.inf:
                 raise nothing_completed(self._driver)
 
-    def _add_curve(self, history: Sequence[Row]) -> None:
-        objective = self._writer.objective
-        self._bars.add((row["epoch"], row[objective]) for row in history if row[objective] is not None)
-
     def _store_standing(self) -> None:
-        self._stored = time.time()
-        writer, kept = self._writer, self._writer.models_kept()
-        scores = [writer.score(plan.trial) for plan in writer.plans.values() if plan.stage == "search"]
-        last_kept = heapq.nlargest(kept, scores + [-math.inf] * kept)[-1]
-        standing = {
-            "bars": self._bars.medians(),
-            "best": last_kept if math.isfinite(last_kept) else None,
-            "seconds": self._spent_before + self._stored - self._began,
-        }
-        storage.write_json(self._driver.layout.standing, standing)
+        self._stored, each = time.time(), {model: lane.standing() for model, lane in self._lanes.items()}
+        standing = each.get(None) or {"models": each}
+        seconds = self._spent_before + self._stored - self._began
+        storage.write_json(self._driver.layout.standing, standing | {"seconds": seconds})
 
     def tick(self, running: int) -> None:
         now = time.time()
@@ -161,13 +178,14 @@ class Search:
         self._ticked = now
         if now - self._stored > 30 and not self._finals:
             self._store_standing()
-        state = [f"{self._ended} of {self._limit} trials" if math.isfinite(self._limit) else f"{self._ended} trials"]
+        limit = sum(len(lane.plans) if lane.used_up else self._limit for lane in self._lanes.values())
+        state = [f"{self._ended} of {limit} trials" if math.isfinite(limit) else f"{self._ended} trials"]
         state.append(f"{running} running" if running else f"waiting for {self._driver.demand}")
         if math.isfinite(self._best):
             state.append(f"best {self._writer.objective} {self._best:.4f}")
         left = self._deadline - now
         if done := self._ended - self._ended_before:
-            left = min(left, (self._limit - self._ended) * (now - self._began) / done)
+            left = min(left, (limit - self._ended) * (now - self._began) / done)
         if self._finals:
             state.append("training the winner")
         elif math.isfinite(left):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 Space = dict[str, Any]
 """For each setting a list of choices, or a mapping with `low`, `high` and `log`."""
+ALL = "all"
+"""Stands for every model that fits the data and the pinned settings."""
 
 
 class _Range(BaseModel):
@@ -46,6 +49,28 @@ def checked_space(task: Task, space: Mapping[str, Any] | None, pinned: Mapping[s
             "A search cannot fit a jury; search each model, and then join the runs: geoswift combine RUN... --out RUN."
         )
     return checked
+
+
+def model_names(task: Task) -> list[str]:
+    """The task's own single models."""
+    declared = task.settings.model_json_schema()["properties"]["model"]
+    return [name for part in declared.get("anyOf", [declared]) for name in part.get("enum", ()) if name != JURY]
+
+
+def checked_models(task: Task, models: Sequence[str], pinned: Mapping[str, Value], space: Space) -> list[str]:
+    """The distinct names, or `ALL` alone. An entry may hold several, joined by commas or by `+`."""
+    entries = [models] if isinstance(models, str) else models
+    words = [word for entry in entries for word in re.split(r"[\s,+]+", entry) if word]
+    if entries and not words:
+        raise UserError(f"--models is empty; give some of {','.join(model_names(task))}, or {ALL}.")
+    if words and ("model" in pinned or "model" in space):
+        raise UserError("--models names the models to search; remove model from the settings and from the space.")
+    if [word.lower() for word in words] == [ALL]:
+        return [ALL]
+    names = list(dict.fromkeys(str(settings.typed(task, "model", word)) for word in words))
+    if names:
+        checked_space(task, {"model": names}, pinned)
+    return names
 
 
 def _checked_range(task: Task, name: str, entry: Any) -> dict[str, Value]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError, require_counts
@@ -39,6 +39,8 @@ class _Table:
     settings: list[str]
     metrics: list[str]
     objectives: set[str]
+    by_model: bool
+    """Whether a run is a search over several models."""
 
 
 def results(
@@ -47,6 +49,8 @@ def results(
     where: Sequence[str] = (),
     group_by: Sequence[str] = (),
     pareto: bool = False,
+    compare: bool = False,
+    split: Literal["valid", "test"] | None = None,
 ) -> pd.DataFrame:
     """One line for each search trial, and one for each set of final trials that differ only in their seed.
 
@@ -54,9 +58,14 @@ def results(
     validation; refitted lines follow all others.
     `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
     each value of the named columns; `pareto` keeps the search trials that no other beats in both quality and seconds.
+
+    `compare` gives instead the first run's lead over each other run on the `split`'s queries (by default the test's),
+    with a paired bootstrap interval. One run alone is compared within: a jury with its experts, or a search's `models`.
     """
     import pandas as pd
 
+    if compare or split:
+        return pd.DataFrame(_compared(runs, compare, split, top is not None or where or group_by or pareto))
     return pd.DataFrame(_table(runs, top, where, group_by, pareto).lines)
 
 
@@ -67,16 +76,30 @@ def results_text(
     where: Sequence[str] = (),
     group_by: Sequence[str] = (),
     pareto: bool = False,
+    compare: bool = False,
+    split: str | None = None,
 ) -> str:
     """`results` as text. CSV and JSON have every column; the other formats leave out what all lines share.
 
     In those, refitted lines have a table of their own.
     """
+    if compare or split:
+        return FORMATS[style](_compared(runs, compare, split, top is not None or where or group_by or pareto))
     table = _table(runs, top, where, group_by, pareto)
     if style in ("csv", "json"):
         return FORMATS[style](table.lines)
     apart = (replace(table, lines=list(lines)) for _, lines in groupby(table.lines, is_refitted))
     return "\n\n".join(FORMATS[style](_brief(each, group_by)) for each in apart)
+
+
+def _compared(runs: Sequence[storage.PathOrUri | Run], compare: bool, split: str | None, picks: object) -> list[Row]:
+    from pipelines.reporting.comparing import comparison
+
+    if not compare:
+        raise UserError("--split chooses the queries of --compare; add --compare, or leave it out.")
+    if picks:
+        raise UserError("--compare takes kept models, and picks no trials; leave out the options that do.")
+    return comparison(open_runs(runs), split or "test")
 
 
 def brief_results(run: Run, *, pareto: bool = False) -> list[Row]:
@@ -93,20 +116,20 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
 
     labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
     settings = [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
-    labels += _telling(lines, settings) if any(line["model"] == JURY for line in lines) else settings
+    many = any(line["model"] == JURY for line in lines) or (table.by_model and varies("model"))
+    labels += _telling(lines, settings) if many else settings
     labels += ["refit"] * any(map(is_refitted, lines))
     wanted = [name for name in table.metrics if name in table.objectives or name.startswith("test_")]
     metrics = [
         column for name in wanted if any(line[name] is not None for line in lines) for column in (name, f"{name}_std")
     ]
-    shown = dict.fromkeys(
-        [*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, "epochs_run", "seconds"]
-    )
+    costs = ["parameters"] * any(line["parameters"] is not None for line in lines) + ["epochs_run", "seconds"]
+    shown = dict.fromkeys([*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, *costs])
     return [{name: line[name] for name in shown} for line in lines]
 
 
 def _telling(lines: Sequence[Row], settings: Sequence[str]) -> list[str]:
-    """A jury's experts differ in a dozen settings. These are the models, and what else it takes to tell lines apart."""
+    """Models differ in a dozen settings. These are the models, and what else it takes to tell lines apart."""
     kept = [name for name in settings if name in ("model", "pool")]
     for name in settings:
         if len({recipe(line, [*kept, name]) for line in lines}) > len({recipe(line, kept) for line in lines}):
@@ -131,7 +154,13 @@ def _table(
 
     stored = {label: run.rows() for label, run in runs.items()}
     blank = dict.fromkeys(
-        ["run", *(name for rows in stored.values() for row in rows[:1] for name in row), *settings, *metrics]
+        [
+            "run",
+            *(name for rows in stored.values() for row in rows[:1] for name in row),
+            *settings,
+            *metrics,
+            "parameters",
+        ]
     )
     rows = [{**blank, **row, "run": label} for label, rows in stored.items() for row in rows]
     for condition in where if rows else ():
@@ -151,7 +180,9 @@ def _table(
         for line in lines:
             first.setdefault((is_refitted(line), *(line[name] for name in columns)), line)
         lines = list(first.values())
-    return _Table(lines[:top], settings, metrics, set(objective.values()))
+    return _Table(
+        lines[:top], settings, metrics, set(objective.values()), any(each.get("models") for each in manifests)
+    )
 
 
 def _column(name: str, row: Row) -> str:

@@ -37,7 +37,13 @@ _LEADING = {
     "data_hash": pa.string(),
     "version": pa.string(),
 }
-_TRAILING = {"best_epoch": pa.int64(), "epochs_run": pa.int64(), "seconds": pa.float64(), "workers": pa.int64()}
+_TRAILING = {
+    "best_epoch": pa.int64(),
+    "epochs_run": pa.int64(),
+    "seconds": pa.float64(),
+    "workers": pa.int64(),
+    "parameters": pa.int64(),
+}
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 

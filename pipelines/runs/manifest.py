@@ -26,6 +26,8 @@ class Identity:
     cost: bool = False
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The hashes of what is read besides the data, by what messages call it."""
+    models: Sequence[str] = ()
+    """A search's `--models`."""
 
 
 Same = Callable[[Mapping[str, Value], Mapping[str, Value]], bool]
@@ -60,6 +62,8 @@ def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> l
     found += [
         f"the content of {name} has changed" for name, now in identity.inputs.items() if hashes.get(name, now) != now
     ]
+    if set(begun := stored.get("models", ())) != set(identity.models):
+        found.append(f"--models was {','.join(begun) or 'not set'}, now {','.join(identity.models) or 'not set'}")
     if stored["cost"] != identity.cost:
         found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")
     return list(dict.fromkeys(found))

@@ -83,9 +83,10 @@ class Run:
         return best["trial"]
 
 
-def stored_models(run: Run) -> list[Trained]:
-    """The kept model, and then any others that the folder holds, such as a search's runners-up."""
-    best, ended = run._best_trial(), (row["trial"] for row in run.rows() if row["status"] in ("complete", "pruned"))
+def stored_models(run: Run, stage: str | None = None) -> list[Trained]:
+    """The kept model, and then any others that the folder holds, such as runners-up; or those of one `stage`."""
+    rows = (row for row in run.rows() if stage in (None, row["stage"]))
+    best, ended = run._best_trial(), (row["trial"] for row in rows if row["status"] in ("complete", "pruned"))
     others = [trial for trial in ended if trial != best and has_model(run._layout.model(trial))]
     return [Trained(run._model(trial), run._settings(trial)) for trial in (best, *others)]
 

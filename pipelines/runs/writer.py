@@ -67,7 +67,7 @@ class RunWriter:
         self.layout, self.objective = layout, f"valid_{task.objective(summary)}"
         self._columns, self._check_lock = setting_columns(task), check_lock
         self._constants = {"task": task.name, "dataset": dataset, "version": own_version()}
-        self.plans = read_plans(layout)
+        self.plans, self._each_model = read_plans(layout), bool(identity.models)
         stored = read_manifest(layout) if self.plans else None
         manifest = stored or {
             "format": FORMAT,
@@ -146,10 +146,17 @@ class RunWriter:
             return -math.inf
         return row[self.objective]
 
-    def winner(self) -> TrialPlan | None:
-        """The search trial that validated best; the earliest among equals."""
-        scored = [plan for plan in self.plans.values() if plan.stage == "search" and self.score(plan.trial) > -math.inf]
-        return max(scored, key=lambda plan: self.score(plan.trial), default=None)
+    def searched(self, model: str | None = None) -> list[TrialPlan]:
+        """The search trials: all, or those of one model."""
+        return [p for p in self.plans.values() if p.stage == "search" and model in (None, p.settings["model"])]
+
+    def winners(self) -> list[TrialPlan]:
+        """The search trial that validated best, the earliest among equals; with `--models`, then each other model's."""
+        scored = [plan for plan in self.searched() if self.score(plan.trial) > -math.inf]
+        firsts: dict[Value, TrialPlan] = {}
+        for plan in sorted(scored, key=lambda plan: (-self.score(plan.trial), plan.trial)):
+            firsts.setdefault(plan.settings["model"] if self._each_model else None, plan)
+        return list(firsts.values())
 
     def models_kept(self) -> int:
         """Of how many different settings the run keeps a model. Runners-up are not refitted, so cannot join one."""
@@ -161,22 +168,24 @@ class RunWriter:
     def keep_best_model(self) -> None:
         """The run's model is its jury; or that of the best final trial of the winning settings; or the best trial's.
 
-        A search's runners-up stay too, and so do the experts of a jury that is still to be fitted.
+        A search's runners-up and each model's winner stay too, and the experts of a jury that is still to be fitted.
         """
         saved = [int(name) for name in storage.names(self.layout.folder("models")) if int(name) in self.rows]
         whole = [trial for trial in saved if self.rows[trial]["status"] != "failed"]
         whole = [trial for trial in whole if has_model(self.layout.model(trial))]
         recipes = {trial: recipe(self.settings_of(self.plans[trial]), self._defaults) for trial in whole}
-        winner, juries = self.winner(), [plan.trial for plan in self.plans.values() if plan.settings["model"] == JURY]
+        winners = [recipe(self.settings_of(plan), self._defaults) for plan in self.winners()]
+        juries = [plan.trial for plan in self.plans.values() if plan.settings["model"] == JURY]
 
-        def merit(trial: int) -> tuple[bool, bool, bool, float, int]:
-            wins = winner is None or recipes[trial] == recipe(self.settings_of(winner), self._defaults)
-            return trial in juries, wins, wins and self.plans[trial].stage == "final", self.score(trial), -trial
+        def merit(trial: int) -> tuple[bool, bool, bool, bool, float, int]:
+            leads, wins = recipes[trial] in winners[:1], not winners or recipes[trial] in winners
+            is_final = wins and self.plans[trial].stage == "final"
+            return trial in juries, leads, wins, is_final, self.score(trial), -trial
 
         firsts: dict[tuple[Any, ...], int] = {}
         for trial in sorted(whole, key=merit, reverse=True):
             firsts.setdefault(recipes[trial], trial)
-        kept = list(firsts.values())[: self.models_kept()]
+        kept = list(firsts.values())[: max(self.models_kept(), len(winners))]
         if kept and storage.read_json(self.layout.best) != {"trial": kept[0]}:
             storage.write_json(self.layout.best, {"trial": kept[0]})
         for trial in set(saved).difference(kept if set(juries) <= set(whole) else whole):

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
@@ -64,6 +65,12 @@ class Coded:
         """How often each id occurs in the rows that are trained on."""
         columns = [place for place, name in enumerate(self.schema.values()) if name == vocabulary]
         return np.bincount(self.trained[:, columns].ravel(), minlength=len(self.ids[vocabulary]))
+
+    def by_ids(self, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+        """Rows of codes as the user's ids, sorted by those; and where each came from."""
+        columns = {name: self.ids[own].take(rows[:, place]) for place, (name, own) in enumerate(self.schema.items())}
+        order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
+        return pa.table(columns).take(order), order
 
     def tables(self) -> dict[str, pa.Table]:
         """What a saved model keeps of the data."""

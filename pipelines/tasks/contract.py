@@ -102,6 +102,9 @@ class Training(Protocol):
     def test(self) -> Metrics:
         """The best epoch's test metrics. Only `final` trials call this."""
 
+    def parameters(self) -> int:
+        """How many learned numbers the model holds."""
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -119,6 +122,7 @@ class Fitted:
     valid: Metrics
     test: Metrics
     notes: Sequence[str] = ()
+    parameters: int | None = None
 
 
 class Fitting(Protocol):
@@ -188,6 +192,27 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
+class Marks:
+    """How a model did on each held-out query, in an order that depends on the user's ids and not on their codes."""
+
+    queries: pa.Table
+    found: Mapping[str, Any]
+    """Further columns, such as `rank`."""
+    unit: str
+    """What a bootstrap draws, such as `users`: the queries of one unit are not independent."""
+    units: int
+    metrics: Callable[[np.ndarray], Metrics]
+    """From how often each unit is drawn. Ones give the evaluation's metrics."""
+
+
+@dataclass(frozen=True)
+class Marked(Evaluation):
+    """An evaluation that can also give its single queries."""
+
+    marks: Callable[[], Marks] = field(kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
 class Export:
     """A model as labelled tables."""
 
@@ -207,7 +232,7 @@ class Answers(Protocol):
         """The answers to a slice of `Questions.rows`, under the user's ids, always with the same schema."""
 
     def evaluate(self, split: str) -> Evaluation:
-        """Compute the `valid` or `test` figures again."""
+        """Compute the `valid` or `test` figures again, as `Marked`."""
 
     def export(self) -> Export: ...
 

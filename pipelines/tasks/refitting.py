@@ -120,6 +120,9 @@ class GatedTraining:
     def test(self) -> Metrics:
         return self._test or _tested(self._training.model(), self._data, self._evaluate)
 
+    def parameters(self) -> int:
+        return self._training.model()._learned
+
 
 def members(
     jury: Trained, data: Coded, stored_experts: Callable[[Arrays], Sequence[tuple[Arrays, Any]]], shared: frozenset[str]
@@ -154,4 +157,6 @@ def fitted(
         juries.append(first.refitted(view(replace(data, refits=refits)), [later[place] for place in order]))
     valid = first.validation()[0].metrics if len(data.splits["valid"]) else {}
     test, saved = _tested(juries[:2][-1], data, evaluate), stacked([jury.arrays() for jury in juries], data)
-    return first, Fitted(saved, valid, test, [first.note] if first.note else [])
+    judges = sum(array.size for name, array in saved.arrays.items() if name.startswith(("judge.", "assessor.")))
+    parameters = judges + sum(expert._learned for expert in first.experts)
+    return first, Fitted(saved, valid, test, [first.note] if first.note else [], parameters)

@@ -113,6 +113,9 @@ class Training:
         arrays = {"weights": self.best_weights, "epoch": np.array(self.best_epoch), "x": np.array(self.settings.x)}
         return SavedModel(arrays, {"ids": pa.table({"id": ["007", "NA"]})})
 
+    def parameters(self):
+        return self.settings.size
+
     def test(self):
         self.note("test")
         return {"score": self.valid(self.best_epoch)["score"] - 0.25}

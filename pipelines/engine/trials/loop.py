@@ -65,7 +65,8 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
             if spec.stage == "final" and model.compared:
                 write_arrays(spec.layout.compared(spec.trial), {name: model.arrays[name] for name in model.compared})
     status = "pruned" if stopped else "complete"
-    return Outcome(status, stopped, valid, test, best.epoch if best else None, time.perf_counter() - began)
+    seconds, parameters = time.perf_counter() - began, training.parameters()
+    return Outcome(status, stopped, valid, test, best.epoch if best else None, seconds, parameters=parameters)
 
 
 @contextmanager
@@ -85,7 +86,8 @@ def _reaching(location: Location) -> Iterator[None]:
 
 def _standing(spec: Spec) -> dict[str, Any]:
     with _reaching(spec.layout.standing):
-        return storage.read_json(spec.layout.standing) or {}
+        standing = storage.read_json(spec.layout.standing) or {}
+    return standing.get("models", {}).get(spec.settings.get("model"), standing)
 
 
 def _train(

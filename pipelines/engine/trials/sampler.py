@@ -77,6 +77,9 @@ class Sampler:
             repeats += 1
         raise UserError(f"No settings in the search space fit the pinned ones and the data. {refusal}")
 
+    def has_tried(self, draw: Draw) -> bool:
+        return _key(draw.settings) in self._seen
+
     def started(self, plan: TrialPlan, draw: Draw | None = None) -> None:
         self._seen.add(_key(plan.settings))
         if draw:

@@ -44,6 +44,7 @@ class Outcome:
     seconds: float | None = None
     traceback: str | None = None
     user_error: bool = False
+    parameters: int | None = None
 
     def cells(self) -> Row:
         """What it adds to its trial's row."""
@@ -54,6 +55,7 @@ class Outcome:
             **{f"test_{name}": value for name, value in self.test.items()},
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,
+            "parameters": self.parameters,
         }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,11 @@ from pipelines.base.storage import Location
 from pipelines.data.coding import rows_among
 from pipelines.tasks import answering
 from pipelines.tasks.coded import SPLITS, counted
-from pipelines.tasks.contract import Evaluation, Export, Questions, Request
+from pipelines.tasks.contract import Evaluation, Export, Marked, Questions, Request
 from pipelines.tasks.link.data import SCHEMA, read_false_triples
 from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.facts import LinkFacts
+from pipelines.tasks.link.marks import link_marks
 from pipelines.tasks.link.queries import read_queries
 
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -109,7 +110,8 @@ class LinkAnswers(LinkFacts):
         if alone is not None:
             title = self._jury.experts[0].settings._title
             beside["best_single_model"] = [{"group": title, "count": 2 * len(triples), **alone.metrics}]
-        return Evaluation(split, result.metrics, beside | self._breakdowns(result), self._notes(Request()))
+        marks = partial(link_marks, result, self._data)
+        return Marked(split, result.metrics, beside | self._breakdowns(result), self._notes(Request()), marks=marks)
 
     def _breakdowns(self, result: LinkEvaluation) -> dict[str, answering.Breakdown]:
         triples, ranks = result.triples, np.concatenate([result.tail_ranks, result.head_ranks])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,11 @@ from pipelines.data.coding import look_up
 from pipelines.data.reading import read_ids
 from pipelines.tasks import answering
 from pipelines.tasks.coded import counted
-from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
+from pipelines.tasks.contract import Evaluation, Export, Marked, Questions, Request, SavedModel
 from pipelines.tasks.rank.data import SCHEMA, USER
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.jury import load_model
+from pipelines.tasks.rank.marks import rank_marks
 from pipelines.tasks.rank.settings import Settings, UserSettings
 
 
@@ -137,7 +138,8 @@ class RankAnswers(answering.Picking):
                 {"group": "held out", "count": len(result.users), **wanted},
             ],
         }
-        return Evaluation(split, result.metrics, beside | breakdowns, self._notes(Request()))
+        marks = partial(rank_marks, result, self._data)
+        return Marked(split, result.metrics, beside | breakdowns, self._notes(Request()), marks=marks)
 
     def export(self) -> Export:
         return export_ranking(self._model, self._data)

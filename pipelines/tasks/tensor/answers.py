@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.tasks.answering import Breakdown, breakdown
-from pipelines.tasks.contract import Evaluation, Export, Questions, Request, SavedModel
+from pipelines.tasks.contract import Evaluation, Export, Marked, Questions, Request, SavedModel
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
+from pipelines.tasks.tensor.marks import cell_marks, class_marks
 from pipelines.tasks.tensor.planning import user_errors
 from pipelines.tasks.tensor.queries import read_queries
 from pipelines.tasks.tensor.saving import saved_factorisation
@@ -80,20 +83,22 @@ class TensorAnswers:
             won, sizes = wins(self._model, held), np.floor(np.log10(held.values)).astype(int)
             names = {size: f"{10.0**size:g} to {10.0 ** (size + 1):g}" for size in np.unique(sizes)}
             by_value = breakdown(sizes, names, lambda members: cell_metrics(won[members], held.values[members]))
-            return Evaluation(split, cell_metrics(won, held.values), {"value": by_value})
+            marks = partial(cell_marks, held, won, self._modes, self._labels)
+            return Marked(split, cell_metrics(won, held.values), {"value": by_value}, marks=marks)
         if self._classifier is None or (split == "test" and len(arrays["weights"]) == trained):
             raise UserError(f"This run held nothing out as {split} data; train on more data, or with holdout above 0.")
         if split == "test":
             probabilities = self._classifier.probabilities(features(arrays["weights"][trained:]))
             classes = arrays["classes"][trained:]
-            return Evaluation(
-                split, class_metrics(probabilities, classes), {"class": self._by_class(probabilities, classes)}
-            )
+            marks = partial(class_marks, probabilities, classes, self._class_names, self._labels[0][trained:], None)
+            by_class = {"class": self._by_class(probabilities, classes)}
+            return Marked(split, class_metrics(probabilities, classes), by_class, marks=marks)
         probabilities, classes, folds = (arrays[f"valid.{name}"] for name in ("probabilities", "classes", "folds"))
         names = {fold: str(fold + 1) for fold in np.unique(folds)}
         by_fold = breakdown(folds, names, lambda members: class_metrics(probabilities[members], classes[members]))
         breakdowns = {"class": self._by_class(probabilities, classes), "fold": by_fold}
-        return Evaluation(split, fold_metrics(probabilities, classes, folds), breakdowns)
+        marks = partial(class_marks, probabilities, classes, self._class_names, None, folds)
+        return Marked(split, fold_metrics(probabilities, classes, folds), breakdowns, marks=marks)
 
     def _by_class(self, probabilities: np.ndarray, classes: np.ndarray) -> Breakdown:
         """Each class's recall, as `accuracy`, and its average precision against all the others."""

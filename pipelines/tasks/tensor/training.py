@@ -115,6 +115,9 @@ class TensorTraining:
         probabilities = classifier.probabilities(features(weights[view.trained :]))
         return class_metrics(probabilities, self._classes(-1)[view.trained :])
 
+    def parameters(self) -> int:
+        return sum(factor.size for factor in self._best_model().factors)
+
     def model(self) -> SavedModel:
         outline, view, model = self._shard.outline, self._splits.views[-1], self._best_model()
         arrays = self._kept | factorisation_arrays(model) | held_arrays(self._splits.held)
