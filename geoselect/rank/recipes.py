@@ -11,6 +11,8 @@ SPARSE, DENSE = 30, 100
 """Bounds on the geometric mean of a user's items and an item's users."""
 MOST_SMOOTHED = 500_000
 """Users and items. Beyond this, a step over the whole graph costs too much time and memory for a default."""
+_MOST_SMOOTHED_STEPS = 32
+"""In an epoch. A `batch_size` that gives more would make smoothing many times dearer than the rest."""
 _RADII = ((1_700, 0.6), (4_000, 0.75), (40_000, 0.95))
 """By the number of items: a softmax over more of them needs sharper scores."""
 
@@ -23,8 +25,8 @@ def _radius(items: int) -> float:
 def _of_spaces(given: Mapping[str, Any], users: int, items: int, pairs: int) -> dict[str, Any]:
     if users + items > MOST_SMOOTHED:
         return {"radius": _radius(items)}
-    degree = pairs / math.sqrt(users * items)
-    hops = given.get("smoothing", 2 if degree < SPARSE else 1 if degree < DENSE else 0)
+    degree, steps = pairs / math.sqrt(users * items), users / given.get("batch_size", users)
+    hops = given.get("smoothing", 0 if degree >= DENSE or steps > _MOST_SMOOTHED_STEPS else 1 + (degree < SPARSE))
     batch = math.ceil(users / 8) if hops else min(math.ceil(users / 16), 512)
     values = {"pool": "P200", "radius": _radius(items), "smoothing": hops, "batch_size": batch}
     if items > RankSettings.model_fields["candidates"].default:

@@ -22,6 +22,9 @@ class CombiningSettings(BaseModel):
 
 def common_data(models: Mapping[str, Trained], schema: Schema, data_settings: Iterable[str]) -> Coded:
     """What counts is the ids and the rows of each split, not how their files were named or written."""
+    for name, trained in models.items():
+        if Coded.of_model(trained.model, schema).refits != REFITS.index(trained.settings.refit):
+            raise UserError(f"{name} has had no final trial, which does its refit; finish its search first.")
     (name, first), *others = models.items()
     data = Coded.of_model(first.model, schema)
     for other, trained in others:

@@ -37,6 +37,11 @@ class RefitSettings(BaseModel):
     )
 
 
+def earlier_bytes(settings: RefitSettings, weights: int) -> int:
+    """What a training of so many weights holds of its earlier stages."""
+    return 4 * weights * REFITS.index(settings.refit)
+
+
 def _part(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 

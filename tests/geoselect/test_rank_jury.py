@@ -136,6 +136,16 @@ def test_users_with_no_item_or_every_item_get_scores(jury):
     assert refitted.scores([0, 1]).isfinite().all()
 
 
+def test_a_value_that_is_set_reaches_the_experts_though_it_is_the_plain_default():
+    data = series()[0]
+    data, common = (
+        Interactions(240, 61, data.train, []),
+        {"experts": "geoselect+sparse_ease", "pool": "P4", "epochs": 1},
+    )
+    each = small(**common, smoothing=0), small(**common), RankSettings(**small(**common).model_dump())
+    assert [train_rank_jury(data, settings).experts[0].settings.smoothing for settings in each] == [0, 2, 2]
+
+
 def test_what_cannot_work_is_refused(jury):
     with pytest.raises(InputError, match="single models"):
         fit_rank_jury(jury.data, [jury])

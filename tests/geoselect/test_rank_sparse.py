@@ -113,5 +113,6 @@ def test_defaults_follow_the_data_and_give_way_to_what_is_set():
     assert suited_values({}, *dense)["radius"] < suited_values({}, *sparse)["radius"]
     own = suited_values({"smoothing": 0, "radius": 0.5}, *sparse)
     assert (own["smoothing"], own["radius"], own["batch_size"]) == (0, 0.5, 512)
+    assert [suited_values({"batch_size": size}, *sparse)["smoothing"] for size in (128, 4096)] == [0, 2]
     for given in ({"model": "paper"}, {"loss": "hinge"}, {"pool": "3E4", "k": 2}, {"model": "als"}):
         assert suited_values(given, *sparse) == given

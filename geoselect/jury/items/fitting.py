@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.optimize
@@ -68,9 +69,15 @@ class _Tally:
 def train_rank_jury(data: Interactions, settings: RankSettings | None = None) -> RankJury:
     """Train the experts one after another with the defaults that suit the data, and fit their jury."""
     settings = settings or RankSettings(model="jury")
-    given = {name: value for name, value in settings if value != getattr(RankSettings(), name, value)}
-    experts = [RankTraining(data, RankSettings(**own)).fit() for own in expert_values(given, *data._sizes)]
+    experts = [RankTraining(data, RankSettings(**own)).fit() for own in expert_values(_given(settings), *data._sizes)]
     return fit_rank_jury(data, experts, settings)
+
+
+def _given(settings: RankSettings) -> dict[str, Any]:
+    """What the caller chose. pydantic marks `pool`, `k` and all stored values as set, so those count if changed."""
+    plain, named = dict(RankSettings()), settings.model_fields_set
+    named = set() if named >= plain.keys() else named - {"pool", "k"}
+    return {name: value for name, value in settings if name in plain and (name in named or value != plain[name])}
 
 
 def fit_rank_jury(data: Interactions, experts: Sequence[RankModel], settings: RankSettings | None = None) -> RankJury:

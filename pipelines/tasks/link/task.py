@@ -38,6 +38,9 @@ class LinkTask(gated.GatedTask):
 
     def check(self, settings: Settings, summary: Summary) -> None:
         data_bytes = BYTES_PER_TRIPLE * summary.counts["train"]
+        data_bytes += refitting.earlier_bytes(
+            settings, summary.counts["entities"] * geoselect.Pool.parse(settings.pool).dimensions
+        )
         gated.check_memory(summary.counts["entities"], "entities", settings.pool, data_bytes, settings.optimiser)
 
     def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:

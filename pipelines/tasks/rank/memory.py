@@ -10,7 +10,7 @@ from pipelines.base.errors import UserError
 from pipelines.data.coding import BYTES_PER_ROW
 from pipelines.tasks import gated
 from pipelines.tasks.rank.settings import Settings
-from pipelines.tasks.refitting import REFITS
+from pipelines.tasks.refitting import REFITS, earlier_bytes
 
 BYTES_PER_SMOOTHED = 44
 """For each weight: the source and its two moments, the embedding, the best epoch's copies, gradients and hops."""
@@ -23,8 +23,8 @@ BYTES_PER_CANDIDATE, BYTES_PER_OPINION = 200, 20
 """The features that the judge learns from, and what each expert adds to them."""
 
 
-def check_fits(settings: RankSettings, users: int, items: int, pairs: int) -> None:
-    data_bytes, rows = BYTES_PER_ROW * pairs, users + items
+def check_fits(settings: Settings, users: int, items: int, pairs: int) -> None:
+    data_bytes, rows = BYTES_PER_ROW * pairs + earlier_bytes(settings, _weights(settings, users, items)), users + items
     if settings.model == "ease" and items > EASE_MAX_ITEMS:
         raise UserError(f"model=ease takes at most {EASE_MAX_ITEMS:,} items, not {items:,}; use model=sparse_ease.")
     if settings.model == "filter":

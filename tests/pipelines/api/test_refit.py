@@ -12,7 +12,7 @@ from pipelines import UserError
 from pipelines.api.training import train_many
 from pipelines.base import storage
 from pipelines.reporting.tables import results_text
-from pipelines.tasks.contract import Request, Worker
+from pipelines.tasks.contract import Request, Trained, Worker
 from pipelines.tasks.refitting import stages
 from pipelines.tasks.registry import get_task
 
@@ -144,3 +144,35 @@ def test_a_search_refits_only_its_final_trial(made, tmp_path):
     run = pipelines.search("rank", made.data, out=tmp_path / "run", settings=settings, trials=2, seeds=1)
     assert [(row["stage"], row["epochs_run"]) for row in run.rows()] == [("search", 1), ("search", 1), ("final", 2)]
     assert len(list((tmp_path / "run" / "models").iterdir())) == 1
+
+
+def test_a_search_trials_model_does_not_make_a_jury_that_claims_a_refit(made):
+    found = finished("rank", made.data, model="neighbours")
+    searched = Trained(found.training.model(), found.settings.model_copy(update={"refit": "true"}))
+    with pytest.raises(UserError, match="finish its search first"):
+        found.task.common_data({"run": searched})
+
+
+def test_with_another_test_file_a_refitted_jury_is_the_same(made, tmp_path):
+    rows, arrays = pd.read_csv(made.data), []
+    rows.query("time < 8").to_csv(tmp_path / "train.csv", index=False)
+    for time in (8, 9):
+        rows[rows.time == time].to_csv(tmp_path / "test.csv", index=False)
+        found = finished("rank", tmp_path, model="filter", components=4, split="time", refit=True)
+        fitting = found.task.fitting(found.data, found.task.settings(**JURY), {}, ())
+        arrays.append(fitting.fit([Trained(found.training.model(), found.settings)], ()).model.arrays)
+    assert "judge.centre" in arrays[0]
+    np.testing.assert_equal(*arrays)
+
+
+def test_a_jurys_test_figure_can_be_recomputed_from_what_it_predicts(made):
+    found = finished("rank", made.data, model="neighbours", refit=True, **SERIES)
+    settings = found.task.settings(**JURY, **SERIES, refit=True)
+    fitting = found.task.fitting(found.data, settings, {}, ())
+    fitted = fitting.fit([Trained(found.training.model(), found.settings)], ())
+    answers, request = found.task.answers(fitted.model, settings), Request(top=60, keep_known=True)
+    rows = answers.predict(answers.questions(request).rows, request).to_pandas()
+    assert rows.probability.notna().all()
+    rows = rows.merge(pd.read_csv(made.data), how="left").query("not time < 9")
+    places = (rows.groupby("user").cumcount() + 1)[rows.time == 9]
+    assert (1 / places).mean() == pytest.approx(fitted.test["map"])

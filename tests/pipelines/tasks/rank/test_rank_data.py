@@ -89,6 +89,7 @@ def test_strengths_and_times_follow_their_pairs_into_the_prepared_data(file, tmp
         ({"model": "filter", "components": 512}, "fewer components"),
         ({"model": "sparse_ease", "neighbours": 500}, "fewer neighbours"),
         ({"smoothing": 2}, "smoothing=0"),
+        ({"pool": "P180", "refit": "all"}, "smaller pool"),
     ],
 )
 def test_what_cannot_fit_is_refused_though_a_million_items_can(monkeypatch, values, cure):
