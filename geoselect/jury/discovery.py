@@ -19,7 +19,7 @@ _LEAST_FIT = 0.1
 """An entity is asked for a relation if this share of those with one of its own relations have that one too."""
 _ANSWERS = 16
 """The most new triples that one query gives."""
-_NEARLY = 0.9
+_NEARLY = 0.97
 """A triple gives way to one of a rarer relation only if that is this likely beside it."""
 _BATCH = 4096
 

@@ -41,7 +41,7 @@ def item_ranks(
 
 def shares_of_users(pairs: np.ndarray, items: int) -> np.ndarray:
     """For each item, the share of the pairs' users who have it."""
-    return np.bincount(pairs[:, 1], minlength=items) / max(1, np.count_nonzero(np.bincount(pairs[:, 0])))
+    return np.bincount(pairs[:, 1], minlength=items) / max(1, int(np.count_nonzero(np.bincount(pairs[:, 0]))))
 
 
 def exposure(shown: np.ndarray, shares: np.ndarray) -> dict[str, float]:

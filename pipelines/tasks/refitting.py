@@ -87,7 +87,7 @@ class GatedTraining:
         while True:
             for epoch in self._training.epochs():
                 self._count = self._count + 1 if self._earlier else epoch.epoch
-                yield Epoch(**asdict(epoch) | {"epoch": self._count})
+                yield Epoch(self._count, epoch.loss, epoch.train_seconds, epoch.valid)
             if len(self._earlier) == REFITS.index(self._settings.refit):
                 return
             self._chosen, self._test = self.best(), self.test() if self._earlier else None

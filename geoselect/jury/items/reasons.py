@@ -31,7 +31,7 @@ def explain_items(jury: RankJury, users: ArrayLike, items: ArrayLike, name: Call
             for at, item, ground in zip(own, offered[own], grounds.of(distinct[place], offered[own]), strict=True):
                 # Equal scores count against it, or an expert that knows nothing of the user would be named.
                 ranks = [np.count_nonzero(each[row] >= each[row, item]) for each in scores]
-                expert = f"{jury.experts[np.argmin(ranks)].settings._title} ranks it number {min(ranks):,}"
+                expert = f"{jury.experts[ranks.index(min(ranks))].settings._title} ranks it number {min(ranks):,}"
                 held = scores[0][row, item] == -np.inf
                 lines[at] = "Training holds this pair." if held else f"{ground}{expert} of the new items"
     return lines

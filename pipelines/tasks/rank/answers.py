@@ -102,7 +102,7 @@ class RankAnswers(answering.Picking):
         lines = np.full(len(pairs), "It is popular, and training does not know this user.", object)
         # A line break in a name would break a reason's line.
         lines[~fallback] = explain_items(
-            jury, *pairs[~fallback].T, lambda code: " ".join(words[code].as_py().splitlines())
+            jury, pairs[~fallback, 0], pairs[~fallback, 1], lambda code: " ".join(words[code].as_py().splitlines())
         )
         return pa.array(lines, pa.string())
 
