@@ -32,7 +32,7 @@ BASELINES: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-_FULL = {"loss": "cross_entropy", "optimiser": "adagrad", "lr": 0.1, "lr_decay": 1.0, "reg": 0.01}
+_FULL = {"loss": "cross_entropy", "optimiser": "adagrad", "lr": 0.2, "lr_decay": 0.95, "reg": 0.01}
 _WITH_C = _FULL | {"scale": 1 / INNER, "candidates": 2048}
 """For a pool with a `C` space."""
 
@@ -54,13 +54,23 @@ def is_dense(entities: int, triples: int) -> bool:
     return 2 * triples >= 10 * entities
 
 
-def _tuned(model: str, entities: int, triples: int) -> dict[str, Any]:
-    dense = is_dense(entities, triples)
-    if model == "geoselect" and not dense:
+def _by_products(entities: int, triples: int, epochs: int | None) -> dict[str, Any]:
+    """More entities want a stronger penalty and more candidates; more triples want fewer epochs."""
+    epochs = epochs or min(30, max(4, round(2_700_000 / triples)))
+    reg = float(f"{min(0.1, 0.05 * (entities / 14_500) ** 0.75):.1g}")
+    values = _FULL | {"reg": reg, "epochs": epochs, "valid_every": max(1, epochs // 5)}
+    values["lr_decay"] = round(0.3 ** (1 / epochs), 2)
+    if not is_dense(entities, triples):
+        return values | {"lr": 0.4, "batch_size": 250, "candidates": 512}
+    return values | {"relation_loss": min(0.5, round(25 * reg, 3)), "candidates": 512 if entities < 7000 else 2048}
+
+
+def _tuned(model: str, entities: int, triples: int, epochs: int | None) -> dict[str, Any]:
+    if model == "geoselect" and not is_dense(entities, triples):
         return {"hard_negatives": 4, "scale": 2.0}
     if model == "geoselect":
-        return _WITH_C | {"pool": "P16+C200"}
-    return _FULL | {"pool": "E200"} if model in ("complex", "distmult") else {}
+        return _WITH_C | _by_products(entities, triples, epochs) | {"pool": "P16+C400"}
+    return _by_products(entities, triples, epochs) | {"pool": "E400"} if model in ("complex", "distmult") else {}
 
 
 def suited_values(given: Mapping[str, Any], entities: int, triples: int) -> dict[str, Any]:
@@ -71,7 +81,7 @@ def suited_values(given: Mapping[str, Any], entities: int, triples: int) -> dict
     model = given.get("model", "geoselect")
     if model in ("paper", "jury"):
         return dict(given)
-    tuned = _tuned(model, entities, triples) if given.keys() <= _LEAVE_THE_RECIPE else {}
+    tuned = _tuned(model, entities, triples, given.get("epochs")) if given.keys() <= _LEAVE_THE_RECIPE else {}
     return {"self_answers": False, **tuned, **given}
 
 
