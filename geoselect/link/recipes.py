@@ -69,7 +69,7 @@ def _tuned(model: str, entities: int, triples: int, epochs: int | None) -> dict[
     if model == "geoselect" and not is_dense(entities, triples):
         return {"hard_negatives": 4, "scale": 2.0}
     if model == "geoselect":
-        return _WITH_C | _by_products(entities, triples, epochs) | {"pool": "P16+C400"}
+        return _WITH_C | _by_products(entities, triples, epochs) | {"pool": "C400"}
     return _by_products(entities, triples, epochs) | {"pool": "E400"} if model in ("complex", "distmult") else {}
 
 
