@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -67,6 +68,18 @@ class Stored(nn.Module):
     def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: torch.tensor(arrays[name]) for name in self.state_dict()}, assign=True)
         return self.cpu().eval()
+
+    def _altered(self, **changes: Any) -> Self:
+        """A model for scoring that shares all but the changed attributes with this one, which stays as it is."""
+        twin = copy.copy(self)
+        twin._parameters, twin._buffers, twin._modules = (
+            dict(self._parameters),
+            dict(self._buffers),
+            dict(self._modules),
+        )
+        for name, value in changes.items():
+            setattr(twin, name, nn.Parameter(value, requires_grad=False) if name in self._parameters else value)
+        return twin
 
     def _codes(self, name: str, values: ArrayLike, count: int) -> Tensor:
         return torch.tensor(codes(name, values, count), device=next(chain(self.parameters(), self.buffers())).device)

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from pipelines.api.discovery import discover as discover
     from pipelines.api.inspection import inspect as inspect
     from pipelines.api.searching import search as search
+    from pipelines.api.serving import Model as Model
+    from pipelines.api.serving import load as load
+    from pipelines.api.similar import similar as similar
     from pipelines.api.training import train as train
     from pipelines.base.errors import GeoswiftError as GeoswiftError
     from pipelines.base.errors import UserError as UserError
@@ -29,6 +32,8 @@ else:
         "api.discovery": ("discover",),
         "api.inspection": ("inspect",),
         "api.searching": ("search",),
+        "api.serving": ("Model", "load"),
+        "api.similar": ("similar",),
         "api.training": ("train",),
         "base.errors": ("GeoswiftError", "UserError"),
         "cluster.start": ("ray_session",),

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+from pipelines.api.asking import as_frame, posed
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location, PathOrUri
 from pipelines.cluster.start import will_embed
 from pipelines.data.frames import Data, as_file
-from pipelines.data.reading import Column, ReadSettings, read_ids, read_names
 from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import destination, refuse_inputs
-from pipelines.tasks.answering import needs_a_jury
-from pipelines.tasks.contract import Answers, Choosing, Classifying, Evaluation, Explaining, Marked, Request
+from pipelines.tasks.contract import Answers, Classifying, Evaluation, Marked, Request
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_LISTED = Column(
-    "id", aliases=("item", "entity", "entities", "movie", "product", "sku", "code", "head", "tail"), setting=""
-)
 _BATCHES_WORTH_SPREADING = 8
 _EXPORT_TITLE = "# Exported by geoswift\n\n"
 
@@ -46,15 +41,20 @@ def predict(
     settings: Mapping[str, Any] | None = None,
     explain: bool = False,
     names: Data | None = None,
+    given: Data | None = None,
+    skip_unknown: bool = False,
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
     `queries` are triples with one `?` (link), users or None for all (rank), or new samples (tensor).
-    `allow` and `deny` list the entities or items that may and may not be answers. `settings` say how files are written.
+    `allow` and `deny` list the entities or items that may and may not be answers, for all queries or, beside a `user`
+    or a `query`, for each. `settings` say how files are written.
     `explain` adds a jury's reason as `why`. `names` is a table of id and name, and adds `x_name` to each id column `x`.
+    `given` holds triples or pairs that training lacked, perhaps of new ids. With `skip_unknown`, a query with an id
+    that is still unknown gets no rows, and is no error.
     """
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain)
-    return pa.concat_tables(_predictions(open_run(run), asked, queries, names, allow=allow, deny=deny)).to_pandas()
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown)
+    return as_frame(_predictions(open_run(run), asked, queries, names=names, given=given, allow=allow, deny=deny))
 
 
 def write_predictions(
@@ -69,12 +69,14 @@ def write_predictions(
     settings: Mapping[str, Any] | None = None,
     explain: bool = False,
     names: Data | None = None,
+    given: Data | None = None,
+    skip_unknown: bool = False,
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
-    file = output_file(out, run, [queries, allow, deny, names])
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain)
-    return write_tables(_predictions(run, asked, queries, names, allow=allow, deny=deny), file)
+    file = output_file(out, run, [queries, allow, deny, names, given])
+    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown)
+    return write_tables(_predictions(run, asked, queries, names=names, given=given, allow=allow, deny=deny), file)
 
 
 def evaluate(
@@ -153,60 +155,15 @@ def output_file(out: PathOrUri, run: Run, inputs: Sequence[Data | None]) -> Loca
     return file
 
 
-def worded(asked: Request, names: Data | None, answers: object) -> Request:
-    """The request with its `names`, if the answers can give what it asks for in words."""
-    if names is None and not asked.explain:
-        return asked
-    if not isinstance(answers, Explaining):
-        raise UserError(f"This task's answers take no {'--explain' if asked.explain else '--names'}; leave it out.")
-    if asked.explain and not answers.explains:
-        raise needs_a_jury("--explain")
-    if names is None:
-        return asked
-    with as_file(names, "names") as path:
-        table, warnings = read_names(storage.locate(path), _side_reading(asked.reading))
-    for warning in warnings:
-        progress.say(warning)
-    return replace(asked, names=table)
-
-
-def _side_reading(settings: Mapping[str, Any]) -> ReadSettings:
-    """A list or a table of names shares the queries' encoding."""
-    return Request(reading={key: settings[key] for key in settings.keys() & {"encoding"}}).settings(ReadSettings)
-
-
-def _predictions(
-    run: Run, asked: Request, queries: Data | None, names: Data | None, **lists: Data | None
-) -> Iterator[pa.Table]:
-    """`asked` is completed with what has to be read: the `queries`, the `names`, and the `allow` and `deny` lists."""
-    if asked.top < 1:
-        raise UserError(f"top is {asked.top}; ask for 1 or more.")
-    answers = answers_of(run)
-    asked = worded(asked, names, answers)
-    with ExitStack() as files:
-        file = None if queries is None else storage.locate(files.enter_context(as_file(queries, "queries")))
-        listed: Any = {
-            name: _listed(ids, name, asked.reading, answers) for name, ids in lists.items() if ids is not None
-        }
-        request = replace(asked, queries=file, **listed)
-        questions = answers.questions(request)
-    for note in questions.notes:
-        progress.say(note)
-    slices = questions.slices()
-    # Prediction uses a cluster that is there, and never starts one.
-    if len(slices) >= _BATCHES_WORTH_SPREADING and not will_embed():
-        yield from answer_on_cluster(run, slices, request)
+def _predictions(run: Run, asked: Request, queries: Data | None, **tables: Data | None) -> Iterator[pa.Table]:
+    answers, request, slices = posed(answers_of(run), asked, queries, **tables)
+    # Prediction uses a cluster that is there, and never starts one. Its actors would each solve for the newcomers.
+    if len(slices) >= _BATCHES_WORTH_SPREADING and tables["given"] is None and not will_embed():
+        yield from answer_on_cluster(run, slices, replace(request, queries=_without_content(request.queries)))
     else:
         for rows in slices:
             yield answers.predict(rows, request)
 
 
-def _listed(ids: Data, name: str, settings: Mapping[str, Any], answers: Answers) -> Sequence[str]:
-    if isinstance(ids, Sized) and not isinstance(ids, str) and not len(ids):
-        return ()
-    known = answers.candidates if isinstance(answers, Choosing) else pa.array([], pa.string())
-    with as_file(ids, name) as path:
-        listed, warnings = read_ids(storage.locate(path), _LISTED, _side_reading(settings), known)
-    for warning in warnings:
-        progress.say(warning)
-    return listed.to_pylist()
+def _without_content(queries: Location | None) -> Location | None:
+    return queries and Location(queries.filesystem, queries.path)

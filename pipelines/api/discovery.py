@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from pipelines.api.answers import answers_of, output_file, worded
+from pipelines.api.answers import answers_of, output_file
+from pipelines.api.asking import worded
 from pipelines.base import progress
 from pipelines.base.errors import UserError, require_counts
 from pipelines.base.storage import PathOrUri

@@ -31,6 +31,13 @@ class Location:
     path: str
 
 
+@dataclass(frozen=True)
+class Held(Location):
+    """A table or a dict in memory, which the table reader takes for a file. Its `path` is what messages call it."""
+
+    content: Any
+
+
 def locate(place: PathOrUri) -> Location:
     text = os.fspath(place)
     if not text:
@@ -73,6 +80,8 @@ def cache_folder() -> Path:
 
 
 def kind(location: Location) -> fs.FileType:
+    if isinstance(location, Held):
+        return fs.FileType.File
     try:
         return location.filesystem.get_file_info(location.path).type
     except OSError as error:

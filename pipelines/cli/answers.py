@@ -1,4 +1,4 @@
-"""The `predict`, `discover`, `evaluate` and `export` commands. They import what they need when they run."""
+"""The `predict`, `discover`, `similar`, `evaluate` and `export` commands. They import what they need when they run."""
 
 import json
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ Split = Literal["valid", "test"]
 OutFile = Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")]
 Explain = Annotated[bool, Option("--explain", help="Add a jury's strongest evidence, as the column why.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="A table of id and name. Each id column x gains x_name.")]
+SkipUnknown = Annotated[bool, Option("--skip-unknown", help="Give a query with an unknown id no rows, and go on.")]
 
 
 def predict(
@@ -28,6 +29,10 @@ def predict(
     ] = None,
     explain: Explain = False,
     names: Names = None,
+    given: Annotated[
+        str | None, Option(metavar="FILE", help="Triples or pairs that training lacked, perhaps of new ids.")
+    ] = None,
+    skip_unknown: SkipUnknown = False,
 ) -> None:
     """Answer queries with a run's model, under your own ids."""
     from pipelines.api.answers import write_predictions
@@ -46,6 +51,8 @@ def predict(
         settings=settings,
         explain=explain,
         names=names,
+        given=given,
+        skip_unknown=skip_unknown,
     )
     progress.say(f"Wrote {rows:,} rows to {out}")
 
@@ -64,6 +71,27 @@ def discover(
 
     found = discover(run, top=top, relations=relation or (), explain=explain, names=names, out=out)
     progress.say(f"Wrote {len(found):,} rows to {out}")
+
+
+def similar(
+    run: RunFolder,
+    out: OutFile,
+    ids: Annotated[str | None, Argument(metavar="[IDS]", help="Entities, items or samples; by default all.")] = None,
+    top: Annotated[int, Option(metavar="N", help="Neighbours for each id.")] = 10,
+    names: Names = None,
+    skip_unknown: SkipUnknown = False,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="How IDS is written, such as encoding=cp1252.")
+    ] = None,
+) -> None:
+    """Find the nearest entities, items or samples, by the model's own distance."""
+    from pipelines.api.similar import write_similar
+    from pipelines.base import progress
+    from pipelines.base.settings import read_options
+    from pipelines.tasks.contract import Request
+
+    asked = Request(reading=read_options(None, assignments or [])[0], top=top, skip_unknown=skip_unknown)
+    progress.say(f"Wrote {write_similar(run, asked, ids, names, out):,} rows to {out}")
 
 
 def evaluate(

@@ -182,7 +182,7 @@ def results(
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
 
 
-for _command in (answers.evaluate, answers.predict, answers.discover, answers.export):
+for _command in (answers.evaluate, answers.predict, answers.discover, answers.similar, answers.export):
     app.command()(_command)
 
 

@@ -1,10 +1,10 @@
-"""Data in memory as a file, so that it goes through the same reader and checks as any other."""
+"""Data in memory as a file or a location, so that it goes through the same reader and checks as any other."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from pipelines.base.errors import UserError
+from pipelines.base.storage import Held, Location, locate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +26,7 @@ Data: TypeAlias = (
 )
 """A path, a URI or a public set's name; a table; a sparse array; or a list of rows or of ids."""
 _WIDEST_ROWS = 16
+_NOWHERE = fs.LocalFileSystem()
 
 
 @contextmanager
@@ -34,14 +37,32 @@ def as_file(data: Data, name: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
         file = Path(folder, f"{name}.parquet")
-        pq.write_table(_table(data, name), file)
+        pq.write_table(as_table(data, name), file)
         try:
             yield str(file)
         except UserError as error:
             raise UserError(str(error).replace(str(file), name)) from None
 
 
-def _table(data: Any, name: str) -> pa.Table:
+def as_location(data: Data, name: str) -> Location:
+    """A path as it is, and anything else where it is: in memory."""
+    if isinstance(data, str | os.PathLike):
+        return locate(data)
+    return Held(_NOWHERE, name, data if isinstance(data, Mapping) else _plain_rows(data) or as_table(data, name))
+
+
+def _plain_rows(data: Any) -> pa.Table | None:
+    """A list of texts, or of rows of texts, without pandas: that would take longer than to answer it."""
+    if type(data) not in (list, tuple) or not data:
+        return None
+    is_rows = all(type(row) in (list, tuple) and len(row) == len(data[0]) for row in data)
+    columns = list(zip(*data, strict=True)) if is_rows else [data]
+    if not all(type(cell) is str for column in columns for cell in column):
+        return None
+    return pa.Table.from_arrays([pa.array(each, pa.string()) for each in columns], list(map(str, range(len(columns)))))
+
+
+def as_table(data: Any, name: str) -> pa.Table:
     import pandas as pd
     import scipy.sparse
 

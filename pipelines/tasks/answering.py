@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geoselect import Pool
+from geoselect import InputError, Pool
 from pipelines.base.errors import UserError
-from pipelines.data.coding import look_up
-from pipelines.tasks.coded import SPLITS, Coded, Schema, counted
-from pipelines.tasks.contract import Request, SavedModel
-from pipelines.tasks.refitting import stacked, stages
+from pipelines.data.reading import ReadSettings
+from pipelines.tasks.contract import Request
 
 Breakdown = list[Mapping[str, str | float]]
 
@@ -41,83 +39,42 @@ just inside the ball's edge and away from a sphere's antipode, so it differs fro
 """
 
 
+def named(ids: pa.Array, names: pa.Table) -> pa.Array:
+    """Each id's name, or null."""
+    given = names.filter(pc.not_equal(names["name"], "")).combine_chunks()
+    return given["name"].take(pc.index_in(ids, given["id"])).combine_chunks()
+
+
+def require_names(*found: pa.Array) -> None:
+    if all(own.null_count == len(own) for own in found):
+        raise UserError("--names holds none of the model's ids; give a table of id and name, in that order.")
+
+
+def side_reading(request: Request) -> ReadSettings:
+    """A list or a table of names shares the queries' encoding."""
+    return Request(reading={key: request.reading[key] for key in request.reading.keys() & {"encoding"}}).settings(
+        ReadSettings
+    )
+
+
 def batch_size(candidates: int, request: Request) -> int:
     """How many queries to answer at a time, so that neither the scores nor the answers grow large."""
     return max(1, min(_SCORES_AT_ONCE // candidates, _ROWS_AT_ONCE // min(request.top, candidates)))
 
 
-def barred(request: Request, ids: pa.Array) -> tuple[np.ndarray, list[str]]:
-    """The codes that the allow and deny lists rule out, and notes on listed ids that the model does not know."""
-    out, notes = np.full(len(ids), request.allow is not None), []
-    for name, listed, bar in (("allow", request.allow or (), False), ("deny", request.deny, True)):
-        codes = look_up(pa.array(listed, pa.string()), ids)
-        out[codes[codes >= 0]] = bar
-        if unknown := int((codes < 0).sum()):
-            example = listed[int(codes.argmin())]
-            notes.append(f"The {name} list has {counted(unknown, 'unknown id')}, such as {example[:60]!r}.")
-    if out.all():
-        raise UserError("The allow and deny lists leave nothing to predict; check their ids against the training data.")
-    return np.flatnonzero(out), notes
+@contextmanager
+def refusals() -> Iterator[None]:
+    """What a model says that it cannot do is the user's to mend."""
+    try:
+        yield
+    except InputError as error:
+        raise UserError(f"{str(error).replace(': ', '; ', 1)}.") from None
 
 
 def needs_a_jury(option: str) -> UserError:
     return UserError(
         f"{option} needs a jury, and this run holds a single model; make a jury of it: geoswift combine RUN --out NEW."
     )
-
-
-class Picking:
-    """Answers that are the best-scored ids of one vocabulary."""
-
-    def __init__(self, saved: SavedModel, settings: Any, schema: Schema, vocabulary: str) -> None:
-        self._data, self._settings, self._earlier = Coded.of_model(saved, schema), settings, stages(saved.arrays)[:-1]
-        self.candidates = self._data.ids[vocabulary]
-        self._latest: tuple[Request, np.ndarray] | None = None
-        self._named: tuple[pa.Table, dict[str, pa.Array], dict[str, pa.Array]] | None = None
-
-    def _names(self, table: pa.Table) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
-        """By vocabulary: each id's name or null, and its name or itself. Looked up once, not for each batch."""
-        if self._named is None or self._named[0] is not table:
-            given = table.filter(pc.not_equal(table["name"], "")).combine_chunks()
-            places = {key: pc.index_in(ids, given["id"]) for key, ids in self._data.ids.items()}
-            names = {key: given["name"].take(own).combine_chunks() for key, own in places.items()}
-            if all(own.null_count == len(own) for own in names.values()):
-                raise UserError("--names holds none of the model's ids; give a table of id and name, in that order.")
-            self._named = table, names, {key: pc.coalesce(names[key], ids) for key, ids in self._data.ids.items()}
-        return self._named[1:]
-
-    def _words(self, request: Request) -> Mapping[str, pa.Array]:
-        """What a reason calls each id."""
-        return self._data.ids if request.names is None else self._names(request.names)[1]
-
-    def _labelled(self, codes: np.ndarray, request: Request) -> dict[str, pa.Array]:
-        """Rows of codes as the user's ids, each column `x` followed by `x_name` if the request has names."""
-        columns = {}
-        for own, (column, vocabulary) in zip(codes.T, self._data.schema.items(), strict=True):
-            columns[column] = self._data.ids[vocabulary].take(own)
-            if request.names is not None:
-                columns[f"{column}_name"] = self._names(request.names)[0][vocabulary].take(own)
-        return columns
-
-    def _hide_barred(self, scores: np.ndarray, request: Request) -> None:
-        """Looking the request's lists up for every batch would take longer than scoring it."""
-        if request.allow is not None or request.deny:
-            if self._latest is None or self._latest[0] is not request:
-                self._latest = request, barred(request, self.candidates)[0]
-            scores[:, self._latest[1]] = -np.inf
-
-    def _before(self, split: str) -> Self:
-        """These answers; or, if a refit took in the split, those of the weights that had not seen it."""
-        if self._data.refits < SPLITS.index(split):
-            return self
-        kind: Any = type(self)
-        return kind(stacked(self._earlier[: SPLITS.index(split)], self._data), self._settings)
-
-    def _held_out(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        """The split's rows, and those of the splits before it."""
-        if not len(self._data.splits[split]):
-            raise UserError(f"This run's {split} split is empty; train on more data, or give a {split} file.")
-        return self._data.splits[split], self._data.joined(SPLITS[: SPLITS.index(split)])
 
 
 def breakdown(

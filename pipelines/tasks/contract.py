@@ -147,13 +147,16 @@ class Request:
     """Settings for reading the queries and lists, such as `encoding`."""
     top: int = 10
     keep_known: bool = False
-    allow: Sequence[str] | None = None
-    deny: Sequence[str] = ()
+    allow: Sequence[str] | pa.Table | None = None
+    deny: Sequence[str] | pa.Table = ()
+    """Each is a list of ids for all queries, or rows of a query's key and an id."""
     explain: bool = False
     names: pa.Table | None = None
     """Columns `id` and `name`."""
     relations: Sequence[str] = ()
     """Those to discover; all if empty."""
+    skip_unknown: bool = False
+    """Whether a query with an unknown id gets no rows, instead of being an error."""
 
     def settings(self, kind: type[Reading]) -> Reading:
         """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
@@ -222,14 +225,18 @@ class Export:
     """Markdown that says what the tables hold and how to compute a score from them. It becomes `README.md`."""
 
 
-class Answers(Protocol):
-    """A saved model that answers, without Ray. User mistakes raise `UserError`."""
+class Asking(Protocol):
+    """What answers queries, without Ray. User mistakes raise `UserError`."""
 
     def questions(self, request: Request) -> Questions:
         """Read and check every query, so that a mistake is found before anything is written."""
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         """The answers to a slice of `Questions.rows`, under the user's ids, always with the same schema."""
+
+
+class Answers(Asking, Protocol):
+    """A saved model."""
 
     def evaluate(self, split: str) -> Evaluation:
         """Compute the `valid` or `test` figures again, as `Marked`."""
@@ -241,7 +248,31 @@ class Answers(Protocol):
 class Choosing(Protocol):
     """Answers that are picked among ids, and so take allow and deny lists."""
 
-    candidates: pa.Array
+    def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
+        """An allow or deny list as a `Request` holds it, and warnings."""
+
+
+@runtime_checkable
+class Learning(Protocol):
+    """Answers that can take in rows which training never saw."""
+
+    def informed(self, given: Location, request: Request) -> tuple[Asking, Sequence[str]]:
+        """Answers that know the given rows too, and notes. These answers stay as they are."""
+
+
+@runtime_checkable
+class Comparing(Protocol):
+    """Answers with a distance between ids."""
+
+    def alike(self) -> Asking:
+        """What answers a list of ids, or none for all, with rows of `id`, `rank`, `neighbour` and `score`."""
+
+
+@runtime_checkable
+class Serving(Protocol):
+    """Answers that can prepare for many small requests."""
+
+    def warm(self) -> None: ...
 
 
 @runtime_checkable

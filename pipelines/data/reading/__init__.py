@@ -1,7 +1,7 @@
 """The one table reader: files as people have them in, Arrow blocks of checked columns out."""
 
 from pipelines.data.reading.folders import find_splits, list_files, side_file
-from pipelines.data.reading.ids import read_ids
+from pipelines.data.reading.ids import read_ids, read_ids_by_key
 from pipelines.data.reading.names import read_names
 from pipelines.data.reading.settings import Column, ReadSettings, column_setting
 from pipelines.data.reading.table import Source, column_names, open_table
@@ -16,6 +16,7 @@ __all__ = [
     "list_files",
     "open_table",
     "read_ids",
+    "read_ids_by_key",
     "read_names",
     "side_file",
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from pipelines.base.errors import UserError
 from pipelines.data.reading.settings import Column
@@ -72,10 +73,12 @@ def place_columns(
     return places
 
 
+@lru_cache(4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+@lru_cache(4096)
 def _stem(name: str) -> str:
     """`userId`, `User name` and RecBole's `user_id:token` are all `user`."""
     return re.sub(r"(?<=.)(ids?|name)$", "", _plain(re.sub(r":(token|float)$|\s*\(.*\)$", "", name.strip())))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from pipelines.base.errors import UserError
-from pipelines.base.storage import Location
+from pipelines.base.storage import Held, Location
 from pipelines.data.reading.folders import list_files
 from pipelines.data.reading.layout import expected
+from pipelines.data.reading.memory import HeldPart
 from pipelines.data.reading.parts import Part, open_part
 from pipelines.data.reading.settings import Column, ReadSettings
 
@@ -36,6 +37,8 @@ class Source:
     @property
     def size(self) -> int:
         """Bytes on disk."""
+        if isinstance(self.location, Held):
+            return 0
         return sum(info.size for info in self.location.filesystem.get_file_info([p.file.path for p in self.parts]))
 
     @property
@@ -115,6 +118,8 @@ def open_table(
     location: Location, columns: Sequence[Column], settings: ReadSettings | None = None, *, lists: bool = False
 ) -> Source:
     """Work out how a file, or a folder of parts, is written. With `lists`, `a b c` may stand for `a b` and `a c`."""
+    if isinstance(location, Held):
+        return Source(location, (HeldPart(location, columns, settings or ReadSettings()),))
     files = list_files(location)
     sizes = location.filesystem.get_file_info([file.path for file in files])
     # Spark and the like write empty parts.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 import geoselect
@@ -23,9 +25,11 @@ _ALIASES = {
 }  # fmt: skip
 
 
-def open_triples(location: Location, settings: TripleSettings, trained: TripleSettings | None = None) -> Source:
+def open_triples(
+    location: Location, settings: TripleSettings, trained: TripleSettings | None = None, more: Sequence[Column] = ()
+) -> Source:
     columns = [Column(name, aliases=_ALIASES[name]).chosen(settings, trained) for name in SCHEMA]
-    return open_table(location, columns, settings)
+    return open_table(location, [*columns, *more], settings)
 
 
 def open_splits(data: Location, settings: GraphSettings) -> dict[str, Source]:

@@ -14,10 +14,10 @@ import pyarrow as pa
 import geoselect
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
-from pipelines.tasks import answering
 from pipelines.tasks.contract import JURY, Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, graph_of
 from pipelines.tasks.link.settings import Settings
+from pipelines.tasks.picking import Picking
 
 if TYPE_CHECKING:
     from geoselect.jury.discovery import Search
@@ -39,19 +39,25 @@ def wording(words: Mapping[str, pa.Array]) -> Wording:
     )
 
 
-class LinkFacts(answering.Picking):
+class LinkFacts(Picking):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
         super().__init__(saved, settings, SCHEMA, "entities")
         self._model, self.explains = load_model(saved, settings), settings.model == JURY
         self._searching: tuple[int, Search] | None = None
+        self._given = np.empty((0, 3), np.int64)
+        self._trained: LinkFacts | None = None
+        """Of a copy that knows `_given` triples: the answers without them."""
 
     @cached_property
     def _jury(self) -> geoselect.Jury:
         """A single model's scores compare only within a query. Alone on a jury, it gets one score for each triple."""
         from geoselect.jury.fitting import jury_of_one
+        from geoselect.jury.newcomers import informed
 
         if isinstance(self._model, geoselect.Jury):
             return self._model
+        if self._trained is not None:
+            return informed(self._trained._jury, self._given, [self._model])
         if self._data.refits:
             return self._before("valid")._jury.refitted(graph_of(self._data), [self._model])
         return jury_of_one(graph_of(self._data), self._model)
@@ -65,7 +71,8 @@ class LinkFacts(answering.Picking):
         self, triples: np.ndarray, scores: np.ndarray, request: Request, for_head: np.ndarray | None = None
     ) -> dict[str, pa.Array]:
         """The columns from `head` on."""
-        columns = self._labelled(triples, request) | {"score": pa.array(scores, pa.float32())}
+        ends = (self._labelled(name, codes, request) for name, codes in zip(SCHEMA, triples.T, strict=True))
+        columns = {name: own for end in ends for name, own in end.items()} | {"score": pa.array(scores, pa.float32())}
         if self.explains:
             columns["probability"] = pa.array(self._jury.probabilities(triples), pa.float32(), from_pandas=True)
         if request.explain:

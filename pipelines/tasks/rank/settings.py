@@ -17,6 +17,14 @@ class UserSettings(ReadSettings):
     user_column: str | None = column_setting("the users")
 
 
+class AskingSettings(UserSettings):
+    """How `predict` reads its users and its given pairs."""
+
+    item_column: str | None = column_setting("the given items")
+    rating_column: str | None = column_setting("the given ratings or strengths")
+    time_column: str | None = column_setting("the given times")
+
+
 class InteractionSettings(SplitSettings, UserSettings):
     item_column: str | None = column_setting("the items")
     rating_column: str | None = column_setting("the ratings or strengths, read only with min_rating or weighting")

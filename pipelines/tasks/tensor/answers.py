@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.data.reading import Column
+from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import Breakdown, breakdown
-from pipelines.tasks.contract import Evaluation, Export, Marked, Questions, Request, SavedModel
+from pipelines.tasks.contract import Asking, Evaluation, Export, Marked, Questions, Request, SavedModel
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.marks import cell_marks, class_marks
 from pipelines.tasks.tensor.planning import user_errors
@@ -76,6 +78,21 @@ class TensorAnswers:
             answers["class"] = self._class_names.take(probabilities.argmax(axis=1))
             answers["probability"] = probabilities.max(axis=1)
         return pa.table(answers)
+
+    def alike(self) -> Asking:
+        return self._alike
+
+    @cached_property
+    def _alike(self) -> Asking:
+        """By the cosine of the weights that the classifier reads or, without one, of the first factor's rows."""
+        import torch
+
+        from geoselect.likeness import by_cosine
+        from pipelines.tasks.alike import Alike
+
+        rows = self._arrays.get("weights", self._model.factors[0])
+        column = Column("sample", aliases=(self._modes[0], "label", "document", "patient", "name"))
+        return Alike(Vocabulary(self._labels[0][: len(rows)]), rows.any(1), by_cosine(torch.tensor(rows)), column)
 
     def evaluate(self, split: str) -> Evaluation:
         arrays, trained = self._arrays, self._model.shape[0]

@@ -54,8 +54,6 @@ def read_queries(
     """The new samples' names, their tensor, and notes on what the model could not use."""
     if request.queries is None:
         raise UserError("A tensor model projects new samples; give QUERIES, written like the training data.")
-    if request.allow is not None or request.deny:
-        raise UserError("Allow and deny lists are for link and rank runs; leave them out.")
     corpus = read_corpus(request.queries, _reading(request.queries, request, trained, source, modes), keep_repeats=True)
     if len(corpus.modes) != len(modes):
         raise UserError(

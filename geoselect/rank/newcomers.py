@@ -1,0 +1,138 @@
+"""Scores for users and items that training never saw, from a few of their pairs and with all else held fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from geoselect.errors import InputError
+from geoselect.rank.baselines import Als
+from geoselect.rank.descent import Descent
+from geoselect.rank.gated import GatedRanker
+from geoselect.rank.hops import powers
+from geoselect.rank.interactions import Interactions
+from geoselect.rank.model import RankModel
+from geoselect.rank.solved import Solved
+
+_PEERS, _CLOSENESS = 10, 4
+"""A new item is scored by this many trained ones, which weigh their cosine with it to this power."""
+
+
+@dataclass(frozen=True)
+class Histories:
+    """What some users are known to have taken."""
+
+    x: scipy.sparse.csr_array
+    """[B, items], on the scale of the training matrix."""
+    users: np.ndarray
+    """[B]: each one's code in training, or -1."""
+    turns: np.ndarray
+    """For each entry of x, its place among the pairs that were added, or -1 for a training pair."""
+
+
+class RankHost:
+    """Extends a trained model to newcomers. It keeps what it learns of `data`, so a second call is quicker."""
+
+    def __init__(self, model: RankModel, data: Interactions) -> None:
+        self._model, self._x = model, data._matrix()
+        self._unit = 1.0 if data.weights is None else float(data.weights.mean())
+
+    def histories(self, users: np.ndarray, pairs: np.ndarray, weights: np.ndarray | None = None) -> Histories:
+        """The training pairs of `users` [B], who may be -1, and more `pairs` [n, 2] of a user's place and an item.
+
+        `pairs` are in the order of their times. A repeat counts once. A weight of NaN stands for the mean one.
+        """
+        x, items = self._x, self._x.shape[1]
+        lengths = np.where(users < 0, 0, x.indptr[users + 1] - x.indptr[users])
+        places = np.arange(lengths.sum()) + (x.indptr[users] - lengths.cumsum() + lengths).repeat(lengths)
+        trained = np.arange(len(users)).repeat(lengths) * items + x.indices[places]
+        keys, first = np.unique(np.concatenate([trained, pairs[:, 0] * items + pairs[:, 1]]), return_index=True)
+        added = np.ones(len(pairs)) if weights is None else np.nan_to_num(weights / self._unit, nan=1)
+        values = np.concatenate([x.data[places], added], dtype=np.float32)[first]
+        parts = values, keys % items, np.searchsorted(keys, np.arange(len(users) + 1) * items)
+        return Histories(scipy.sparse.csr_array(parts, (len(users), items)), users, (first - len(trained)).clip(-1))
+
+    def welcome(self, histories: Histories) -> RankModel:
+        """A model whose users are the rows of `histories`."""
+        return self._solver(histories.x)
+
+    @cached_property
+    def _solver(self) -> Callable[[scipy.sparse.csr_array], RankModel]:
+        return solver_for(self._model, self._x)
+
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        return np.bincount(self._x.indices, minlength=self._x.shape[1])
+
+    def peers(self, histories: Histories, pairs: np.ndarray, count: int) -> Peers:
+        """Places `count` new items, from `pairs` [n, 2] of a row of `histories` and a new item's number."""
+        taken = scipy.sparse.csr_array((np.ones(len(pairs), np.float32), pairs.T[::-1]), (count, len(histories.users)))
+        x = histories.x
+        sizes = self.popularity + np.bincount(x.indices[histories.turns >= 0], minlength=x.shape[1])
+        together = scipy.sparse.csr_array((taken > 0).astype(np.float32) @ (x > 0))
+        cosines = together.data * (powers(sizes, -0.5) * (self.popularity > 0))[together.indices]
+        items, weights = np.zeros((count, _PEERS), np.int64), np.zeros((count, _PEERS), np.float32)
+        for new in range(count):
+            span = slice(*together.indptr[new : new + 2])
+            best = np.argsort(-cosines[span], kind="stable")[:_PEERS]
+            if len(best) and (top := cosines[span][best])[0] > 0:
+                items[new, : len(best)], weights[new, : len(best)] = together.indices[span][best], top / top[0]
+        return Peers(items, weights**_CLOSENESS)
+
+
+@dataclass(frozen=True)
+class Peers:
+    """For each new item, the trained ones that share most of its users: both [new, 10], the nearest first."""
+
+    items: np.ndarray
+    weights: np.ndarray
+    """All 0 for an item whose users have no trained item."""
+
+    def scores(self, scores: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """[B, new] from the trained items' scores [B, items], and from which of those each user has.
+
+        A model flatters what a user has, so that counts as no better than the user's best new item.
+        """
+        best = np.where(held, -np.inf, scores).max(1, keepdims=True)
+        capped = np.minimum(scores, np.where(np.isfinite(best), best, np.inf))
+        found = np.zeros((len(scores), len(self.items)), scores.dtype)
+        for items, weights in zip(self.items.T, self.weights.T, strict=True):
+            found += capped[:, items] * weights
+        total = self.weights.sum(1)
+        return np.where(total > 0, found / total.clip(1e-9), scores.min(1, keepdims=True) - 1)
+
+
+def solver_for(model: RankModel, x: scipy.sparse.csr_array) -> Callable[[scipy.sparse.csr_array], RankModel]:
+    """From histories [B, items] to a model with those as its users. `x` is the model's training matrix."""
+    if isinstance(model, GatedRanker):
+        return Descent(model, x)
+    if not isinstance(model, Solved):
+        raise InputError(f"model={model.settings.model} cannot solve for a new user: train it with the new pairs")
+    if isinstance(model, Als):
+        gram = model.item_factors.double().T @ model.item_factors.double()
+        gram.diagonal().add_(model.settings.reg)
+        return lambda own: _with_users(model, own, user_factors=_least_squares(model, gram, own))
+    # What a model works out from its training matrix must be there before that is swapped.
+    model.scores([0])
+    return lambda own: _with_users(model, own)
+
+
+def _with_users(model: Solved, x: scipy.sparse.csr_array, **tables: Tensor) -> RankModel:
+    return model._altered(users=x.shape[0], starts=torch.tensor(x.indptr, dtype=torch.int64), _matrix=x, **tables)
+
+
+def _least_squares(model: Als, gram: Tensor, x: scipy.sparse.csr_array) -> Tensor:
+    """The users' half of an epoch, solved exactly."""
+    rows = torch.empty(x.shape[0], len(gram))
+    for user in range(len(rows)):
+        span = slice(*x.indptr[user : user + 2])
+        liked = model.item_factors[torch.tensor(x.indices[span])].double()
+        sure = model.settings.confidence * torch.tensor(x.data[span]).double()
+        rows[user] = torch.linalg.solve(gram + liked.T * (sure - 1) @ liked, sure @ liked)
+    return rows

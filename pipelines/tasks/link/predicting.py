@@ -1,0 +1,188 @@
+"""A saved link model's predictions and neighbours, under the user's ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+import geoselect
+from geoselect.link.graph import known_answers, query_keys
+from geoselect.link.likeness import entity_likeness
+from geoselect.link.newcomers import LinkHost
+from geoselect.ranking import Known, best
+from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
+from pipelines.data.vocabulary import Vocabulary
+from pipelines.tasks import answering
+from pipelines.tasks.alike import Alike
+from pipelines.tasks.bounds import LISTED
+from pipelines.tasks.contract import Asking, Questions, Request
+from pipelines.tasks.link.data import SCHEMA
+from pipelines.tasks.link.facts import LinkFacts
+from pipelines.tasks.link.queries import UNKNOWN, known_queries, read_entities, read_given, read_queries
+
+if TYPE_CHECKING:
+    from geoselect.jury.newcomers import JuryHost
+
+_Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""For each answer: its query's place, its rank, its triple and its score."""
+_NONE = np.empty((0, 3), np.int64)
+
+
+class Predicting(LinkFacts):
+    _absent = _NONE[:, 0]
+    """The new entities that are in no given triple."""
+
+    @cached_property
+    def _facts(self) -> np.ndarray:
+        return np.concatenate([self._data.known(), self._given])
+
+    @cached_property
+    def _known(self) -> Known:
+        return known_answers(self._facts, self._model.relations)
+
+    @cached_property
+    def _known_relations(self) -> Known:
+        heads, relations, tails = self._facts.T
+        return Known(heads * self._model.entities + tails, relations)
+
+    @cached_property
+    def _loopless(self) -> np.ndarray:
+        train = np.concatenate([self._data.trained, self._given])
+        return np.bincount(train[train[:, 0] == train[:, 2], 1], minlength=self._model.relations) == 0
+
+    @cached_property
+    def _host(self) -> LinkHost | JuryHost:
+        if not isinstance(self._model, geoselect.Jury):
+            return LinkHost(self._model, self._data.trained)
+        from geoselect.jury.newcomers import JuryHost
+
+        return JuryHost(self._model)
+
+    def warm(self) -> None:
+        super().warm()
+        _ = self._known, self._loopless, self._model.scores([0], [0])
+
+    def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
+        return read_entities(ids, request, self._ids)
+
+    def alike(self) -> Alike:
+        return self._alike
+
+    @cached_property
+    def _alike(self) -> Alike:
+        with answering.refusals():
+            scores = entity_likeness(self._model.experts[0] if isinstance(self._model, geoselect.Jury) else self._model)
+        return Alike(self._ids["entities"], self._data.seen("entities") > 0, scores, LISTED)
+
+    def informed(self, given: Location, request: Request) -> tuple[Asking, Sequence[str]]:
+        entities, triples, owners, notes = read_given(given, request, self._ids, self._settings)
+        if (owners >= 0).any():
+            return _EachInformed(self, entities, triples, owners), notes
+        return self._knowing(triples, entities), notes
+
+    def _knowing(self, triples: np.ndarray, entities: Vocabulary) -> Predicting:
+        """A copy that knows the `triples` too, whose codes are those of `entities`."""
+        if not len(triples) and len(entities) == self._model.entities:
+            return self
+        with answering.refusals():
+            model = self._host.welcome(triples, len(entities))
+        twin = self._with_ids({"entities": entities})
+        for name in ("_facts", "_known", "_known_relations", "_loopless", "_jury"):
+            vars(twin).pop(name, None)
+        twin._model, twin._given, twin._trained = model, triples, self
+        twin._absent = np.setdiff1d(np.arange(self._model.entities, len(entities)), triples[:, ::2])
+        return twin
+
+    def questions(self, request: Request) -> Questions:
+        return self._questions(request, *read_queries(request, self._ids, self._settings))
+
+    def _questions(self, request: Request, asked: pa.Table, codes: np.ndarray, warnings: list[str]) -> Questions:
+        rows, skipped = known_queries(asked, codes, request)
+        notes = [*warnings, *skipped, *self._bounds(request).notes_on(rows["query"]), *self._notes(request)]
+        return Questions(rows, answering.batch_size(max(map(len, self._ids.values())), request), notes)
+
+    def predict(self, rows: pa.Table, request: Request) -> pa.Table:
+        asked = np.stack([rows[name].to_numpy() for name in SCHEMA], 1)
+        parts = [(_NONE[:, 0], _NONE[:, 0], _NONE, np.empty(0, np.float32))]
+        for answer, own in ((self._ends, asked[:, 1] >= 0), (self._relations, asked[:, 1] < 0)):
+            if own.any():
+                places, ranks, triples, scores = answer(asked[own], rows if own.all() else rows.filter(own), request)
+                parts.append((np.flatnonzero(own)[places], ranks, triples, scores))
+        found = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        places, ranks, triples, scores = (column[np.argsort(found[0], kind="stable")] for column in found)
+        columns = self._rows(triples, scores, request, asked[places, 0] < 0)
+        return pa.table({"query": rows["query"].take(places), "rank": ranks, **columns})
+
+    def _ends(self, asked: np.ndarray, rows: pa.Table, request: Request) -> _Found:
+        """A whole triple gets one row: its score, and its rank, as a tail of its head and relation."""
+        head, relation, tail = asked.T
+        for_head, whole = head < 0, np.flatnonzero((head >= 0) & (tail >= 0))
+        queries = np.stack([np.where(for_head, tail, head), relation + for_head * self._model.relations], axis=1)
+        scores = self._model.scores(queries[:, 0], queries[:, 1])
+        matrix = scores.numpy()
+        own = matrix[whole, tail[whole]]
+        if not request.keep_known:
+            self._known.hide(scores, query_keys(queries, self._model.relations))
+            loopless = np.flatnonzero(self._loopless[relation])
+            matrix[loopless, queries[loopless, 0]] = -np.inf
+        matrix[:, self._absent] = -np.inf
+        self._bounds(request).hide(matrix, rows["query"])
+
+        found, values = best(scores, request.top)
+        ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(asked), 1))
+        found[whole] = -1
+        found[whole, 0], values[whole, 0] = tail[whole], own
+        ranks[whole, 0] = 1 + (matrix[whole] > own[:, None]).sum(1)
+        row, place = np.nonzero(found >= 0)
+        return row, ranks[row, place], np.where(asked[row] < 0, found[row, place, None], asked[row]), values[row, place]
+
+    def _relations(self, asked: np.ndarray, rows: pa.Table, request: Request) -> _Found:
+        count, (head, _, tail) = self._model.relations, asked.T
+        triples = asked[:, None].repeat(count, 1)
+        triples[..., 1] = np.arange(count)
+        scores = torch.from_numpy(self._jury.fact_scores(triples.reshape(-1, 3)).reshape(-1, count))
+        if not request.keep_known:
+            self._known_relations.hide(scores, head * self._model.entities + tail)
+            scores.numpy()[np.outer(head == tail, self._loopless)] = -np.inf
+        found, values = best(scores, request.top)
+        row, place = np.nonzero(found >= 0)
+        return row, place + 1, triples[row, found[row, place]], values[row, place]
+
+
+@dataclass(frozen=True)
+class _EachInformed:
+    """Answers each query from its own given triples and the common ones, which have an owner of -1."""
+
+    trained: Predicting
+    entities: Vocabulary
+    triples: np.ndarray
+    owners: np.ndarray
+
+    def _of(self, query: int) -> np.ndarray:
+        return self.triples[(self.owners == query) | (self.owners < 0)]
+
+    def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
+        return read_entities(ids, request, {**self.trained._ids, "entities": self.entities})
+
+    def questions(self, request: Request) -> Questions:
+        wide = self.trained._with_ids({"entities": self.entities})
+        asked, codes, warnings = read_queries(request, wide._ids, wide._settings)
+        if (last := int(self.owners.max())) >= len(codes):
+            raise UserError(
+                f"--given has triples for query {last}, and the last query is {len(codes) - 1}; count from 0."
+            )
+        for query, end in np.argwhere(codes[:, ::2] >= wide._model.entities):
+            if codes[query, 2 * end] not in self._of(query)[:, ::2]:
+                codes[query, 2 * end] = UNKNOWN
+        return replace(wide._questions(request, asked, codes, warnings), batch=1)
+
+    def predict(self, rows: pa.Table, request: Request) -> pa.Table:
+        own = self._of(rows["query"][0].as_py()) if len(rows) else _NONE
+        return self.trained._knowing(own, self.entities).predict(rows, request)

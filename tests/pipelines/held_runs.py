@@ -1,0 +1,32 @@
+"""Models that are trained in this process, without Ray or a folder, and that every answering call takes as a run."""
+
+from pipelines.base import storage
+from pipelines.runs import Run
+from pipelines.tasks.contract import Trained, Worker
+from pipelines.tasks.registry import get_task
+
+
+class HeldRun(Run):
+    def __init__(self, task, data, experts=(), **values):
+        """With the values of its `experts`, a jury."""
+        own, self.task, self.location = get_task(task), task, storage.locate(f"{data}.run")
+        settings = own.settings(**values)
+        coded = own.code(own.open(storage.locate(data), settings), settings, on_ray=False)[0]
+
+        def trained(settings):
+            training = own.start(coded, settings, Worker())
+            list(training.epochs())
+            return Trained(training.model(), settings)
+
+        if experts:
+            fitting = own.fitting(coded, settings, {}, ())
+            fitted = fitting.fit([trained(own.settings(**each)) for each in experts], [fitting.mine(0, 1)])
+            self._trained = Trained(fitted.model, settings)
+        else:
+            self._trained = trained(settings)
+
+    def model(self):
+        return self._trained.model
+
+    def settings(self):
+        return self._trained.settings
