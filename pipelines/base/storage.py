@@ -66,7 +66,8 @@ def is_local(location: Location) -> bool:
 
 
 def show(location: Location) -> str:
-    return location.path if is_local(location) else f"{location.filesystem.type_name}://{location.path}"
+    kind = location.filesystem.type_name
+    return location.path if kind in ("local", "subtree") else f"{kind}://{location.path}"
 
 
 def child(location: Location, *names: str) -> Location:

@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
-from pipelines.data.reading import Source
+from pipelines.data.reading import Source, is_unpacked
 
 BYTES_PER_ROW = 120
 """Preparation's peak memory for each row, in the process that merges the blocks."""
+TELLING_ROWS = 8
+"""Fewer rows say nothing on whether they were read rightly."""
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
@@ -24,11 +26,14 @@ def read_blocks(sources: Mapping[str, Source], *, on_ray: bool) -> dict[str, pa.
     _refuse_too_many(sources)
     tables = {}
     for split, source in sources.items():
-        if on_ray:
-            blocks = source.dataset(_code_block).iter_batches(batch_size=None, batch_format="pyarrow")
+        if on_ray and not is_unpacked(source.location):
+            coded = source.dataset(_code_block).iter_batches(batch_size=None, batch_format="pyarrow")
+            blocks = map(source.complete, coded)
         else:
             blocks = map(_code_block, source.blocks())
         tables[split] = pa.concat_tables(blocks)
+        if not len(tables[split]):
+            raise source.empty()
     return tables
 
 
@@ -59,6 +64,21 @@ def code_ids(tables: Mapping[str, pa.Table], names: Sequence[str]) -> tuple[pa.A
     code[used] = np.arange(len(used))
     codes = {split: code[piece].reshape(len(names), -1).T for split, piece in zip(tables, pieces, strict=True)}
     return ids.take(used), codes
+
+
+def understood(sources: Mapping[str, Source]) -> tuple[list[str], list[str]]:
+    """Notes on how the tables were read, with the first one's first rows; and the reader's warnings."""
+    first, *others = sources.values()
+    notes = [first.note, *first.examples, *(source.note for source in others)]
+    return notes, [warning for source in sources.values() for warning in source.warnings]
+
+
+def counts_rows(ids: pa.Array, rows: int) -> bool:
+    """Whether the distinct `ids` of so many rows are a whole number for each, with few gaps, as a saved index is."""
+    if not len(ids) == rows >= TELLING_ROWS or not pc.all(pc.match_substring_regex(ids, r"^\d{1,18}$")).as_py():
+        return False
+    least, most = (end.as_py() for end in pc.min_max(ids.cast(pa.int64())).values())
+    return most - least < 2 * rows
 
 
 def row_keys(rows: np.ndarray, sizes: Sequence[int]) -> np.ndarray:

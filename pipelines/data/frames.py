@@ -25,7 +25,8 @@ Data: TypeAlias = (
     "str | os.PathLike[str] | pd.DataFrame | pa.Table | scipy.sparse.sparray | scipy.sparse.spmatrix | Collection[Any]"
 )
 """A path, a URI or a public set's name; a table; a sparse array; or a list of rows or of ids."""
-_WIDEST_ROWS = 16
+WIDEST_ROWS = 16
+"""A dense matrix with more columns is not taken for a list of rows."""
 _NOWHERE = fs.LocalFileSystem()
 
 
@@ -81,7 +82,7 @@ def as_table(data: Any, name: str) -> pa.Table:
     ):
         # Through pandas, a polars frame or a record batch would lose its column names.
         return pa.table(data)
-    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] > _WIDEST_ROWS:
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] > WIDEST_ROWS:
         raise UserError(
             f"{name} has {data.shape[1]:,} columns, and an array is read as rows of ids; "
             "give a matrix of values as scipy.sparse.coo_array(matrix)."

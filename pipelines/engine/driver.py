@@ -201,6 +201,8 @@ class Driver:
             cache = self.layout.folder(PREPARED) if cluster else storage.locate(storage.cache_folder() / "prepared")
             found = prepare(self.task, self._data, settings, self._hash(settings), cache, cluster=cluster)
             if not self._prepared:
+                for note in found.summary.notes:
+                    progress.say(note)
                 for warning in found.summary.warnings:
                     progress.say(f"Warning: {warning}")
             self._prepared[key] = found

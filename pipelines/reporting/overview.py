@@ -44,7 +44,9 @@ def summary(run: Run, evidence: Evidence) -> Section:
         blocks.append(Table("The kept model's settings", settings, "A default is given where it differs.", folded=True))
     counts = {name: count for name, count in run.summary.counts.items() if isinstance(count, int | float)}
     if counts:
-        blocks.append(Table("Data", [counts], " ".join(run.summary.notes), folded=True))
+        # Indented notes are rows of the user's data, and a report is made to be passed on.
+        notes = " ".join(note for note in run.summary.notes if not note.startswith(" "))
+        blocks.append(Table("Data", [counts], notes, folded=True))
     return Section("Summary", blocks + [f"Warning: {warning}" for warning in run.summary.warnings])
 
 

@@ -13,7 +13,7 @@ from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.coding import machine_memory
-from pipelines.data.reading import Source, list_files
+from pipelines.data.reading import Source, is_archive, list_files
 from pipelines.tasks.coded import Coded, Schema
 from pipelines.tasks.contract import Summary, Worker
 
@@ -42,7 +42,8 @@ class GatedTask:
         return self.metrics[0]
 
     def inputs(self, data: Location, settings: Any) -> Sequence[Location]:
-        return [file for source in self.open(data, settings).values() for file in list_files(source.location)]
+        sources = self.open(data, settings).values()
+        return [data] if is_archive(data) else [file for source in sources for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
         return self.code(self.open(data, settings), settings, on_ray=False)[1]

@@ -11,11 +11,12 @@ from pyarrow.fs import FileInfo, FileSelector, FileType
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.reading.archives import is_unpacked, unpacked
 
 _SPLIT_WORDS = {
-    "train": {"train", "training"},
-    "valid": {"valid", "validation", "val", "dev"},
-    "test": {"test", "testing"},
+    "train": {"train", "training", "train2id"},
+    "valid": {"valid", "validation", "val", "dev", "valid2id"},
+    "test": {"test", "testing", "test2id"},
 }
 
 
@@ -40,7 +41,7 @@ def find_splits(data: Location, usual_names: Sequence[str] = ()) -> dict[str, Lo
 
     `usual_names` are the files that hold the whole table in the folders of well-known data sets.
     """
-    if _info(data).type == FileType.File:
+    if _info(data := unpacked(data)).type == FileType.File:
         return {"all": data}
     entries = sorted(
         (info for info in data.filesystem.get_file_info(FileSelector(data.path)) if not _is_hidden(info.base_name)),
@@ -59,7 +60,7 @@ def find_splits(data: Location, usual_names: Sequence[str] = ()) -> dict[str, Lo
         return {"all": data}
     raise UserError(
         f"{data.path} has no train file among {', '.join(info.base_name for info in entries[:8])}; "
-        "name the files train, valid and test, or give the path of one file."
+        f"{'unpack it, and ' * is_unpacked(data)}name the files train, valid and test, or give the path of one file."
     )
 
 

@@ -33,7 +33,11 @@ def read_ids(
     whole = 0 if lines is None else _count_known(lines, known)
     try:
         source = open_table(location, [column], settings)
-        blocks = [block[column.name].combine_chunks() for part in source.parts for block in part.blocks()]
+        blocks = [
+            block[column.name].combine_chunks()
+            for part in source.parts
+            for block in map(source.complete, part.blocks())
+        ]
     except UserError:
         if lines is None or 2 * whole <= len(lines):
             raise

@@ -12,24 +12,34 @@ from typing import Literal
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.reading.columns import by_name, named_columns
+from pipelines.data.reading.headers import (
+    TITLE_ROWS,
+    Row,
+    extent,
+    first_full_row,
+    heads,
+    is_value,
+    named_header,
+    stands_out,
+)
 from pipelines.data.reading.settings import SEPARATORS, Column, ReadSettings
 from pipelines.data.reading.text import N_TRIPLE, Dialect, TextFile
 
 _SAMPLE_CHARACTERS = 1 << 16
-_TITLE_ROWS = 20
 _REGULAR_SHARE = 0.9
 """Rows of a table are equally long but for mistakes; with fewer alike than this, they are lists."""
-_WIDEST_PLAIN_TABLE = 4
+WIDEST_PLAIN_TABLE = 4
 """User, item, rating and time."""
+_SPACED_FIELD = r'"[^"]*"(?!\S)|\S+'
 _OTHER_FORMATS = {
     r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON; save it as CSV or Parquet",
+    r"""\s*"?(\[\s*)?\{\s*u?'[^']*'\s*:""": "Python's dicts, printed; save them as CSV or Parquet",
+    r"\W*version\W+https://git-lfs": "a Git LFS pointer, and holds no data; fetch the file with git lfs pull",
+    r"(?i)\s*<(!doctype html|html)\b": "a web page; download the raw file instead",
     r"\s*(@prefix|@base|PREFIX|BASE)\s+(\S*:\s*)?<": "Turtle; convert it to N-Triples",
     r"\s*<(\?xml|rdf:RDF)\b": "XML; convert it to N-Triples or CSV",
 }
 """How text begins that would fall into fields too, and give nonsense ids."""
-
-Row = tuple[int, list[str]]
-"""A line's number and its fields."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,10 @@ class Layout:
     """The header's names, or positions from 1. Every row has this many fields, not counting empty ones after."""
     header: bool = False
     doubt: str | None = None
+    row_names: bool = False
+    """Whether each row begins with a name for which the header has no field, as R writes them."""
+    count: int | None = None
+    """The number of rows, where the first line gives it."""
 
     def describe(self) -> str:
         if self.kind == "ntriples":
@@ -52,7 +66,8 @@ class Layout:
         split = f"{name or repr(self.dialect.separator)}-separated" if self.dialect.separator else "one column"
         if self.kind == "lists":
             return f"{split} lists"
-        return f"{split}, header on line {self.first_line - 1}" if self.header else f"{split}, no header"
+        header = f"header on line {self.first_line - 1}" if self.header else "no header"
+        return f"{split}, {header}{', row names' * self.row_names}"
 
 
 def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSettings, *, lists: bool) -> Layout:
@@ -83,25 +98,66 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
     while len(rows) > 1 and rows[0][1][0].startswith("#") and len(rows[0][1]) != width:
         rows = rows[1:]
 
-    named = None if settings.header is False else _named_header(rows, columns)
+    named = None if settings.header is False else named_header(rows, columns)
     may_be_lists = lists and settings.layout is None and separator == " " and named is None
+    if may_be_lists and share < _REGULAR_SHARE and _may_be_ragged(rows):
+        raise UserError(
+            f"{file.path}: the rows differ in length, but their first fields repeat; set layout=ragged if each is one "
+            "pair with further fields, or layout=lists if all fields but the first are items."
+        )
     if settings.layout == "lists" or (may_be_lists and share < _REGULAR_SHARE):
         return Layout("lists", dialect, rows[0][0] + bool(settings.header), ("1", "2"))
-    if may_be_lists and width > _WIDEST_PLAIN_TABLE:
+    if may_be_lists and width > WIDEST_PLAIN_TABLE:
         raise UserError(f"{file.path}: rows of {width} fields could be lists; set layout=lists or layout=table.")
 
-    top = named if named is not None else _first_full_row(rows, width)
-    if named is not None or settings.header or (settings.header is None and _heads(rows[top:], columns)):
-        number, names = rows[top]
-        return Layout("table", dialect, number + 1, tuple(names[: _extent(names)]), header=True)
+    top = named if named is not None else first_full_row(rows, width)
+    if named is not None or settings.header or (settings.header is None and heads(rows[top:], columns)):
+        number, names = rows[top][0], tuple(rows[top][1][: extent(rows[top][1])])
+        row_names = settings.layout != "ragged" and _has_row_names(file.path, rows[top:], lines, columns)
+        return Layout("table", dialect, number + 1, ("",) * row_names + names, header=True, row_names=row_names)
     # A comment can have as many fields as a row. An id such as #tag has no space after its mark.
     while len(rows) > 1 and rows[0][1][0].partition(" ")[0] == "#" != rows[0][1][0]:
         rows = rows[1:]
-    width = max(needed, min(width, max(_extent(fields) for _, fields in rows)))
+    count, (number, first) = None, rows[0]
+    if needed > 1 and len(rows) > 1 and rows[1][0] == number + 1 and extent(first) == 1 and first[0].isdecimal():
+        count, rows = int(first[0]), rows[1:]
+    widest = max(extent(fields) for _, fields in rows)
+    width = max(needed, widest if settings.layout == "ragged" else min(width, widest))
     doubt = None
-    if settings.header is None and _stands_out(rows):
+    if settings.header is None and stands_out(rows):
         doubt = f"{file.path}: line {rows[0][0]} was read as data but may be a header; set header=true or header=false."
-    return Layout("table", dialect, rows[0][0], tuple(str(i + 1) for i in range(width)), doubt=doubt)
+    return Layout("table", dialect, rows[0][0], tuple(str(i + 1) for i in range(width)), doubt=doubt, count=count)
+
+
+def _may_be_ragged(rows: Sequence[Row]) -> bool:
+    """Lists have one line for each owner. These rows may be pairs with a rating, a time or both."""
+    if not all(2 <= len(fields) <= WIDEST_PLAIN_TABLE + 1 for _, fields in rows):
+        return False
+    return len({fields[0] for _, fields in rows}) < len(rows) and all(
+        is_value(fields[2]) for _, fields in rows if len(fields) > 2
+    )
+
+
+def _has_row_names(path: str, rows: Sequence[Row], lines: Sequence[tuple[int, str]], columns: Sequence[Column]) -> bool:
+    """Of a header and the rows below it. With one field more in each row, either the first or the last has no name."""
+    (number, names), below = rows[0], [fields for _, fields in rows[1:]]
+    width = extent(names)
+    if not names[0] or any(len(row) <= width for row in below) or max(map(extent, below), default=0) != width + 1:
+        return False
+    firsts = [row[0] for row in below]
+    # R puts row names in quotes although they are numbers. Without quotes, they must count the rows.
+    is_quoted = dict(lines)[rows[1][0]].lstrip().startswith('"') and all(map(str.isdecimal, firsts))
+    counts = len(firsts) > WIDEST_PLAIN_TABLE and firsts == [str(row + 1) for row in range(len(firsts))]
+    if counts or (is_quoted and len(set(firsts)) == len(firsts)):
+        return True
+    found = by_name(names, named_columns(columns))
+    wanted = [(c.option, found.get(c.name, [i])[0]) for i, c in enumerate(columns) if c.required and c.option]
+    first, last = (
+        " ".join([f"skip_lines={number} header=false", *(f"{option}={place + shift}" for option, place in wanted)])
+        for shift in (2, 1)
+    )
+    cure = f"if the first holds row names, set {first}; if the last, set {last}" if wanted else "add the missing name"
+    raise UserError(f"{path}, line {number}: the header names {width} columns and the rows have {width + 1}; {cure}.")
 
 
 def expected(columns: Sequence[Column]) -> str:
@@ -117,7 +173,7 @@ def _sample(file: Location, settings: ReadSettings) -> list[tuple[int, str]]:
         while text.line <= settings.skip_lines and text.take():
             pass
         lines: list[tuple[int, str]] = []
-        while len(lines) <= _TITLE_ROWS:
+        while len(lines) <= TITLE_ROWS:
             first = text.line
             if not (block := text.take(_SAMPLE_CHARACTERS)):
                 break
@@ -129,8 +185,12 @@ def _dialect(separator: str, lines: Sequence[tuple[int, str]], settings: ReadSet
     quotes = settings.quotes
     if quotes is None:
         # Between tabs a quote is usually part of an id, unless the writer put all text in quotes.
-        fields = [field.strip() for _, line in lines[-_TITLE_ROWS:] for field in line.split(separator or "\n")]
-        worded = [field for field in fields if field and not _is_value(field)]
+        last = [line for _, line in lines[-TITLE_ROWS:]]
+        splits = (
+            re.findall(_SPACED_FIELD, line) if separator == " " else line.split(separator or "\n") for line in last
+        )
+        fields = [field.strip() for split in splits for field in split]
+        worded = [field for field in fields if field not in ("", "NA", "TRUE", "FALSE") and not is_value(field)]
         all_quoted = bool(worded) and all(re.fullmatch(r'".*"', field) for field in worded)
         quotes = separator in (",", ";", "|") or all_quoted
     if not separator and quotes:
@@ -171,7 +231,7 @@ def _separator(
     if needed == 1 or max(shares.values()) >= 0.5:
         del splits[" "]
     for text, rows in splits.items():
-        top = _named_header(rows, columns)
+        top = named_header(rows, columns)
         if top is not None and len(rows[top][1]) > 1 and (text != " " or _usual_width(rows, needed)[1] > 0.5):
             return text
     if shares["\t"] >= 0.5:
@@ -192,71 +252,3 @@ def _separator(
         return best[0]
     # Nothing gives enough fields. Whatever is there at all makes the best message about the line that is short.
     return next((text for text in shares if all(text in line for _, line in lines[-2:])), " ")
-
-
-def _named_header(rows: Sequence[Row], columns: Sequence[Column]) -> int | None:
-    """The first row that names every required column."""
-    required = [column for column in named_columns(columns) if column.required]
-    if not required:
-        return None
-    for index, (_, fields) in enumerate(rows[:_TITLE_ROWS]):
-        if len(by_name(fields, required)) == len(required):
-            # Ids can happen to be such words. Then it, or what would be its title, shares cells with other rows.
-            below = [row for _, row in rows[index + 1 :]]
-            above = [row for _, row in rows[:index] if _extent(row) == _extent(fields)]
-            is_data = bool(above and not below) or any(_recurs(row, [fields, *below]) for row in above)
-            if all(len(cell) < 2 or _is_value(cell) for cell in fields):
-                is_data = bool(above) or any(map(_is_value, fields)) or _recurs(fields, below)
-            return None if is_data else index
-    return None
-
-
-def _first_full_row(rows: Sequence[Row], width: int) -> int:
-    """The row under any title, which is one that fills fewer cells than the table has."""
-    filled = min(width, Counter(_extent(fields) for _, fields in rows).most_common(1)[0][0])
-    return next((i for i, (_, fields) in enumerate(rows[:_TITLE_ROWS]) if _extent(fields) >= filled), 0)
-
-
-def _heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
-    """Whether the first row is a header, although it does not name every wanted column."""
-    first, rest = rows[0][1], [fields for _, fields in rows[1:]]
-    if any(column.pick and not column.pick.isdecimal() for column in columns):
-        return True
-    if any(_is_value(cell) for cell in first) or _recurs(first, rest):
-        return False
-    if not first[0] and all(first[1:]) and rest and all(fields[0].isdecimal() for fields in rest):
-        return True  # pandas leaves its index without a name.
-    if any(len(first[places[0]]) > 1 for places in by_name(first, columns).values()):
-        return True
-    return len(first) > 1 and not re.search(r"\d", "".join(first)) and _lacks_digits(first, rest)
-
-
-def _stands_out(rows: Sequence[Row]) -> bool:
-    """Whether a column is alike in all but its first cell, as the relations under an unknown header are."""
-    first, rest = rows[0][1], [fields for _, fields in rows[1:] if len(fields) == len(rows[0][1])]
-    if len(rest) < _TITLE_ROWS or any(map(_is_value, first)) or _recurs(first, rest):
-        return False
-    return _lacks_digits(first, rest) or any(min(Counter(column).values()) > 1 for column in zip(*rest, strict=True))
-
-
-def _lacks_digits(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
-    """Whether some cell is a word where all the cells below it have digits."""
-    for place, cell in enumerate(first):
-        below = [fields[place] for fields in rest if place < len(fields) and fields[place]]
-        if re.fullmatch(r"\D*[^\W\d]\D*", cell) and len(below) > 1 and all(re.search(r"\d", text) for text in below):
-            return True
-    return False
-
-
-def _recurs(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
-    cells = set(first) - {""}
-    return any(cells.intersection(fields) for fields in rest if fields != first)
-
-
-def _is_value(cell: str) -> bool:
-    """A number, a date or a query's blank, none of which names a column."""
-    return bool(re.fullmatch(r"[-+]?\d[\d.,:/ eET+-]*|\?", cell))
-
-
-def _extent(fields: Sequence[str]) -> int:
-    return max((i + 1 for i, field in enumerate(fields) if field), default=0)

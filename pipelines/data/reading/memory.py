@@ -11,20 +11,16 @@ import pyarrow as pa
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Held
 from pipelines.data.frames import as_table
-from pipelines.data.reading.columns import by_name, place_columns
+from pipelines.data.reading.columns import by_name
 from pipelines.data.reading.parts import Cells, Part
 from pipelines.data.reading.settings import Column, ReadSettings
 
 
 class HeldPart(Part):
-    unit = "row"
-
     def __init__(self, held: Held, columns: Sequence[Column], settings: ReadSettings) -> None:
         super().__init__(held, columns, settings)
         self._table = held.content if isinstance(held.content, pa.Table) else _of_dict(held.content, held.path, columns)
-        self.names = tuple(name for name in self._table.column_names if not name.startswith("__index_level_"))
-        header = self.names != tuple(map(str, range(len(self.names))))
-        self.places = place_columns(held.path, self.names, columns, header=header)
+        self.place(held.path, [name for name in self._table.column_names if not name.startswith("__index_level_")])
 
     def describe(self) -> str:
         return "in memory"
@@ -32,9 +28,9 @@ class HeldPart(Part):
     def estimated_rows(self) -> int:
         return len(self._table)
 
-    def cells(self) -> Iterator[Cells]:
+    def cells(self, places: Mapping[str, int], *, small: bool = False) -> Iterator[Cells]:
         if rows := len(self._table):
-            own = {name: self._table.column(place).combine_chunks() for name, place in self.places.items()}
+            own = {name: self._table.column(place).combine_chunks() for name, place in places.items()}
             yield own, np.arange(1, rows + 1)
 
 

@@ -16,8 +16,10 @@ class ReadSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    layout: Literal["table", "lists", "ntriples"] | None = Field(
-        default=None, description="table, lists (`user item item ...`) or ntriples. Unset: detected."
+    layout: Literal["table", "ragged", "lists", "matrix", "ntriples"] | None = Field(
+        default=None,
+        description="table; ragged (rows may lack their last fields); lists (`user item item ...`); matrix (a column "
+        "for each item); or ntriples. Unset: detected.",
     )
     separator: str | None = Field(
         default=None, description="tab, comma, semicolon, pipe, space, or the characters themselves. Unset: detected."
@@ -34,6 +36,11 @@ class ReadSettings(BaseModel):
     date_order: Literal["dmy", "mdy"] | None = Field(
         default=None, description="dmy or mdy. Needed only where no date in a file shows which comes first."
     )
+    skip_empty: bool = Field(default=False, description="Leave out and count the rows with an empty id.")
+    tidy_ids: bool = Field(
+        default=False, description="Merge ids that differ only in Unicode form, invisible marks, or a trailing .0."
+    )
+    array_name: str | None = Field(default=None, description="The array to read, of several in a .npz or .mat file.")
 
     @field_validator("encoding")
     @classmethod
@@ -62,6 +69,17 @@ def column_setting(what: str) -> Any:
 
 
 @dataclass(frozen=True)
+class Beside:
+    """A name that counts only in a table that has the others too, as `node1` does beside `node2`."""
+
+    name: str
+    others: tuple[str, ...]
+
+
+Name = str | Beside
+
+
+@dataclass(frozen=True)
 class Column:
     """A column that a task wants."""
 
@@ -69,8 +87,9 @@ class Column:
     """Its name in the blocks that are read."""
     kind: Literal["id", "text", "number", "time"] = "id"
     """Ids are trimmed text. Text is left as it is, and may be empty. Numbers and times are finite float64."""
-    aliases: tuple[str, ...] = ()
-    """Other names that it goes by, the likeliest first. Case, punctuation and a trailing "id" do not matter."""
+    aliases: tuple[Name | tuple[Name, ...], ...] = ()
+    """Other names that it goes by, the likeliest first; those in one tuple are equally likely, so that a table with
+    two of them has two readings. Case, punctuation and a trailing "id" do not matter."""
     pick: str | None = None
     """The user's choice, which overrides all else: a name, or a position from 1."""
     setting: str | None = None
@@ -82,6 +101,14 @@ class Column:
     blank: bool = False
     """Whether an empty cell is null rather than an error."""
     minimum: float | None = None
+    preferred: tuple[Name, ...] = ()
+    """Names that go before its own, such as the one that it had in an earlier file."""
+    separator: str | None = None
+    """What parts the ids, where a cell lists several."""
+    prefix: str = ""
+    """Put before each id."""
+    watched: bool = False
+    """Read only to check the others by: as trimmed text, and never refused."""
 
     @property
     def option(self) -> str:

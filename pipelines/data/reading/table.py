@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import copy
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Held, Location
+from pipelines.data.reading.archives import unpacked
+from pipelines.data.reading.columns import by_name
 from pipelines.data.reading.folders import list_files
+from pipelines.data.reading.formats import open_part
 from pipelines.data.reading.layout import expected
 from pipelines.data.reading.memory import HeldPart
-from pipelines.data.reading.parts import Part, open_part
-from pipelines.data.reading.settings import Column, ReadSettings
+from pipelines.data.reading.parts import Part
+from pipelines.data.reading.settings import Beside, Column, ReadSettings
 
 if TYPE_CHECKING:
     import ray.data
 
 _MISTAKE = "__mistake__"
+_SHOWN_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Source:
 
     location: Location
     parts: tuple[Part, ...]
+    _skipped: Counter[str] = field(default_factory=Counter, compare=False)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -54,25 +64,87 @@ class Source:
         count = f"{len(self.parts)} files, " if len(self.parts) > 1 else ""
         if part.kind != "table":
             return f"{name}: {count}{part.describe()}"
-        own = [f"column {text}" if text.isdecimal() else repr(text) for text in part.names]
-        used = ", ".join(f"{wanted} from {own[place]}" for wanted, place in part.places.items())
-        unused = [text for place, text in enumerate(own) if place not in part.places.values()]
+        used = ", ".join(f"{wanted} from {self.called(place)}" for wanted, place in self.places.items())
+        unused = [self.called(place) for place in self.unused]
         ignored = f"; not used: {', '.join(unused[:10])}{', ...' * (len(unused) > 10)}" if unused else ""
         return f"{name}: {count}{part.describe()}; {used}{ignored}"
 
     @property
+    def examples(self) -> list[str]:
+        """The first rows as they are understood, each in an indented line."""
+        part, lines = self.parts[0], list[str]()
+        kinds = {column.name: column.kind for column in part.columns}
+        with closing(part.numbered_blocks(small=True)) as blocks:
+            for block, numbers in blocks:
+                for row, number in zip(block[: _SHOWN_ROWS - len(lines)].to_pylist(), numbers, strict=False):
+                    cells = ", ".join(f"{name} {_shown(row[name], kinds[name])}" for name in self.places)
+                    lines.append(f"  {part.unit} {number}: {cells}")
+                if len(lines) == _SHOWN_ROWS:
+                    break
+        return lines
+
+    @property
+    def places(self) -> dict[str, int]:
+        """Where each column that is used stands, from 0."""
+        watched = {column.name for column in self.parts[0].columns if column.watched}
+        return {name: place for name, place in self.parts[0].places.items() if name not in watched}
+
+    @property
+    def unused(self) -> list[int]:
+        return sorted(set(range(len(self.parts[0].names))) - set(self.places.values()))
+
+    def called(self, place: int) -> str:
+        """A column, for messages."""
+        part = self.parts[0]
+        return repr(part.names[place]) if part.named and part.names[place] else f"column {place + 1}"
+
+    @property
     def warnings(self) -> list[str]:
-        return [part.doubt for part in self.parts if part.doubt][:1]
+        """Complete once the rows have been read."""
+        skipped = [
+            f"{self.location.path}: left out {count:,} {'row' if count == 1 else 'rows'} with an empty {name}."
+            for name, count in self._skipped.items()
+        ]
+        return [part.doubt for part in self.parts if part.doubt][:1] + skipped
+
+    def watching(self, column: Column, pick: str | None = None) -> Source:
+        """The same table with one more column, as text, if every part has that plainly."""
+        parts, column = [], replace(column, pick=pick)
+        for part in map(copy.copy, self.parts):
+            free = set(range(len(part.names))) - set(part.places.values())
+            places = by_name(part.names, [column]).get(column.name, []) if part.named else [column.position or 0]
+            if pick and pick.isdecimal():
+                places = [int(pick) - 1] * (int(pick) > 0)
+            if part.kind == "lists" or len(places) != 1 or places[0] not in free:
+                return self
+            part.columns = (*part.columns, replace(column, watched=True))
+            part.places = {**part.places, column.name: places[0]}
+            parts.append(part)
+        return Source(self.location, tuple(parts))
+
+    def complete(self, block: pa.Table) -> pa.Table:
+        """Without the rows that `skip_empty` leaves out, which are counted for `warnings`."""
+        for column in self.parts[0].columns:
+            if (
+                column.kind == "id"
+                and not column.blank
+                and column.name in self.places
+                and block[column.name].null_count
+            ):
+                self._skipped[column.name] += block[column.name].null_count
+                block = block.filter(pc.is_valid(block[column.name]))
+        return block
 
     def blocks(self) -> Iterator[pa.Table]:
         """The rows in the files' order, a few megabytes at a time, without Ray."""
+        self._skipped.clear()
         rows = 0
         for part in self.parts:
-            for block in part.blocks():
+            for block in filter(len, map(self.complete, part.blocks())):
                 rows += len(block)
                 yield block
         if not rows:
-            raise self._empty()
+            raise self.empty()
 
     def read(self) -> pa.Table:
         """All rows in the files' order, without Ray."""
@@ -81,7 +153,7 @@ class Source:
     def dataset(self, transform: Callable[[pa.Table], pa.Table] | None = None) -> ray.data.Dataset:
         """All rows, checked and materialised by one streaming Ray task for each file, in no fixed order.
 
-        `transform` runs on each block inside those tasks.
+        `transform` runs on each block inside those tasks. The caller passes each block through `complete`.
         """
         import ray.data
 
@@ -104,31 +176,64 @@ class Source:
             .materialize()
         )
         if not rows.count():
-            raise self._empty()
+            raise self.empty()
         mistakes = rows.map_batches(_mistakes, batch_size=None, batch_format="pyarrow").take_all()
         if mistakes:
             raise UserError(min(row[_MISTAKE] for row in mistakes))
         return rows.drop_columns([_MISTAKE])
 
-    def _empty(self) -> UserError:
-        return UserError(f"{self.location.path} has a header and no rows; expected {expected(self.parts[0].columns)}.")
+    def empty(self) -> UserError:
+        lacks = "only rows with an empty id" if self._skipped else "a header and no rows"
+        return UserError(f"{self.location.path} has {lacks}; expected {expected(self.parts[0].columns)}.")
 
 
 def open_table(
-    location: Location, columns: Sequence[Column], settings: ReadSettings | None = None, *, lists: bool = False
+    location: Location,
+    columns: Sequence[Column],
+    settings: ReadSettings | None = None,
+    *,
+    lists: bool = False,
+    like: Source | None = None,
 ) -> Source:
-    """Work out how a file, or a folder of parts, is written. With `lists`, `a b c` may stand for `a b` and `a c`."""
+    """Work out how a file, an archive or a folder of parts is written.
+
+    With `lists`, `a b c` may stand for `a b` and `a c`. Columns that are named as in the table `like` mean the same.
+    """
     if isinstance(location, Held):
         return Source(location, (HeldPart(location, columns, settings or ReadSettings()),))
-    files = list_files(location)
+    files = list_files(location := unpacked(location))
     sizes = location.filesystem.get_file_info([file.path for file in files])
     # Spark and the like write empty parts.
     files = [file for file, info in zip(files, sizes, strict=True) if info.size] or files[:1]
-    parts = tuple(open_part(file, location.path, columns, settings or ReadSettings(), lists=lists) for file in files)
+    parts: list[Part] = []
+    for file in files:
+        wanted = _as_in(parts[0] if parts else like and like.parts[0], columns)
+        parts.append(open_part(file, location.path, wanted, settings or ReadSettings(), lists=lists))
     for part in parts:
         if part.places.keys() != parts[0].places.keys():
             raise UserError(f"{part.file.path} has other columns than {parts[0].file.path}; give all parts the same.")
-    return Source(location, parts)
+    return Source(location, tuple(parts))
+
+
+def _as_in(earlier: Part | None, columns: Sequence[Column]) -> list[Column]:
+    """Of two names that fit, a later file's cells must not choose the other one."""
+    if earlier is None or not earlier.named:
+        return list(columns)
+    names = tuple(filter(None, earlier.names))
+    return [
+        replace(column, preferred=(Beside(earlier.names[earlier.places[column.name]], names), *column.preferred))
+        if column.name in earlier.places
+        else column
+        for column in columns
+    ]
+
+
+def _shown(value: str | float | None, kind: str) -> str:
+    if isinstance(value, str):
+        return repr(value if len(value) <= 40 else f"{value[:37]}...")
+    if value is not None and kind == "time" and 1e8 < value < 1e10:
+        return datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%d %H:%M:%S")
+    return "empty" if value is None else f"{value:.12g}"
 
 
 def column_names(

@@ -18,6 +18,7 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 
 BLOCK_CHARACTERS = 1 << 24
+_SMALL_BLOCK_CHARACTERS = 1 << 12
 LINE_LIMIT = 1 << 24
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd"}
 _NODE = r"<[^<>\s]*>|_:\S+?"
@@ -62,7 +63,11 @@ class Records:
         return self if keep.all() else Records(self.fields.filter(keep), self.lines[keep])
 
     def column(self, index: int) -> pa.Array:
-        return self.fields.values.take(self.fields.offsets.to_numpy()[:-1] + index)
+        """Empty where a row is too short."""
+        places, short = self.fields.offsets.to_numpy()[:-1] + index, self.widths <= index
+        if short.any():
+            return self.fields.values.take(pa.array(places, mask=short)).fill_null("")
+        return self.fields.values.take(places)
 
     def filled_from(self, index: int) -> np.ndarray:
         """Whether each row has anything in the fields from `index` on."""
@@ -75,8 +80,9 @@ class Records:
 class TextFile:
     """A file's text in whole lines, whatever its line ends, decompressed by its ending."""
 
-    def __init__(self, file: Location, encoding: str) -> None:
+    def __init__(self, file: Location, encoding: str, *, small: bool = False) -> None:
         self.path, self._encoding = file.path, encoding
+        self.block = _SMALL_BLOCK_CHARACTERS if small else BLOCK_CHARACTERS
         self.line = 1
         """The number of the next line."""
         compression = _COMPRESSIONS.get(file.path.rpartition(".")[2].lower())
@@ -168,7 +174,7 @@ def lists_to_pairs(records: Records) -> Records:
 def _blocks(file: TextFile) -> Iterator[tuple[int, str]]:
     while True:
         first = file.line
-        if not (text := file.take(BLOCK_CHARACTERS)):
+        if not (text := file.take(file.block)):
             return
         yield first, text
 

@@ -9,7 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.data.reading.settings import Column, ReadSettings
+from pipelines.data.reading.spelling import tidied
 
+NO_NUMBER = r"(?i)^(|nan?|#?n/a|null|none|\\n)$"
+"""How programs write that a number is missing."""
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DAY_AND_MONTH = (
     r"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* *)?"
@@ -41,12 +44,15 @@ def convert(cells: pa.Array, column: Column, settings: ReadSettings) -> pa.Array
         return _text(cells, column).fill_null("")
     if column.kind == "id" or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         cells = pc.utf8_trim_whitespace(_text(cells, column))
-        empty = pc.equal(cells, "")
+        cells = tidied(cells) if settings.tidy_ids and column.kind == "id" else cells
+        may_lack = column.kind == "number" and column.blank
+        empty = pc.match_substring_regex(cells, NO_NUMBER) if may_lack else pc.equal(cells, "")
         cells = pc.if_else(empty, None, cells) if pc.any(empty).as_py() else cells
-    if cells.null_count and not column.blank:
-        _refuse(cells.is_null(), cells, f"the {column.name} is empty; fill it in or remove the row")
+    if cells.null_count and not column.blank and not (column.kind == "id" and settings.skip_empty):
+        cure = "set skip_empty=true to leave out such rows" if column.kind == "id" else "remove the row"
+        _refuse(cells.is_null(), cells, f"the {column.name} is empty; fill it in, or {cure}")
     if column.kind == "id":
-        return cells
+        return pc.binary_join_element_wise(column.prefix, cells, "") if column.prefix else cells
     if pa.types.is_string(cells.type):
         values = _numbers(cells, column, settings) if column.kind == "number" else _times(cells, column, settings)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,30 +11,39 @@ import geoselect
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among
+from pipelines.data.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among, understood
 from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
+from pipelines.tasks.link.columns import COLUMNS, doubts
 from pipelines.tasks.link.settings import GraphSettings, TripleSettings
 
 SCHEMA = {"head": "entities", "relation": "relations", "tail": "entities"}
-_ALIASES = {
-    "head": ("head entity", "subject", "source", "src", "from", "start", "entity1", "node1", "x", "h", "s"),
-    "relation": ("predicate", "rel", "relationship", "relation type", "edge", "edge type", "metaedge", "property",
-                 "type", "label", "r", "p"),
-    "tail": ("tail entity", "object", "target", "destination", "dst", "to", "end", "entity2", "node2", "y", "t", "o"),
-}  # fmt: skip
 
 
 def open_triples(
     location: Location, settings: TripleSettings, trained: TripleSettings | None = None, more: Sequence[Column] = ()
 ) -> Source:
-    columns = [Column(name, aliases=_ALIASES[name]).chosen(settings, trained) for name in SCHEMA]
-    return open_table(location, [*columns, *more], settings)
+    return _open(location, [*(column.chosen(settings, trained) for column in COLUMNS), *more], settings)
 
 
 def open_splits(data: Location, settings: GraphSettings) -> dict[str, Source]:
-    return {split: open_triples(location, settings) for split, location in find_splits(data).items()}
+    prefixes = (settings.head_prefix or "", "", settings.tail_prefix or "")
+    columns = [replace(column.chosen(settings), prefix=text) for column, text in zip(COLUMNS, prefixes, strict=True)]
+    sources: dict[str, Source] = {}
+    for split, location in find_splits(data).items():
+        sources[split] = _open(location, columns, settings, next(iter(sources.values()), None))
+    return sources
+
+
+def _open(location: Location, columns: list[Column], settings: TripleSettings, like: Source | None = None) -> Source:
+    source = open_table(location, columns, settings, like=like)
+    if source.parts[0].counted and not settings.relation_column:
+        raise UserError(
+            f"{location.path} begins with its number of rows, as OpenKE's files do; set relation_column=3 "
+            "tail_column=2 for their order of head, tail, relation, or relation_column=2 for head, relation, tail."
+        )
+    return source
 
 
 def graph_of(data: Coded) -> geoselect.Graph:
@@ -68,8 +78,9 @@ def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: b
     relations, kinds = code_ids(tables, ["relation"])
     del tables
     sizes = [len(entities), len(relations), len(entities)]
-    notes = [source.note for source in sources.values()]
-    warnings = [warning for source in sources.values() for warning in source.warnings]
+    notes, warnings = understood(sources)
+    first = next(iter(sources))
+    warnings += doubts(sources[first], settings, entities, relations, ends[first], kinds[first][:, 0])
     splits, read = {}, 0
     for split in sources:
         rows = np.insert(ends.pop(split), 1, kinds.pop(split)[:, 0], axis=1)
@@ -95,7 +106,7 @@ def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: b
         "duplicates": duplicates,
         "unseen_entities": int(unseen["entities"].sum()),
     }
-    return graph, Summary(counts, notes, warnings + _swapped(graph) + _leaks(graph) + _unseen(graph, unseen))
+    return graph, Summary(counts, notes, warnings + _leaks(graph) + _unseen(graph, unseen))
 
 
 def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: GraphSettings) -> dict[str, np.ndarray]:
@@ -116,17 +127,6 @@ def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: G
     parts = np.split(held, np.cumsum(wanted)[:-1])
     held_out = {split: triples[np.sort(part)] for split, part in zip(splits, parts, strict=True)}
     return {"train": np.delete(triples, held, axis=0), **held_out}
-
-
-def _swapped(graph: Coded) -> list[str]:
-    """Many published graphs are written head, tail, relation, without a header."""
-    relations, tails = graph.ids["relations"], np.count_nonzero(np.bincount(graph.splits["train"][:, 2]))
-    if len(relations) <= 2 * tails or (look_up(relations, graph.ids["entities"]) >= 0).mean() <= 0.5:
-        return []
-    return [
-        f"There are {len(relations):,} relations, most of them entities too, and only {counted(int(tails), 'tail')}; "
-        "if the order is head, tail, relation, set relation_column=3 and tail_column=2."
-    ]
 
 
 def _leaks(graph: Coded) -> list[str]:

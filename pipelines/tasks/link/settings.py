@@ -21,6 +21,10 @@ class TripleSettings(ReadSettings):
 
 class GraphSettings(SplitSettings, TripleSettings):
     holdout_limit: int = Field(default=20_000, ge=1, description="The most triples drawn for validation, and for test.")
+    head_prefix: str | None = Field(
+        default=None, description="Text to put before each head's id, where heads and tails are numbered apart."
+    )
+    tail_prefix: str | None = Field(default=None, description="Text to put before each tail's id.")
 
 
 class Settings(GraphSettings, CombiningSettings, RefitSettings, geoselect.LinkSettings):

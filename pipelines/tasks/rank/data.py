@@ -11,36 +11,31 @@ import pyarrow.compute as pc
 import geoselect
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.coding import code_ids, look_up, read_blocks, row_keys, rows_among, starts_of_runs
-from pipelines.data.reading import Column, Source, find_splits, open_table
+from pipelines.data.coding import code_ids, look_up, read_blocks, row_keys, rows_among, starts_of_runs, understood
+from pipelines.data.reading import Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
+from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER, VERDICT, dislikes, doubts
 from pipelines.tasks.rank.holding_out import HOW, hold_out
 from pipelines.tasks.rank.settings import InteractionSettings
 
 SCHEMA = {"user": "users", "item": "items"}
 MOVIELENS_FILES = ("u.data", "ratings.dat", "ratings.csv")
-USER = Column("user", aliases=("uid", "customer", "client", "member", "visitor", "reviewer", "patient", "account",
-                               "session", "row", "u"))  # fmt: skip
-ITEM = Column("item", aliases=("iid", "movie", "product", "sku", "asin", "article", "book", "isbn", "song", "track",
-                               "artist", "game", "video", "business", "stock code", "code", "column", "i"))  # fmt: skip
-_RATING = Column("rating", "number", aliases=("score", "stars", "overall", "value", "weight", "count"), position=2)
-_STRENGTH = replace(_RATING, aliases=("weight", "strength", *_RATING.aliases, "quantity", "plays", "clicks"))
-_TIME = Column("time", "time", aliases=("timestamp", "datetime", "date", "ts", "t", "created at"), position=3)
 
 
 def open_splits(data: Location, settings: InteractionSettings) -> dict[str, Source]:
     files = find_splits(data, MOVIELENS_FILES)
     sources: dict[str, Source] = {}
     for split, location in files.items():
-        columns, rated = [USER, ITEM], settings.min_rating is not None
-        if rated or settings.weighting != "equal":
-            columns.append(_RATING if rated else replace(_STRENGTH, required=not sources))
+        columns, rated = [USER, replace(ITEM, separator=settings.item_separator)], settings.min_rating is not None
+        if weighed := rated or settings.weighting != "equal":
+            columns.append(RATING if rated else replace(STRENGTH, required=not sources))
         # Times matter only in the file that is to be split or trained on.
         if settings.split != "random" and not sources:
-            columns.append(replace(_TIME, required=len(files) < len(SPLITS)))
+            columns.append(replace(TIME, required=len(files) < len(SPLITS)))
         columns = [column.chosen(settings) for column in columns]
-        sources[split] = source = open_table(location, columns, settings, lists=True)
+        source = open_table(location, columns, settings, lists=True, like=next(iter(sources.values()), None))
+        sources[split] = source if weighed else source.watching(VERDICT, settings.rating_column)
         if source.parts[0].kind == "lists":
             # Held-out lists of equal length would pass for a table.
             settings = settings.model_copy(update={"layout": "lists"})
@@ -51,16 +46,18 @@ def code_interactions(
     sources: dict[str, Source], settings: InteractionSettings, *, on_ray: bool
 ) -> tuple[Coded, Summary]:
     tables = read_blocks(sources, on_ray=on_ray)
-    notes = [source.note for source in sources.values()]
-    warnings = [warning for source in sources.values() for warning in source.warnings]
+    notes, warnings = understood(sources)
+    first, read = next(iter(sources)), sum(map(len, tables.values()))
+    warnings += dislikes(sources, tables)
     low = []
     if settings.min_rating is not None:
         below = pc.field("rating") < settings.min_rating
         low = [table.filter(below) for split, table in tables.items() if split != "test"]
-        before = sum(map(len, tables.values()))
+        unrated = sum(table["rating"].null_count for table in tables.values())
         tables = {split: _liked(table, sources[split], settings.min_rating) for split, table in tables.items()}
-        dropped = before - sum(map(len, tables.values()))
+        dropped = read - unrated - sum(map(len, tables.values()))
         notes.append(f"Left out {counted(dropped, 'row')} with a rating below {settings.min_rating:g}.")
+        warnings += [f"Left out {counted(unrated, 'row')} with no rating."] * bool(unrated)
     if settings.weighting != "equal":
         before = sum(map(len, tables.values()))
         tables = {split: _strong(table, sources[split]) for split, table in tables.items()}
@@ -69,6 +66,7 @@ def code_interactions(
     users, user_codes = code_ids(tables, ["user"])
     items, item_codes = code_ids(tables, ["item"])
     sizes = [len(users), len(items)]
+    warnings += doubts(sources[first], settings, users, items, user_codes[first][:, 0])
     aside = np.concatenate([_known_pairs(table, users, items) for table in low]) if low else None
 
     splits, values = {}, {}
@@ -127,9 +125,8 @@ def _liked(table: pa.Table, source: Source, least: float) -> pa.Table:
     liked = table.filter(pc.greater_equal(table["rating"], least))
     if not len(liked):
         highest = pc.max(table["rating"]).as_py()
-        raise UserError(
-            f"{source.location.path} has no rating of {least:g} or more; set min_rating to {highest:g} or less."
-        )
+        cure = "rating_column to another column" if highest is None else f"min_rating to {highest:g} or less"
+        raise UserError(f"{source.location.path} has no rating of {least:g} or more; set {cure}.")
     return liked
 
 

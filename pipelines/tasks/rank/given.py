@@ -14,7 +14,7 @@ from pipelines.data.reading import open_table
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Request
-from pipelines.tasks.rank.data import _RATING, _STRENGTH, _TIME, ITEM, USER
+from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER
 from pipelines.tasks.rank.settings import AskingSettings, Settings
 
 _FOR_QUERIES_ALONE = {"separator", "header", "skip_lines", "quotes"}
@@ -25,9 +25,9 @@ def read_given(file: Location, request: Request, trained: Settings) -> tuple[pa.
     own = request.settings(AskingSettings).model_dump(exclude=_FOR_QUERIES_ALONE, exclude_unset=True)
     reading, columns = AskingSettings(**own), [USER, ITEM]
     if trained.min_rating is not None or trained.weighting != "equal":
-        columns.append(replace(_STRENGTH if trained.min_rating is None else _RATING, required=False))
+        columns.append(replace(STRENGTH if trained.min_rating is None else RATING, required=False))
     if trained.split != "random":
-        columns.append(replace(_TIME, required=False))
+        columns.append(replace(TIME, required=False))
     source = open_table(file, [column.chosen(reading, trained) for column in columns], reading, lists=True)
     blocks = [block for part in source.parts for block in part.blocks()]
     table = pa.concat_tables(blocks) if blocks else pa.table(dict.fromkeys(("user", "item"), pa.array([], pa.string())))

@@ -27,7 +27,8 @@ from pipelines.tasks.bounds import LISTED, read_list
 from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Questions, Request, SavedModel
 from pipelines.tasks.picking import Picking
-from pipelines.tasks.rank.data import ITEM, SCHEMA, USER, interactions
+from pipelines.tasks.rank.columns import ITEM, USER
+from pipelines.tasks.rank.data import SCHEMA, interactions
 from pipelines.tasks.rank.given import Given, read_given
 from pipelines.tasks.rank.jury import load_model
 from pipelines.tasks.rank.settings import AskingSettings, Settings

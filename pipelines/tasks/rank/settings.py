@@ -27,9 +27,14 @@ class AskingSettings(UserSettings):
 
 class InteractionSettings(SplitSettings, UserSettings):
     item_column: str | None = column_setting("the items")
+    item_separator: str | None = Field(
+        default=None, description="What parts the items where a cell lists several: comma, pipe, space, ..."
+    )
     rating_column: str | None = column_setting("the ratings or strengths, read only with min_rating or weighting")
     time_column: str | None = column_setting("the times, read only with split=time or split=moment")
-    min_rating: float | None = Field(default=None, description="Leave out rows rated below this. Unset: keep all.")
+    min_rating: float | None = Field(
+        default=None, description="Leave out rows rated below this, or not at all. Unset: keep all."
+    )
     weighting: Literal["equal", "linear", "log"] = Field(
         default="equal",
         description="A pair's weight in training: 1; the sum s of its rows' ratings or strengths; or log(1 + s).",

@@ -6,6 +6,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -48,14 +49,25 @@ def _contents(location: Location) -> Iterator[tuple[str, bytes]]:
             with file.filesystem.open_input_stream(file.path) as stream:
                 yield _relative(file, location), stream.read()
         return
+    names = zipped_documents(location)
+    with _zipped(location) as archive:
+        _require_small(location, sum(archive.getinfo(name).file_size for name in names))
+        tops = {name.partition("/")[0] + "/" for name in names}
+        root = tops.pop() if len(tops) == 1 else ""
+        for name in names:
+            yield name.removeprefix(root), archive.read(name)
+
+
+def zipped_documents(location: Location) -> list[str]:
+    with _zipped(location) as archive:
+        return sorted(filter(is_document, archive.namelist()))
+
+
+@contextmanager
+def _zipped(location: Location) -> Iterator[zipfile.ZipFile]:
     try:
         with location.filesystem.open_input_file(location.path) as stream, zipfile.ZipFile(stream) as archive:
-            names = sorted(filter(is_document, archive.namelist()))
-            _require_small(location, sum(archive.getinfo(name).file_size for name in names))
-            tops = {name.partition("/")[0] + "/" for name in names}
-            root = tops.pop() if len(tops) == 1 else ""
-            for name in names:
-                yield name.removeprefix(root), archive.read(name)
+            yield archive
     except (zipfile.BadZipFile, RuntimeError) as error:
         raise UserError(f"{location.path} cannot be unpacked ({error}); give a whole zip file or a folder.") from None
 

@@ -14,7 +14,7 @@ from pipelines.data.reading import Column, open_table
 from pipelines.tasks.contract import Request
 from pipelines.tasks.tensor.corpus import Cells
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
-from pipelines.tasks.tensor.sources import find_source, is_text_files, read_corpus
+from pipelines.tasks.tensor.sources import NUMBERED, find_source, is_text_files, read_corpus
 from swift import SparseTensor
 
 
@@ -36,8 +36,8 @@ def _reading(file: Location, request: Request, trained: TensorData, source: str,
         carried["source"] = source
     settings = TensorData.model_validate(carried | given)
     kind, location = find_source(file, settings)
-    if kind in ("tns", "mtx"):
-        carried["modes"] = trained.modes if source in ("tns", "mtx") else None
+    if kind in NUMBERED:
+        carried["modes"] = trained.modes if source in NUMBERED else None
     elif kind != "events" and not is_text_files(location, settings):
         for name in ("value_column", "text_column", "sample_column"):
             if (pick := getattr(trained, name)) and _has_columns(location, settings, [pick]):

@@ -40,8 +40,9 @@ class QuerySettings(ReadSettings):
 class TensorData(QuerySettings):
     """The settings that change the prepared data."""
 
-    source: Literal["tns", "mtx", "table", "documents", "events"] | None = Field(
-        default=None, description="tns, mtx, table (of coordinates), documents or events. Unset: detected."
+    source: Literal["tns", "mtx", "array", "table", "documents", "events"] | None = Field(
+        default=None,
+        description="tns, mtx, array (NumPy or MATLAB), table (of coordinates), documents or events. Unset: detected.",
     )
     label_column: str | None = column_setting("each sample's class")
     group_column: str | None = column_setting("groups, such as patients, that no fold may split")

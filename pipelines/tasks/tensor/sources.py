@@ -11,13 +11,25 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
-from pipelines.data.reading import Column, ReadSettings, list_files, open_table, side_file
-from pipelines.tasks.tensor import coordinates, documents, events
+from pipelines.data.reading import (
+    Column,
+    ReadSettings,
+    arrays,
+    is_archive,
+    is_unpacked,
+    list_files,
+    open_table,
+    side_file,
+    unpacked,
+)
+from pipelines.tasks.tensor import coordinates, documents, events, numbered
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Corpus, per_sample
 from pipelines.tasks.tensor.settings import TensorData, listed
 
-_ENDINGS = {"documents": r"\.zip", "tns": r"\.tns(\.\w+)?", "mtx": r"\.mtx(\.\w+)?"}
+_ENDINGS = {"documents": r"\.zip", "tns": r"\.tns(\.\w+)?", "mtx": r"\.mtx(\.\w+)?", "array": arrays.ENDING}
+NUMBERED = ("tns", "mtx", "array")
+"""The sources whose indices are their own labels."""
 _SAMPLE = Column("sample", aliases=("id", "document", "patient", "name"))
 
 
@@ -28,28 +40,46 @@ def _by_ending(name: str) -> str | None:
 def find_source(data: Location, settings: TensorData) -> tuple[str, Location]:
     """The kind of data, and the file or folder that holds it."""
     source = settings.source or ("events" if settings.events else "documents" if settings.text_column else None)
+    if is_archive(data) and not _zips_documents(data, source, settings):
+        data = unpacked(data)
     if storage.kind(data) != FileType.Directory:
-        return source or _by_ending(data.path) or _table_kind(data, settings), data
+        return source or _file_kind(data, settings), data
     if source == "events" or (source is None and events.is_eicu(data)):
         return "events", data
     names = storage.names(data)
-    for kind in [source] if source else _ENDINGS:
+    for kind in [source] if source else ("documents", "tns", "mtx"):
         found = [name for name in names if _by_ending(name) == kind]
         if len(found) > 1:
             raise UserError(f"{data.path} holds {', '.join(found[:5])}; give the path of one.")
         if found:
-            return kind, storage.child(data, found[0])
+            return find_source(storage.child(data, found[0]), settings)
     if source:
         return source, data
     if len(documents.document_files(data)) > 1:
         return "documents", data
-    files = [file.path.rpartition("/")[2].lower() for file in list_files(data)]
+    if len(held := list_files(data)) == 1 and arrays.array_format(held[0]):
+        return find_source(held[0], settings)
+    files = [file.path.rpartition("/")[2].lower() for file in held]
     if len(files) > 1 and not all(name.endswith((".parquet", ".pq")) or name.startswith("part") for name in files):
         raise UserError(
             f"{data.path} holds {', '.join(names[:6])}; give the path of one table, "
             "or set events=TABLE.COLUMN,TABLE.COLUMN and key_column to join several."
         )
     return _table_kind(data, settings), data
+
+
+def _zips_documents(archive: Location, source: str | None, settings: TensorData) -> bool:
+    """Such an archive is read without unpacking it."""
+    if _by_ending(archive.path) != "documents" or source not in (None, "documents") or settings.text_column:
+        return False
+    return len(documents.zipped_documents(archive)) > (source is None)
+
+
+def _file_kind(file: Location, settings: TensorData) -> str:
+    kind = _by_ending(file.path)
+    if kind is None and storage.exists(file) and (found := arrays.array_format(file)):
+        kind = "mtx" if found == "mtx" else "array"
+    return "table" if kind == "array" and settings.layout == "table" else kind or _table_kind(file, settings)
 
 
 def _table_kind(table: Location, settings: TensorData) -> str:
@@ -87,7 +117,9 @@ def _ignores_classes(settings: TensorData) -> bool:
 
 def input_files(data: Location, settings: TensorData) -> list[Location]:
     source, location = find_source(data, settings)
-    if source == "events":
+    if is_unpacked(location):
+        roots = [data] if is_archive(data) else [storage.child(data, location.path.partition("/")[0])]
+    elif source == "events":
         roots = events.event_tables(location, settings)
     elif source == "documents" and location.path == data.path and is_text_files(location, settings):
         roots = documents.document_files(location) or [location]
@@ -108,8 +140,8 @@ def read_corpus(data: Location, settings: TensorData, *, keep_repeats: bool = Fa
         read = documents.read_folder if is_text_files(location, own) else documents.read_table
         corpus = read(location, own, keep_repeats=keep_repeats)
     else:
-        readers = {"tns": coordinates.read_tns, "mtx": coordinates.read_mtx, "table": coordinates.read_coordinates}
-        corpus = readers.get(source, events.read_events)(location, own)
+        readers = {"tns": numbered.read_tns, "table": coordinates.read_coordinates, "events": events.read_events}
+        corpus = readers.get(source, numbered.read_array)(location, own)
     if _ignores_classes(settings):
         return replace(corpus, classes=None, groups=None)
     return _with_labels(corpus, side_file(data, settings.labels, "labels"), settings) if settings.labels else corpus

@@ -1,0 +1,121 @@
+"""Tensors whose indices are their own labels: FROSTT `.tns`, and Matrix Market, NumPy and MATLAB arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from pipelines.base.errors import UserError
+from pipelines.base.storage import Location
+from pipelines.data.reading import Column, Source, arrays, column_names, open_table
+from pipelines.tasks.tensor.coordinates import VALUE, merged_cells, read_coordinates, require_small
+from pipelines.tasks.tensor.corpus import Corpus
+from pipelines.tasks.tensor.settings import TensorData, listed
+
+MOST_INDICES = 50_000_000
+"""Every index up to a mode's largest gets a label and a row of factors, whether it is used or not."""
+
+
+def _numbered(
+    location: Location,
+    source: str,
+    indices: np.ndarray,
+    values: np.ndarray,
+    shape: Sequence[int],
+    base: int,
+    settings: TensorData,
+) -> Corpus:
+    """`indices` count from 0, and their labels from `base`. `modes` may reorder the modes."""
+    if sum(shape) > MOST_INDICES:
+        raise UserError(
+            f"{location.path} has the shape {tuple(shape)}, over the limit of {MOST_INDICES:,} indices; "
+            "set source=table, which keeps only the indices that are used."
+        )
+    every = [str(mode + 1) for mode in range(len(shape))]
+    chosen = [name.casefold().removeprefix("mode") for name in listed(settings.modes)] or every
+    if sorted(chosen) != sorted(every):
+        raise UserError(f"modes={settings.modes} must list each of {','.join(every)} once, the samples' first.")
+    order = [int(name) - 1 for name in chosen]
+    cells, merges = merged_cells(indices[:, order], values, [shape[mode] for mode in order])
+    labels = [pa.array(np.arange(base, base + shape[mode])).cast(pa.string()) for mode in order]
+    note = f"{location.path.rpartition('/')[2]}: {len(values):,} entries of order {len(shape)}, counted from {base}"
+    examples = [
+        f"  entry {row + 1}: cell {tuple(int(index) + base for index in indices[row, order])}, value {values[row]:g}"
+        for row in range(min(3, len(values)))
+    ]
+    return Corpus(source, [f"mode{name}" for name in chosen], labels, cells, notes=[note, *examples, *merges])
+
+
+def read_tns(location: Location, settings: TensorData) -> Corpus:
+    """Each line holds a cell's indices and then its value."""
+    with location.filesystem.open_input_stream(location.path) as stream:
+        top = stream.read(1 << 16).decode(settings.encoding, errors="replace").lstrip("\ufeff").splitlines()
+    skipped = settings.skip_lines
+    skipped += next((n for n, line in enumerate(top[skipped:]) if line.strip()[:1] not in ("", "#", "%")), 0)
+    size_lines, declared = _size_lines(top[skipped:])
+    skipped += size_lines
+    reading = settings.model_copy(update={"skip_lines": skipped, "header": bool(settings.header)})
+    order = len(column_names(location, reading)) - 1
+    if order < 2:
+        raise UserError(f"{location.path}, line {skipped + 1}: expected two or more indices and then a value.")
+    columns = [Column(f"index {mode + 1}", "number", pick=str(mode + 1), setting="source") for mode in range(order)]
+    source = open_table(location, [*columns, replace(VALUE, pick=str(order + 1))], reading)
+    require_small(location, source.estimated_rows)
+    table = source.read()
+    indices = np.stack([table[column.name].to_numpy() for column in columns], axis=1) - settings.index_base
+    wrong = (indices < 0) | (indices != np.floor(indices))
+    if wrong.any():
+        row, mode = np.argwhere(wrong)[0]
+        index, base = indices[row, mode] + settings.index_base, settings.index_base
+        cure = "set index_base=0 if the file counts from 0" if index == 0 else "mend the line"
+        raise UserError(
+            f"{location.path}, line {_line(source, row)}: "
+            f"the index {index:g} is not a whole number from {base}; {cure}."
+        )
+    shape = [int(top) + 1 for top in indices.max(axis=0)]
+    if declared and (len(declared) != order or (np.array(shape) > declared).any()):
+        raise UserError(
+            f"{location.path}: the size line says {tuple(declared)}, but the cells need {tuple(shape)}; "
+            f"mend it, or set skip_lines={skipped}."
+        )
+    whole, values = indices.clip(max=2**62).astype(np.int64), table["value"].to_numpy()
+    return _numbered(location, "tns", whole, values, declared or shape, settings.index_base, settings)
+
+
+def _line(source: Source, row: int) -> int:
+    return int(np.concatenate([lines for part in source.parts for _, lines in part.cells({})])[row])
+
+
+def _size_lines(lines: Sequence[str]) -> tuple[int, list[int]]:
+    """How many lines give the order and the shape, as pyttb and ParTI write them, and that shape."""
+    top = "\n".join(" ".join(re.split(r"[\s,;|]+", line.replace('"', ""))).strip() for line in lines[:4]) + "\n"
+    found = re.match(r"(?:sptensor\n)?(\d+)(?: \d+)?\n(\d+(?: \d+)+)\n(?:\d+\n)?", top)
+    if found is None or int(found[1]) != len(found[2].split()):
+        return 0, []
+    return found[0].count("\n"), [int(size) for size in found[2].split()]
+
+
+def read_array(location: Location, settings: TensorData) -> Corpus:
+    kind = "mtx" if settings.source == "mtx" else arrays.array_format(location) or "npy"
+    array = arrays.load_array(location, kind, settings, partial(require_small, location))
+    if arrays.holds_rows(location, array, settings, 0):
+        return read_coordinates(location, settings)
+    indices, values = arrays.nonzeros(location, array)
+    require_small(location, len(values))
+    base = arrays.first_index(kind)
+    for at in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1]:
+        cell = [int(index[at]) + base for index in indices]
+        where = f"row {cell[0]}, column {cell[1]}" if len(cell) == 2 else f"the cell {tuple(cell)}"
+        raise UserError(
+            f"{location.path}: {where} holds {values[at]:g}, but values must be finite and not negative; "
+            "mend it, or make it 0."
+        )
+    if not values.any():
+        raise UserError(f"{location.path} holds only zeros; give an array with some values.")
+    source = "mtx" if kind == "mtx" else "array"
+    return _numbered(location, source, np.stack(indices, axis=1), values, array.shape, base, settings)
