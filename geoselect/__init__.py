@@ -25,6 +25,7 @@ __all__ = [
     "Jury",
     "LinkEvaluation",
     "LinkModel",
+    "LinkModule",
     "LinkScorer",
     "LinkSettings",
     "LinkTraining",
@@ -32,6 +33,7 @@ __all__ = [
     "RankEvaluation",
     "RankJury",
     "RankModel",
+    "RankModule",
     "RankSettings",
     "RankTraining",
     "Wording",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from geoselect.link.model import LinkModel
     from geoselect.link.scorer import LinkScorer
     from geoselect.link.training import LinkTraining
+    from geoselect.own import LinkModule, RankModule
     from geoselect.rank.evaluation import RankEvaluation, evaluate_ranking
     from geoselect.rank.interactions import Interactions
     from geoselect.rank.models import RankModel
@@ -77,6 +80,8 @@ else:
         "Jury": "jury.link",
         "LinkEvaluation": "link.evaluation",
         "LinkModel": "link.model",
+        "LinkModule": "own",
+        "RankModule": "own",
         "LinkScorer": "link.scorer",
         "LinkTraining": "link.training",
         "RankEvaluation": "rank.evaluation",

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from geoselect.errors import InputError
 from geoselect.pool import Pool
 
+OWN = "module:Class"
+"""The kind of every model that is named so."""
+_OWN_NAME = r"^\w+(\.\w+)*:\w+(\.\w+)*$"
+OwnName = Annotated[str, StringConstraints(pattern=_OWN_NAME)]
+
+
+def kind_of(model: object) -> str:
+    return OWN if re.match(_OWN_NAME, str(model)) else str(model)
+
 
 def joined_names(value: str, allowed: tuple[str, ...]) -> str:
     """Some of `allowed`, joined by `+`."""
-    names = [name.strip() for name in value.lower().replace(",", "+").split("+")]
-    if not set(names) <= set(allowed):
+    names = [name if kind_of(name) == OWN else name.lower() for name in re.split(r"\s*[,+]\s*", value.strip())]
+    if not set(map(kind_of, names)) <= set(allowed):
         raise InputError(f"join some of {', '.join(allowed)} with '+'")
     return "+".join(names)
 
@@ -52,12 +62,22 @@ class Settings(BaseModel):
     )
 
     @property
+    def _kind(self) -> str:
+        return kind_of(self.model)
+
+    @property
     def _gated(self) -> bool:
         return self.k < len(Pool.parse(self.pool)) or (self.combine == "weighted_logsumexp" and self.k > 1)
 
     @property
     def _trains_all_spaces(self) -> bool:
         return self.combine == "sum" or self.pool_loss > 0
+
+    def _retraced(self, epochs: int) -> Self:
+        """For a model that these settings have trained: the second half of their rates, in so many epochs."""
+        half = self.lr_decay ** (self.epochs / 2)
+        changes = {"lr": self.lr * half, "lr_decay": half ** (1 / max(1, epochs - 1))}
+        return self.model_copy(update=changes | {"epochs": epochs, "valid_every": min(self.valid_every, epochs)})
 
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

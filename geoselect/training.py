@@ -105,6 +105,11 @@ class Training(ABC, Generic[Model]):
         dist.all_reduce(total)
         return total.cpu().numpy()
 
+    def _agree(self) -> None:
+        """Workers on different processors round differently, so all take the first one's weights."""
+        for table in self._model.parameters() if self._workers > 1 else ():
+            dist.broadcast(table.data, 0)
+
     def _train_epoch(self) -> float:
         settings, examples = self._settings, self._examples
         rng = np.random.default_rng([settings.seed, self._epoch])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pipelines.api.serving import load as load
     from pipelines.api.similar import similar as similar
     from pipelines.api.training import train as train
+    from pipelines.api.updating import update as update
     from pipelines.base.errors import GeoswiftError as GeoswiftError
     from pipelines.base.errors import UserError as UserError
     from pipelines.cluster.start import ray_session as ray_session
@@ -35,6 +36,7 @@ else:
         "api.serving": ("Model", "load"),
         "api.similar": ("similar",),
         "api.training": ("train",),
+        "api.updating": ("update",),
         "base.errors": ("GeoswiftError", "UserError"),
         "cluster.start": ("ray_session",),
         "reporting.report": ("report",),

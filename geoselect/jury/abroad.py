@@ -35,7 +35,7 @@ class Scout:
     """Makes shortlists from a graph alone: by its rules, by how near a walk finds an entity, and by its relations."""
 
     def __init__(self, graph: Graph, rules: Rules, size: int) -> None:
-        self.witness, self.size = Witness(graph, rules, frozenset(EVIDENCE)), size
+        self.witness, self.size = Witness(graph, rules, frozenset(EVIDENCE) - {"types"}), size
         witness, edges, book = self.witness, self.witness.edges, self.witness.book
         parts = np.ones(len(edges.target), np.float32), edges.target, edges.start[edges.first]
         links, halves = scipy.sparse.csr_array(parts, (graph.entities,) * 2), powers(witness.degree, -0.5)

@@ -57,8 +57,9 @@ def questions(jury: Jury, relations: ArrayLike | None = None) -> Iterator[np.nda
 class Search:
     """Gives the `top` best new triples of a batch of `questions`. Batches need nothing of each other."""
 
-    def __init__(self, jury: Jury, top: int, known: ArrayLike = ()) -> None:
-        self._jury, self._top = jury, top
+    def __init__(self, jury: Jury, top: int, known: ArrayLike = (), tails: np.ndarray | None = None) -> None:
+        """`tails` says of each entity whether it may be one."""
+        self._jury, self._top, self._tails = jury, top, tails
         self._known = np.unique(
             self._keys(np.concatenate([jury.graph.valid, checked("known", known, jury.entities, jury.relations)]))
         )
@@ -69,6 +70,7 @@ class Search:
     def __call__(self, queries: np.ndarray) -> Discoveries:
         jury, triples = self._jury, self._jury._bench.proposals(queries, _ANSWERS)
         triples = np.where(triples[:, 1:2] < jury.relations, triples, triples[:, ::-1] - [0, jury.relations, 0])
+        triples = triples if self._tails is None else triples[self._tails[triples[:, 2]]]
         keys = self._keys(triples)
         triples = triples[np.searchsorted(self._known, keys) == np.searchsorted(self._known, keys, "right")]
         return _best_of_each([Discoveries(triples, jury.fact_scores(triples))], self._top)

@@ -23,6 +23,7 @@ from geoselect.jury.kernels.hearing import (
     Book,
     Heard,
 )
+from geoselect.jury.kinship import Kinship
 from geoselect.jury.rules import Rules, confidence, forest_of, with_converses
 from geoselect.link.graph import Graph
 
@@ -33,7 +34,7 @@ _FLOOR = 0.004
 
 
 class Witness:
-    """A training graph with its rules. `kinds` are those of `counts`, `paths` and `constants` that it speaks of."""
+    """A training graph with its rules. `kinds` are the kinds of evidence that it speaks of."""
 
     def __init__(self, graph: Graph, rules: Rules, kinds: frozenset[str]) -> None:
         self.edges, self.kinds = edges_of(graph.train, graph.entities, graph.relations), kinds
@@ -52,6 +53,7 @@ class Witness:
         )
         """[entities, 2 * relations]: whether training answers the query."""
         self.families = [PATHS, CONVERSE] * ("paths" in kinds) + [OF_HEAD, OF_ANSWER] * ("constants" in kinds)
+        self._kinship = Kinship(graph) if "types" in kinds and len(graph.types) else None
         self.book = _book(edges, self.rules, self.asks, self.reciprocal)
         often = np.bincount(
             edges.relation * (_RARE + 2) + self._sizes.clip(max=_RARE + 1), minlength=directed * (_RARE + 2)
@@ -149,6 +151,8 @@ class Witness:
                 *np.log(np.moveaxis(said[..., hearing.WAYS : NEAR + 1], -1, 0) + _FLOOR),
                 said[..., hearing.LINKED] > 0,
             ]
+        if self._kinship is not None:
+            columns += self._kinship.columns(queries, heard.candidates)
         out = np.empty((len(columns), *said.shape[:2]), np.float32)
         for plane, column in zip(out, columns, strict=True):
             plane[:] = column

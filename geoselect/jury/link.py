@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy.special
@@ -79,7 +80,7 @@ class Jury(LinkScorer):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Jury:
         """The jury whose `arrays()` these are, on the CPU and ready to score."""
         experts = [LinkModel.from_arrays(*each) for each in stored_experts(arrays)]
-        graph = Graph(experts[0].entities, experts[0].relations, arrays["train"], arrays["valid"])
+        graph = Graph(experts[0].entities, experts[0].relations, arrays["train"], arrays["valid"], arrays["types"])
         witness = Witness(graph, stored_rules(arrays), settings._evidence)
         judge, assessor = (
             Judge.from_arrays(own) if (own := _part(arrays, name)) else None for name in ("judge", "assessor")
@@ -98,6 +99,7 @@ class Jury(LinkScorer):
             "experts": np.frombuffer(json.dumps(settings).encode(), np.uint8),
             "train": self.graph.train.astype(np.int32),
             "valid": self.graph.valid.astype(np.int32),
+            "types": self.graph.types.astype(np.int32),
             **{f"{part}.{name}": array for part, own in parts.items() for name, array in own.items()},
         }
 
@@ -107,7 +109,7 @@ class Jury(LinkScorer):
             self.experts
         ):
             raise InputError(f"a refit needs {len(self.experts)} experts with the graph's entities and relations")
-        graph = Graph(graph.entities, graph.relations, graph.train, self.graph.valid)
+        graph = replace(graph, valid=self.graph.valid, types=self.graph.types)
         witness = Witness(graph, mine_rules(graph, self.settings), self.settings._evidence)
         return Jury(graph, self.settings, Assessor(experts, witness, self._assessor.judge), self._judge, self._findings)
 

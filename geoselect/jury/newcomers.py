@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from geoselect.jury.evidence import Witness
 from geoselect.jury.link import Jury
 from geoselect.jury.probability import Assessor
-from geoselect.link.graph import Graph, both_directions, checked, query_keys
+from geoselect.link.graph import both_directions, checked, query_keys
 from geoselect.link.newcomers import LinkHost
 from geoselect.link.scorer import LinkScorer
 
@@ -30,7 +31,7 @@ def informed(jury: Jury, given: ArrayLike, experts: Sequence[LinkScorer]) -> Jur
     """The same judge and rules over the graph with the `given` triples, and over experts that know their entities."""
     old, entities, relations = jury._witness, experts[0].entities, jury.relations
     train = np.concatenate([jury.graph.train, checked("given", given, entities, relations)])
-    graph, constants = Graph(entities, relations, train, jury.graph.valid), old.rules.constants.copy()
+    graph, constants = replace(jury.graph, entities=entities, train=train), old.rules.constants.copy()
     # A constant rule names two runs by their places, which the new runs shift.
     runs = np.searchsorted(np.unique(query_keys(both_directions(train, relations), relations)), old._keys)
     constants[:, :2] = runs[constants[:, :2]]

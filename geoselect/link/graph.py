@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,10 +49,16 @@ class Graph:
     train: np.ndarray
     valid: np.ndarray
     """May be empty: training then runs all its epochs and keeps the last."""
+    types: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Rows of an entity and one of its types, coded from 0, as evidence for a jury."""
 
     def __post_init__(self) -> None:
         for name in ("train", "valid"):
             object.__setattr__(self, name, checked(name, getattr(self, name), self.entities, self.relations))
+        types = codes("types", self.types, 2**31)
+        if types.size and (types.ndim != 2 or types.shape[1] != 2 or types[:, 0].max() >= self.entities):
+            raise InputError("types must have rows of one of the graph's entities and a type")
+        object.__setattr__(self, "types", types.reshape(-1, 2))
         if len(self.train) == 0:
             raise InputError("train is empty: give at least one triple")
 

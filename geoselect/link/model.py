@@ -16,10 +16,12 @@ from geoselect.gate import Choice, Gate, combine
 from geoselect.kernels.records import Place, Terms
 from geoselect.link.baselines import Baseline
 from geoselect.link.bilinear import complex_product, cubes, dropped
+from geoselect.link.own import OwnLink
 from geoselect.link.recipes import BASELINES
 from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import INNER, Pool
+from geoselect.settings import OWN
 from geoselect.spaces import Spaces, seeded, table
 from geoselect.tables.whole import Lookup, read
 
@@ -62,6 +64,8 @@ class LinkModel(Spaces, Embedded):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkScorer:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
+        if settings._kind == OWN:
+            return OwnLink.from_arrays(arrays, settings)
         if settings.model in BASELINES:
             return Baseline.from_arrays(arrays, settings)
         return cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)._load(arrays)

@@ -5,6 +5,7 @@ from typing import Any
 
 from geoselect.errors import InputError
 from geoselect.pool import INNER, Pool
+from geoselect.settings import OWN, kind_of
 
 BY_DISTANCE = frozenset({"transe", "rotate"})
 COMPLEX = frozenset({"complex", "rotate"})
@@ -36,6 +37,8 @@ _FULL = {"loss": "cross_entropy", "optimiser": "adagrad", "lr": 0.2, "lr_decay":
 _WITH_C = _FULL | {"scale": 1 / INNER, "candidates": 2048}
 """For a pool with a `C` space."""
 
+_OF_OWN = {"pool": "E128", "loss": "cross_entropy", "candidates": 1024, "optimiser": "adam", "lr": 0.01}
+
 EXPERTS = "geoselect+complex"
 JURY_SETTINGS = frozenset({"experts", "evidence", "shortlist", "rule_length"})
 _LEAVE_THE_RECIPE = JURY_SETTINGS | {"model", "seed", "epochs", "valid_every", "patience", "self_answers", "products"}
@@ -46,6 +49,8 @@ def recipe_of(given: Mapping[str, Any]) -> Mapping[str, Any]:
     model, pool = str(given.get("model")), Pool.parse(str(given.get("pool", "E2")))
     if model in COMPLEX and (width := pool.dimensions) % 2:
         raise InputError(f"model={model} pairs its {width} dimensions into complex numbers: use pool=E{width + 1}")
+    if kind_of(model) == OWN:
+        return _OF_OWN
     return BASELINES.get(model, _WITH_C if any(pool.inner) and given.get("combine", "sum") == "sum" else {})
 
 

@@ -8,9 +8,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from geoselect.errors import InputError
 from geoselect.link.recipes import BASELINES, EXPERTS, recipe_of
 from geoselect.pool import Pool
-from geoselect.settings import Settings, joined_names
+from geoselect.settings import OWN, OwnName, Settings, joined_names
 
-EVIDENCE = ("counts", "paths", "constants")
+EVIDENCE = ("counts", "paths", "constants", "types")
 PAPER = {
     "pool": "4D100+E100",
     "k": 2,
@@ -32,11 +32,12 @@ PAPER = {
 class LinkSettings(Settings):
     """How a link model is built and trained."""
 
-    model: Literal["geoselect", "paper", "transe", "distmult", "complex", "rotate", "jury"] = Field(
+    model: Literal["geoselect", "paper", "transe", "distmult", "complex", "rotate", "jury"] | OwnName = Field(
         default="geoselect",
         description="The recipe, which changes the other defaults. `paper` is that of Zhang and Jiang. "
         "The next four are baselines: they have no gate or curvature, and take only their width from `pool`. "
-        "`jury` orders a shortlist from several such experts, mined rules and counts.",
+        "`jury` orders a shortlist from several such experts, mined rules and counts. "
+        "`module:Class` names your own model.",
     )
     pool: str = Field(
         default="4D100+E100",
@@ -116,7 +117,8 @@ class LinkSettings(Settings):
     experts: str = Field(default=EXPERTS, description="The models that a jury trains, joined by `+`.")
     evidence: str = Field(
         default="+".join(EVIDENCE),
-        description="What a jury's judge sees besides its experts: `counts`, `paths` and `constants`, or `none`.",
+        description="What a jury's judge sees besides its experts: `counts`, `paths`, `constants` and, if the "
+        "graph has any, `types`; or `none`.",
     )
     shortlist: int = Field(default=128, ge=10, le=2048, description="The candidates that a jury's judge orders.")
     rule_length: int = Field(
@@ -129,7 +131,7 @@ class LinkSettings(Settings):
     @field_validator("experts", "evidence")
     @classmethod
     def _known_names(cls, value: str, field: ValidationInfo) -> str:
-        allowed = ("geoselect", "paper", *BASELINES) if field.field_name == "experts" else (*EVIDENCE, "none")
+        allowed = ("geoselect", "paper", *BASELINES, OWN) if field.field_name == "experts" else (*EVIDENCE, "none")
         return joined_names(value, allowed)
 
     @property
@@ -139,7 +141,13 @@ class LinkSettings(Settings):
     @property
     def _title(self) -> str:
         """A single model's name in messages."""
-        return self.model if self.model in BASELINES else f"{self.model} {self.pool}"
+        return self.model if self._kind in (*BASELINES, OWN) else f"{self.model} {self.pool}"
+
+    def _retraced(self, epochs: int) -> Self:
+        """Adagrad's sums start from 0 again, where they had grown with every epoch."""
+        settings = super()._retraced(epochs)
+        lower = (2 / self.epochs) ** 0.5 if self.optimiser == "adagrad" else 1
+        return settings.model_copy(update={"lr": settings.lr * min(1, lower)})
 
     @classmethod
     def _stored(cls, values: Mapping[str, Any]) -> "LinkSettings":
@@ -156,6 +164,10 @@ class LinkSettings(Settings):
     def _penalties_apply(self) -> Self:
         if self.model == "jury":
             return self  # Its experts' own settings are checked.
+        if self._kind == OWN:
+            if self.loss != "cross_entropy" or self.dropout or self.relation_loss:
+                raise InputError(f"model={self.model} is trained by loss=cross_entropy alone, with reg for its penalty")
+            return self
         inner = self.model not in BASELINES and any(Pool.parse(self.pool).inner)
         if self.model not in BASELINES and not inner and (self.reg or self.dropout):
             raise InputError(f"pool={self.pool} has no reg or dropout: they are for C spaces, {', '.join(BASELINES)}")

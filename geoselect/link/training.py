@@ -13,12 +13,15 @@ from geoselect.errors import InputError
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, directed_ranks, summarise
 from geoselect.link.graph import Graph, both_directions, known_answers
+from geoselect.link.growing import inherit
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
+from geoselect.link.own import OwnLink
 from geoselect.link.recipes import BASELINES, suited_values
-from geoselect.link.scorer import Embedded
+from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
+from geoselect.settings import OWN
 from geoselect.spaces import UNSEEN_BIAS
 from geoselect.tables.whole import Pace
 from geoselect.training import Training
@@ -40,7 +43,8 @@ class LinkTraining(Training[Embedded]):
             raise InputError("model=jury is several trainings and a judge: use train_jury")
         self._examples = both_directions(graph.train, graph.relations)
         seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
-        model = (Baseline if settings.model in BASELINES else LinkModel)(graph.entities, graph.relations, settings)
+        kind = OwnLink if settings._kind == OWN else Baseline if settings.model in BASELINES else LinkModel
+        model = kind(graph.entities, graph.relations, settings)
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
         if not settings.self_answers:
             loops = graph.train[graph.train[:, 0] == graph.train[:, 2], 1]
@@ -71,6 +75,15 @@ class LinkTraining(Training[Embedded]):
         """The given settings, and for the rest the defaults that suit the graph's size and density."""
         return LinkSettings(**suited_values(given, graph._seen_entities, len(graph.train)))
 
+    def start_from(self, model: LinkScorer) -> None:
+        """Before the first epoch: take the weights of a model of the same form, whose ids keep their codes here."""
+        mine = self._model
+        if type(model) is not type(mine) or model.entities > mine.entities or model.relations > mine.relations:
+            raise InputError("the model to start from must be of the same kind, and have no more ids than the graph")
+        assert isinstance(model, Embedded)
+        inherit(mine, model, self._examples[: len(self._examples) // 2])
+        self._agree()
+
     def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
         """This worker's triples, each followed by its hard negatives, and its groups' shared negatives."""
         settings = self._model.settings
@@ -90,7 +103,7 @@ class LinkTraining(Training[Embedded]):
             candidates = np.union1d(own, rng.choice(self._seen, count, replace=False, shuffle=False))
             offset = np.full(len(candidates), np.log(len(self._seen) / count))
             offset[np.searchsorted(candidates, own)] = 0
-        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.embeddings)
+        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.biases)
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         if self._model.settings.loss == "cross_entropy":

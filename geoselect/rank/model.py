@@ -37,4 +37,5 @@ class RankModel(Stored, ABC):
         """The model whose `arrays()` these are, on the CPU and ready to score."""
         if settings.model == "jury":
             raise InputError("model=jury is not one model: call RankJury.from_arrays")
-        return KINDS[settings.model](*KINDS[settings.model]._sizes(arrays), settings)._load(arrays)
+        kind = KINDS[settings._kind]
+        return kind(*kind._sizes(arrays), settings)._load(arrays)

@@ -5,5 +5,16 @@ from geoselect.rank.gated import GatedRanker
 from geoselect.rank.graph_filter import GraphFilter
 from geoselect.rank.model import RankModel
 from geoselect.rank.neighbours import Neighbours, SparseEase
+from geoselect.rank.own import OwnRanker
 
-__all__ = ["Als", "Ease", "GatedRanker", "GraphFilter", "Neighbours", "Popularity", "RankModel", "SparseEase"]
+__all__ = [
+    "Als",
+    "Ease",
+    "GatedRanker",
+    "GraphFilter",
+    "Neighbours",
+    "OwnRanker",
+    "Popularity",
+    "RankModel",
+    "SparseEase",
+]

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from geoselect.errors import InputError
 from geoselect.pool import Pool
-from geoselect.settings import Settings, joined_names
+from geoselect.settings import OWN, OwnName, Settings, joined_names, kind_of
 
 METRICS = ("map", "precision_10", "recall_10", "ndcg_10")
 CUT_METRICS = ("precision_cut", "recall_cut", "ndcg_cut", "coverage", "popularity")
@@ -45,18 +45,19 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
     "filter": {"epochs": 1},
     "neighbours": {"epochs": 1},
     "sparse_ease": {"reg": 8.0, "epochs": 1},
+    OWN: {"pool": "E64", "lr": 0.01},
 }
 
 
 class RankSettings(Settings):
     """How a ranking model is built and trained."""
 
-    model: Model = Field(
+    model: Model | OwnName = Field(
         default="geoselect",
         description="`paper` changes the other defaults to those of Zhang and Jiang. `als` reads `reg`, `confidence` "
         "and the width of `pool`; `ease` reads `reg`; `filter` reads `components`, `low_pass` and `damping`; "
         "`neighbours` reads `neighbours` and `damping`, and `sparse_ease` also `reg`. `jury` orders a shortlist from "
-        "several such experts, counts and times.",
+        "several such experts, counts and times. `module:Class` names your own model.",
     )
     pool: str = Field(
         default="P100",
@@ -164,13 +165,21 @@ class RankSettings(Settings):
         return RankSettings(**{name: values.get(name, own.default) for name, own in RankSettings.model_fields.items()})
 
     @property
+    def _trains_on(self) -> bool:
+        """Whether a training can go on from a saved model. Under smoothing, what was learned is not saved."""
+        return self.model not in CLOSED_FORMS and not self.smoothing
+
+    def _retraced(self, epochs: int) -> Self:
+        return super()._retraced(epochs) if self._trains_on else self.model_copy(update={"epochs": epochs})
+
+    @property
     def _starts_spectrally(self) -> bool:
         """Under a gate, that start validates worse than a random one."""
         return self.loss == "softmax" and self.radius > 0 and not self._gated
 
     @classmethod
     def _recipe(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        recipe = RECIPES.get(str(given.get("model")), {})
+        recipe = RECIPES.get(kind_of(given.get("model")), {})
         flat = {"pool": "E100"} if given.get("similarity") == "dot" else {}
         return {**(HINGE if given.get("loss", recipe.get("loss")) == "hinge" else {}), **recipe, **flat}
 
@@ -182,6 +191,8 @@ class RankSettings(Settings):
             raise InputError(f"similarity=dot needs flat spaces, and the pool is {self.pool}: use a pool such as E100")
         if self.model in ("ease", "als", "sparse_ease") and self.reg == 0:
             raise InputError(f"model={self.model} needs reg above 0: try {RECIPES[self.model]['reg']:g}")
+        if self._kind == OWN and (self.loss != "softmax" or self.smoothing):
+            raise InputError(f"model={self.model} is trained by loss=softmax alone, with reg for its penalty")
         if self.model == "jury" and (self.cutoff or 0) > self.shortlist:
             raise InputError(
                 f"cutoff={self.cutoff} is beyond the jury's shortlist: set shortlist={self.cutoff} or more"

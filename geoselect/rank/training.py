@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import InputError
+from geoselect.own import scored
 from geoselect.rank.evaluation import RankEvaluation, exposure, item_ranks, shares_of_users
 from geoselect.rank.gated import GatedRanker
+from geoselect.rank.growing import inherit
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import KINDS
-from geoselect.rank.models import RankModel
+from geoselect.rank.models import OwnRanker, RankModel
 from geoselect.rank.recipes import suited_values
 from geoselect.rank.settings import CLOSED_FORMS, CUT_METRICS, METRICS, RankSettings
 from geoselect.rank.smoothing import Smoothing
@@ -31,17 +33,18 @@ _PIECES = {"softmax": 128, "hinge": 8192}
 
 
 def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
-    model = KINDS[settings.model](data.users, data.items, settings)
+    model = KINDS[settings._kind](data.users, data.items, settings)
     if isinstance(model, Solved):
         model.remember(data)
         return model
     by_user, by_item = (
         np.bincount(x, minlength=n) for x, n in zip(data.train.T, (data.users, data.items), strict=True)
     )
-    if settings._starts_spectrally:
-        _start_spectrally(model, data, by_item)
-    # A user whom training never meets sits at the origin, where the items' biases decide.
-    model.user_embeddings.data[np.flatnonzero(by_user == 0)] = 0
+    if isinstance(model, GatedRanker):
+        if settings._starts_spectrally:
+            _start_spectrally(model, data, by_item)
+        # A user whom training never meets sits at the origin, where the items' biases decide.
+        model.user_embeddings.data[np.flatnonzero(by_user == 0)] = 0
     model.item_biases.data[np.flatnonzero(by_item == 0)] = UNSEEN_BIAS
     return model
 
@@ -89,6 +92,14 @@ class RankTraining(Training[RankModel]):
         """The given settings, and for the rest the defaults that suit the data's size and density."""
         return RankSettings(**suited_values(given, *data._sizes))
 
+    def start_from(self, model: RankModel) -> None:
+        """Before the first epoch: take the weights of a model of the same form, whose ids keep their codes here."""
+        mine = self._model
+        if type(model) is not type(mine) or model.users > mine.users or model.items > mine.items:
+            raise InputError("the model to start from must be of the same kind, and have no more ids than the data")
+        inherit(mine, model, self._x)
+        self._agree()
+
     def _train_epoch(self) -> float:
         if isinstance(self._model, Solved):
             return self._model.solve()
@@ -132,7 +143,12 @@ class RankTraining(Training[RankModel]):
                 scores = scores.flatten().index_add(0, places, offset[places % len(items)], alpha=-1).view_as(scores)
             return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
 
-        return self._gated_loss(task_loss, users[mine], items[None], offset)
+        if not isinstance(self._model, OwnRanker):
+            return self._gated_loss(task_loss, users[mine], items[None], offset)
+        module, reg = self._model.module, self._model.settings.reg
+        asked = self._tensor(users[mine]), self._tensor(items)
+        loss = task_loss(scored(module, *asked, noise=self._noise) + offset)
+        return loss + reg * module.penalty(*asked) if reg else loss
 
     def _candidates(self, rng: np.random.Generator, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sorted items that include all of the users', and how many items each stands for in the softmax's sum.

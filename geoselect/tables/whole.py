@@ -42,7 +42,7 @@ class Table:
 
     def __init__(self, parameter: nn.Parameter, pace: Pace) -> None:
         self.parameter, self._pace = parameter, pace
-        self.rows = parameter.detach().view(len(parameter), -1)
+        self.rows = parameter.detach().view(len(parameter) if parameter.ndim else 1, -1)
         width = 1 if pace.rule == "rowwise" else self.rows.shape[1]
         self.moments = self.rows.new_zeros(len(self.rows), 2 if pace.rule == "adam" else 1, width)
         self.factored: Factored | None = None
@@ -63,9 +63,8 @@ class Table:
         """A parameter that was used directly, as a gate's are, counts as touched in every row."""
         parts = [(index, rows.grad) for index, rows in self._read if rows.grad is not None] + self._added
         if self.parameter.grad is not None:
-            parts.append(
-                (torch.arange(len(self.rows), device=self.rows.device), self.parameter.grad.view_as(self.rows))
-            )
+            every = torch.arange(len(self.rows), device=self.rows.device)
+            parts.append((every, self.parameter.grad.to_dense().reshape_as(self.rows)))
         self._read, self._added, self.parameter.grad = [], [], None
         if len(parts) == 1:
             return parts[0]

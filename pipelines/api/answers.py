@@ -15,12 +15,13 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location, PathOrUri
 from pipelines.cluster.start import will_embed
+from pipelines.data.datasets import find_data
 from pipelines.data.frames import Data, as_file
 from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import destination, refuse_inputs
-from pipelines.tasks.contract import Answers, Classifying, Evaluation, Marked, Request
+from pipelines.tasks.contract import Answers, Classifying, Evaluation, Marked, Request, Travelling
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def predict(
     names: Data | None = None,
     given: Data | None = None,
     skip_unknown: bool = False,
+    type: str | None = None,
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
@@ -51,9 +53,11 @@ def predict(
     or a `query`, for each. `settings` say how files are written.
     `explain` adds a jury's reason as `why`. `names` is a table of id and name, and adds `x_name` to each id column `x`.
     `given` holds triples or pairs that training lacked, perhaps of new ids. With `skip_unknown`, a query with an id
-    that is still unknown gets no rows, and is no error.
+    that is still unknown gets no rows, and is no error. `type` keeps to entities of one type.
     """
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown)
+    asked = Request(
+        reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown, type=type
+    )
     return as_frame(_predictions(open_run(run), asked, queries, names=names, given=given, allow=allow, deny=deny))
 
 
@@ -71,11 +75,14 @@ def write_predictions(
     names: Data | None = None,
     given: Data | None = None,
     skip_unknown: bool = False,
+    type: str | None = None,
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
     file = output_file(out, run, [queries, allow, deny, names, given])
-    asked = Request(reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown)
+    asked = Request(
+        reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown, type=type
+    )
     return write_tables(_predictions(run, asked, queries, names=names, given=given, allow=allow, deny=deny), file)
 
 
@@ -85,22 +92,29 @@ def evaluate(
     split: Literal["valid", "test"] = "test",
     negatives: Data | None = None,
     ranks: PathOrUri | None = None,
+    on: PathOrUri | None = None,
 ) -> Evaluation:
     """Compute a run's figures again from its saved model, overall and by group.
 
     `negatives` are false triples. A jury's probabilities for them and for the split's true ones add `accuracy`, `f1`
     and `calibration_error`. `ranks` is a `.parquet` or `.csv` file that gets a row for each query.
+    `on` is the folder of another graph with the same relations: its train file is given, and its split is asked.
     """
     if split not in ("valid", "test"):
         raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
-    file = None if ranks is None else output_file(ranks, open_run(run), [negatives])
+    file = None if ranks is None else output_file(ranks, open_run(run), [negatives, on])
     answers, told = answers_of(open_run(run)), Evaluation(split, {})
+    if on is not None and (negatives is not None or not isinstance(answers, Travelling)):
+        raise UserError("--on tests a link jury on another graph, and takes no --negatives; leave it out.")
     if negatives is not None:
         if not isinstance(answers, Classifying):
             raise UserError("--negatives takes false triples, which only a link run can judge; leave it out.")
         with as_file(negatives, "negatives") as path:
             told = answers.classify(split, storage.locate(path))
-    found = answers.evaluate(split)
+    if on is not None and isinstance(answers, Travelling):
+        found = answers.evaluate_on(find_data(on), split)
+    else:
+        found = answers.evaluate(split)
     if file is not None:
         _write_ranks(found, file)
     found = Evaluation(split, {**found.metrics, **told.metrics}, found.breakdowns, [*found.notes, *told.notes])

@@ -14,7 +14,7 @@ from pipelines.base.storage import Location
 from pipelines.data.frames import Data, as_location
 from pipelines.data.reading import read_names
 from pipelines.tasks.answering import needs_a_jury, side_reading
-from pipelines.tasks.contract import Asking, Choosing, Comparing, Explaining, Learning, Request
+from pipelines.tasks.contract import Asking, Choosing, Comparing, Discovering, Explaining, Learning, Request
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +35,8 @@ def posed(
 ) -> Posed:
     """For `predict`. `asked` is completed with all that has to be read."""
     asked = worded(asked, names, answers)
+    if asked.type is not None and not isinstance(answers, Discovering):
+        raise UserError("--type is for link runs; leave it out, or list the answers in --allow.")
     if given is not None and not _is_empty(given):
         if not isinstance(answers, Learning):
             raise UserError("--given is for link and rank runs; give new samples as QUERIES.")

@@ -34,10 +34,12 @@ def discover(
     explain: bool = False,
     names: Data | None = None,
     out: PathOrUri | None = None,
+    type: str | None = None,
 ) -> pd.DataFrame:
     """The `top` best triples that a link run's data does not hold, of all relations or of some.
 
     `explain` and `names` are as in `predict`. `out` names a `.parquet` or `.csv` file that gets the rows too.
+    With a `type`, every tail has it.
     """
     require_counts(top=top)
     run = open_run(run)
@@ -45,7 +47,7 @@ def discover(
     answers, wanted = answers_of(run), [relations] if isinstance(relations, str) else list(map(str, relations))
     if not isinstance(answers, Discovering):
         raise UserError(f"discover seeks new triples, and this is a {run.task} run; use predict.")
-    request = worded(Request(top=top, explain=explain, relations=wanted), names, answers)
+    request = worded(Request(top=top, explain=explain, relations=wanted, type=type), names, answers)
     leads = answers.leads(request)
     for note in leads.notes:
         progress.say(note)

@@ -47,10 +47,16 @@ class Model:
         names: Data | None = None,
         given: Data | None = None,
         skip_unknown: bool = False,
+        type: str | None = None,
     ) -> pd.DataFrame:
         """As `pipelines.predict`. Nothing of one call reaches another."""
         asked = Request(
-            reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown
+            reading=settings or {},
+            top=top,
+            keep_known=keep_known,
+            explain=explain,
+            skip_unknown=skip_unknown,
+            type=type,
         )
         with _TURN:
             return _answered(posed(self._answers, asked, queries, names=names, given=given, allow=allow, deny=deny))

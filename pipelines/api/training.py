@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, resolve
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of, narrowed_to_free
@@ -36,6 +37,12 @@ def train(
     found = get_task(task)
     demand = demand_of(workers, cpus, gpu)
     order = Order(found, "train", out, [given_values(found, settings)], resolve, demand, widen=cpus is None, suit=True)
+    if order.given[0].get("update_epochs") is not None:
+        raise UserError("update_epochs is a setting of geoswift update; set epochs.")
+    return train_in_order(order, data)
+
+
+def train_in_order(order: Order, data: Data) -> Run:
     with as_file(data, "data") as path, driving(order, path) as driver:
         if order.is_jury:
             train_jury(driver)

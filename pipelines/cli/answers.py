@@ -10,6 +10,7 @@ Split = Literal["valid", "test"]
 OutFile = Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")]
 Explain = Annotated[bool, Option("--explain", help="Add a jury's strongest evidence, as the column why.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="A table of id and name. Each id column x gains x_name.")]
+Type = Annotated[str | None, Option("--type", metavar="TYPE", help="Answer with entities of this type only.")]
 SkipUnknown = Annotated[bool, Option("--skip-unknown", help="Give a query with an unknown id no rows, and go on.")]
 
 
@@ -33,6 +34,7 @@ def predict(
         str | None, Option(metavar="FILE", help="Triples or pairs that training lacked, perhaps of new ids.")
     ] = None,
     skip_unknown: SkipUnknown = False,
+    of_type: Type = None,
 ) -> None:
     """Answer queries with a run's model, under your own ids."""
     from pipelines.api.answers import write_predictions
@@ -53,6 +55,7 @@ def predict(
         names=names,
         given=given,
         skip_unknown=skip_unknown,
+        type=of_type,
     )
     progress.say(f"Wrote {rows:,} rows to {out}")
 
@@ -64,12 +67,13 @@ def discover(
     relation: Annotated[list[str] | None, Option(metavar="R", help="Seek this relation only. May be repeated.")] = None,
     explain: Explain = False,
     names: Names = None,
+    of_type: Type = None,
 ) -> None:
     """Find the best triples that a link run's data does not hold."""
     from pipelines.api.discovery import discover
     from pipelines.base import progress
 
-    found = discover(run, top=top, relations=relation or (), explain=explain, names=names, out=out)
+    found = discover(run, top=top, relations=relation or (), explain=explain, names=names, out=out, type=of_type)
     progress.say(f"Wrote {len(found):,} rows to {out}")
 
 
@@ -102,12 +106,15 @@ def evaluate(
         str | None, Option(metavar="FILE", help="False triples. Adds a jury's accuracy, f1 and calibration_error.")
     ] = None,
     ranks: Annotated[str | None, Option(metavar="FILE", help="Write each query's rank, as .parquet or .csv.")] = None,
+    on: Annotated[
+        str | None, Option(metavar="FOLDER", help="Test a jury on another graph with the same relations.")
+    ] = None,
 ) -> None:
     """Compute a run's figures again from its model, with breakdowns."""
     from pipelines.api.answers import evaluate
     from pipelines.render.formats import FORMATS
 
-    result = evaluate(run, split=split, negatives=negatives, ranks=ranks)
+    result = evaluate(run, split=split, negatives=negatives, ranks=ranks, on=on)
     if as_json:
         print(json.dumps({"split": result.split, **result.metrics, "breakdowns": result.breakdowns}))
         return

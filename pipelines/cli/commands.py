@@ -38,6 +38,18 @@ def _settings(config: Path | None, assignments: list[str] | None) -> dict[str, A
     return read_options(config, assignments or [])[0]
 
 
+@app.callback()
+def _before(
+    modules: Annotated[
+        list[str] | None, Option("--import", metavar="MODULE", help="Your own model's module, to open a run of it.")
+    ] = None,
+) -> None:
+    if modules:
+        from pipelines.tasks.own import import_modules
+
+        import_modules(modules)
+
+
 @app.command()
 def demo(out: Out = "runs/demo") -> None:
     """Run a small search of each task on generated data."""
@@ -152,6 +164,24 @@ def combine(
     from pipelines.reporting.tables import results_text
 
     print(results_text(combine(*runs, out=out, settings=_settings(None, assignments))))
+
+
+@app.command()
+def update(
+    run: answers.RunFolder,
+    data: Annotated[str, Argument(metavar="DATA", help="The new rows or samples: a file, or a folder of splits.")],
+    out: Out,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="How DATA is written, or update_epochs=N.")
+    ] = None,
+    workers: Workers = 1,
+    gpu: Gpu = False,
+) -> None:
+    """Train a run's model on with more data, into a new run."""
+    from pipelines.api.updating import update
+    from pipelines.reporting.tables import update_text
+
+    print(update_text(update(run, data, out=out, settings=_settings(None, assignments), workers=workers, gpu=gpu)))
 
 
 @app.command()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +24,7 @@ from pipelines.data.reading import list_files
 from pipelines.engine.driver import jury_files
 from pipelines.engine.space import checked_models, checked_space
 from pipelines.reproduce import find_reproduction
+from pipelines.tasks import own
 from pipelines.tasks.registry import get_task
 
 MOST_BYTES = 90 * 2**20
@@ -92,6 +95,9 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
     if command == "search":
         checked_models(task, values["models"] or (), pinned, checked_space(task, space, pinned))
     settings = (resolve_for_data if command == "search" else resolve)(task, pinned)
+    models = [pinned.get("model"), pinned.get("experts"), *space.get("model", ()), *(values.get("models") or ())]
+    for name in own.own_names(*models):
+        _pack_module(name, folder)
     changed = {}
     if config:
         changed["config"] = "job-config.yaml"
@@ -121,6 +127,21 @@ def _pack_inputs(command: str, values: dict[str, Any], folder: Path) -> dict[str
         (folder / target).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, folder / target)
     return {**changed, "data": f"job-data/{root.name}"}
+
+
+def _pack_module(name: str, folder: Path) -> None:
+    """The file or the package of a user's own model, unless it is installed: then the cluster must have it too."""
+    own.import_modules([name])
+    top = sys.modules[re.split("[.:]", name)[0]]
+    source = Path(next(iter(getattr(top, "__path__", ())), top.__file__ or ""))
+    if source.is_relative_to(sys.prefix):
+        progress.say(f"{top.__name__} is installed here and does not travel; the cluster must have it too")
+    elif source.is_file():
+        shutil.copyfile(source, folder / source.name)
+    else:
+        for file in source.rglob("*.py"):
+            (target := folder / file.relative_to(source.parent)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
 
 
 def _targets(file: Path, data: Path) -> list[Path]:

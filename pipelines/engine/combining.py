@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
@@ -23,6 +20,7 @@ from pipelines.runs.manifest import Identity, require_same
 from pipelines.runs.run import read_manifest, stored_models
 from pipelines.runs.writer import RunWriter, TrialPlan
 from pipelines.tasks.contract import JURY, Combining, Row, Task, Trained
+from pipelines.tasks.model_files import weights_hash
 
 _MEASURED = ("data_hash", "best_epoch", "epochs_run", "seconds", "workers", "parameters")
 
@@ -42,7 +40,8 @@ def combine_runs(task: Task, runs: Mapping[str, Run], given: Mapping[str, Value]
     for name, models in stored.items():
         for model in models:
             for each in task.members(model) if model.settings.model == JURY else [model]:
-                experts.setdefault(_weights_hash(each), _Expert(each, runs[name]))
+                # A model that several runs hold sits on the jury once.
+                experts.setdefault(weights_hash(each.model), _Expert(each, runs[name]))
     trained = [expert.trained for expert in experts.values()]
     reading = trained[0].settings.model_dump(include={"refit", *task.data_settings})
     names = "+".join(each.settings.model for each in trained)
@@ -73,14 +72,6 @@ def combine_runs(task: Task, runs: Mapping[str, Run], given: Mapping[str, Value]
             fit_jury(writer, last, fitting, trained, {"data_hash": identity.data_hash} | blanks(task, given))
 
 
-def _weights_hash(trained: Trained) -> str:
-    """A model that several runs hold sits on the jury once."""
-    whole = hashlib.sha256()
-    for _, array in sorted(trained.model.arrays.items()):
-        whole.update(np.ascontiguousarray(array).data)
-    return whole.hexdigest()[:16]
-
-
 def _copy_row(task: Task, writer: RunWriter, plan: TrialPlan, expert: _Expert) -> None:
     """An expert's figures and history, from its own run. One that was only a search trial there is tested now."""
     source = _source_row(task, expert.run.rows(), plan)
@@ -99,7 +90,7 @@ def _copy_row(task: Task, writer: RunWriter, plan: TrialPlan, expert: _Expert) -
 
 def _source_row(task: Task, rows: Sequence[Row], plan: TrialPlan) -> Row | None:
     """A jury's experts have no trial numbers, so a row is found by the model's own settings. Finals go first."""
-    unrelated = {"keep_models", *task.data_settings}
+    unrelated = {"keep_models", "update_epochs", *task.data_settings}
     own = {column: plan.settings[name] for name, column in setting_columns(task).items() if name not in unrelated}
     ended = (row for row in rows if row["status"] in ("complete", "pruned"))
     alike = [row for row in ended if all(row.get(column, value) == value for column, value in own.items())]

@@ -1,4 +1,4 @@
-"""What `train` and `search` share: the checks before any training, the run folder, and a trial's way into it."""
+"""What `train`, `search` and `update` share: the checks before any training, the run folder, and a trial's way into it."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import ray_session, will_embed
 from pipelines.data.datasets import find_data
 from pipelines.data.reading import list_files
+from pipelines.engine.parent import Parent, start_of
 from pipelines.engine.preparing import Prepared, content_hash, data_hash_of, data_settings, prepare
 from pipelines.engine.trials import checkpoint
 from pipelines.engine.trials.spec import Outcome, Spec
@@ -31,6 +32,7 @@ from pipelines.runs.lock import locked
 from pipelines.runs.manifest import Identity, changed_defaults, require_same
 from pipelines.runs.run import read_manifest
 from pipelines.runs.writer import RunWriter, TrialPlan, read_plans
+from pipelines.tasks import own
 from pipelines.tasks.contract import JURY, Combining, Row, Suiting, Summary, Task
 from pipelines.tasks.registry import task_reference
 
@@ -58,6 +60,8 @@ class Order:
     """Train one model or one jury, with the defaults that suit the data."""
     models: Sequence[str] = ()
     """Search each of these with the same budget."""
+    parent: Parent | None = None
+    """Of an update."""
 
     @property
     def is_jury(self) -> bool:
@@ -69,6 +73,9 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
     """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the run's lock and Ray."""
     for given in order.given:
         order.resolve(order.task, given)
+        if order.parent is None:
+            named = given.get("model"), given.get("experts"), *order.space.get("model", ()), *order.models
+            own.import_modules(own.own_names(*named))
     data, layout = find_data(place), RunLayout(storage.locate(order.out))
     refuse_foreign(layout)
     if order.demand.gpus and will_embed():
@@ -128,6 +135,7 @@ class Driver:
             order.cost,
             {name: content_hash(list_files(file)) for name, file in self.jury_files.items()},
             order.models,
+            order.parent.record if order.parent else {},
         )
         plans = read_plans(layout) if same_task and order.suit else {}
         self._begun = [self._spelled_out(plans[trial].settings) for trial in sorted(plans)]
@@ -154,7 +162,10 @@ class Driver:
     def _suited(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
         """The settings of one model; or of a jury's experts, and then its own."""
         task, values = self.task, self.with_kept_defaults(given)
-        if isinstance(task, Combining) and values.get("model") == JURY:
+        trials: Sequence[Mapping[str, Value]]
+        if self.order.parent:
+            trials = self.order.parent.trials(task, summary)
+        elif isinstance(task, Combining) and values.get("model") == JURY:
             trials = [*task.experts(values, summary), values]
         else:
             trials = [task.suited(values, summary) if isinstance(task, Suiting) else values]
@@ -171,7 +182,8 @@ class Driver:
         files = self.task.inputs(self._data, settings)
         key = tuple(file.path for file in files)
         if key not in self._hashes:
-            self._hashes[key] = data_hash_of(self._data, files)
+            found, parent = data_hash_of(self._data, files), self.order.parent
+            self._hashes[key] = parent.data_hash(found) if parent else found
         return self._hashes[key]
 
     def join_cluster(self) -> None:
@@ -199,7 +211,9 @@ class Driver:
         if key not in self._prepared:
             cluster = not is_embedded()
             cache = self.layout.folder(PREPARED) if cluster else storage.locate(storage.cache_folder() / "prepared")
-            found = prepare(self.task, self._data, settings, self._hash(settings), cache, cluster=cluster)
+            found = prepare(
+                self.task, self._data, settings, self._hash(settings), cache, cluster=cluster, parent=self.order.parent
+            )
             if not self._prepared:
                 for note in found.summary.notes:
                     progress.say(note)
@@ -248,6 +262,8 @@ class Driver:
             one_node=is_embedded(),
             prune=prune,
             deadline=deadline,
+            own=own.packed(values["model"]),
+            start=start_of(prepared.location, plan.trial) if self.order.parent else None,
         )
 
     def record(self, spec: Spec, outcome: Outcome) -> Row | None:

@@ -60,7 +60,8 @@ def showing_epochs(driver: Driver, plans: Sequence[TrialPlan]) -> Iterator[None]
                 best = f", best {objective} {max(values):.4f}" if values else ""
                 name = f"{plan.settings['model']}: epoch" if len(plans) > 1 else "Epoch"
                 loss = history[-1]["loss"]
-                limit = f"of at most {plan.settings['epochs']}" + " and a refit" * is_refitted(plan.settings)
+                most = plan.settings.get("update_epochs") or plan.settings["epochs"]
+                limit = f"of at most {most}" + " and a refit" * is_refitted(plan.settings)
                 yield f"{name} {len(history)} {limit}, loss {loss:.4g}{best}"
 
     def watch() -> None:

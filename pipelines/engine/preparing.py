@@ -21,6 +21,7 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.base.version import own_version
+from pipelines.engine.parent import Parent
 from pipelines.tasks.contract import Summary, Task
 
 
@@ -70,9 +71,19 @@ def _code_hash(task_folder: Path) -> str:
     return content_hash([storage.locate(file) for folder in folders for file in sorted(folder.rglob("*.py"))])
 
 
-def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Location, *, cluster: bool) -> Prepared:
-    """Ray must be running."""
-    entry = storage.child(cache, _cache_key(task, data, settings, data_hash))
+def prepare(
+    task: Task,
+    data: Location,
+    settings: Any,
+    data_hash: str,
+    cache: Location,
+    *,
+    cluster: bool,
+    parent: Parent | None = None,
+) -> Prepared:
+    """Ray must be running. With a `parent`, `data` holds the additions to its own."""
+    content = data_hash if parent is None else f"{data_hash}-{parent.record['weights_hash']}"
+    entry = storage.child(cache, _cache_key(task, data, settings, content))
     # Each attempt has its own folder, which this file names once it is whole: two drivers may share a cache.
     record = storage.child(entry, "prepared.json")
     if (stored := storage.read_json(record)) is None:
@@ -80,8 +91,9 @@ def prepare(task: Task, data: Location, settings: Any, data_hash: str, cache: Lo
         name = uuid.uuid4().hex
         out, staged = storage.child(entry, name), storage.child(entry, f"{name}-input")
         try:
-            source = _within_reach(task, data, settings, staged) if cluster else data
-            stored = {"folder": name, "summary": asdict(_run_task(task, source, settings, out))}
+            source = _within_reach(task, data, settings, staged) if cluster and parent is None else data
+            summary = parent.prepare(task, data, settings, out) if parent else _run_task(task, source, settings, out)
+            stored = {"folder": name, "summary": asdict(summary)}
             storage.write_json(record, stored)
         except BaseException:
             storage.remove(out)

@@ -12,7 +12,8 @@ import safetensors.numpy
 from pipelines.cluster.start import ray_session
 from pipelines.engine.preparing import quiet_ray_data
 from pipelines.runs import Run
-from pipelines.tasks.contract import Request
+from pipelines.tasks import own
+from pipelines.tasks.contract import JURY, Request
 from pipelines.tasks.registry import get_task
 
 _SHARDS_A_CPU, _MOST_SHARDS = 2, 64
@@ -22,7 +23,8 @@ class _Predictor:
     def __init__(self, shipped: Any) -> None:
         import ray
 
-        task, model, settings, self._request, call = ray.get(shipped[0])
+        task, model, settings, self._request, call, classes = ray.get(shipped[0])
+        own.unpack(classes)
         self._answer = getattr(get_task(task).answers(model, settings), call)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
@@ -38,7 +40,9 @@ def answer_on_cluster(
 
     with ray_session():
         # Inside a list, the reference reaches the actors unresolved and the model is stored once.
-        shipped = [ray.put((run.task, run.model(), run.settings(), request, call))]
+        settings = run.settings()
+        classes = own.packed(settings.experts if settings.model == JURY else settings.model)
+        shipped = [ray.put((run.task, run.model(), settings, request, call, classes))]
         quiet_ray_data()
         questions = ray.data.from_arrow(list(slices))
         questions.context.execution_options.preserve_order = True

@@ -32,6 +32,8 @@ def _allowed(schema: dict[str, Any]) -> str:
         return ", ".join(map(_allowed, schema["anyOf"]))
     if "enum" in schema or "const" in schema:
         return ", ".join(map(_spelled, schema.get("enum") or [schema["const"]]))
+    if "pattern" in schema:
+        return "`module:Class`"
     bounds = " and ".join(f"{sign} {schema[key]:,}" for key, sign in _BOUNDS.items() if key in schema)
     return f"{_TYPES[schema['type']]} {bounds}".strip()
 

@@ -92,6 +92,15 @@ def results_text(
     return "\n\n".join(FORMATS[style](_brief(each, group_by)) for each in apart)
 
 
+def update_text(run: Run) -> str:
+    """What was added, and the figures of the parent and of the update on the update's test split."""
+    counts, row = run.summary.counts, run.best()
+    added = ", ".join(f"{n:,} {name[6:]}" for name, n in counts.items() if name.startswith("added_") and n)
+    after = {name: row[f"test_{name}"] for name in counts["before"]}
+    lines = [{"test": "before", **counts["before"]}, {"test": "after", **after}]
+    return f"Added to {run.manifest['parent']['run']}: {added}" + f"\n\n{FORMATS['table'](lines)}" * bool(after)
+
+
 def _compared(runs: Sequence[storage.PathOrUri | Run], compare: bool, split: str | None, picks: object) -> list[Row]:
     from pipelines.reporting.comparing import comparison
 

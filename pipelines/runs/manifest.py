@@ -28,6 +28,8 @@ class Identity:
     """The hashes of what is read besides the data, by what messages call it."""
     models: Sequence[str] = ()
     """A search's `--models`."""
+    parent: Mapping[str, Value] = field(default_factory=dict)
+    """Of an update: its parent's `run`, `trial`, `data_hash` and `weights_hash`."""
 
 
 Same = Callable[[Mapping[str, Value], Mapping[str, Value]], bool]
@@ -62,6 +64,8 @@ def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> l
     found += [
         f"the content of {name} has changed" for name, now in identity.inputs.items() if hashes.get(name, now) != now
     ]
+    if stored.get("parent", {}).get("weights_hash") != identity.parent.get("weights_hash"):
+        found.append(f"it updates another model, of {stored['parent']['run']}")
     if set(begun := stored.get("models", ())) != set(identity.models):
         found.append(f"--models was {','.join(begun) or 'not set'}, now {','.join(identity.models) or 'not set'}")
     if stored["cost"] != identity.cost:

@@ -39,6 +39,8 @@ class Coded:
     """Further columns, such as times, with a row for each of `joined(SPLITS)`."""
     refits: int = 0
     """How many of the held-out splits are trained on too."""
+    types: pa.Table | None = None
+    """Rows of an `entity`'s id and a `type`."""
 
     @property
     def sizes(self) -> list[int]:
@@ -82,7 +84,7 @@ class Coded:
         splits = {split: _rows(model.tables[split], schema) for split in SPLITS}
         aside = _rows(model.tables["aside"], schema) if "aside" in model.tables else None
         drawn, refits = model.tables["drawn"]["split"].to_pylist(), len(model.tables.get("refitted", ()))
-        return cls(schema, ids, splits, drawn, aside, model.tables.get("details"), refits)
+        return cls(schema, ids, splits, drawn, aside, model.tables.get("details"), refits, model.tables.get("types"))
 
     def write(self, out: Location, *, on_ray: bool) -> None:
         write_model(out, SavedModel({}, self._labels()))
@@ -113,7 +115,7 @@ class Coded:
     def _labels(self) -> dict[str, pa.Table]:
         ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}
         aside = {} if self.aside is None else {"aside": self._table(self.aside)}
-        details = {} if self.details is None else {"details": self.details}
+        details = {name: own for name in ("details", "types") if (own := getattr(self, name)) is not None}
         refitted = {"refitted": pa.table({"split": SPLITS[1 : self.refits + 1]})} if self.refits else {}
         return ids | aside | details | refitted | {"drawn": pa.table({"split": pa.array(self.drawn, pa.string())})}
 

@@ -43,7 +43,8 @@ def common_data(models: Mapping[str, Trained], schema: Schema, data_settings: It
                 f"{name} and {other} were trained on different data: {'; '.join(found)}. "
                 "Combine runs of the same files and the same split."
             )
-    return replace(data, refits=0)
+    types = (own.model.tables["types"] for own in models.values() if "types" in own.model.tables)
+    return replace(data, refits=0, types=next(types, None))
 
 
 def _differences(ours: Coded, theirs: Coded) -> list[str]:

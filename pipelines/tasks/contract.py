@@ -157,6 +157,8 @@ class Request:
     """Those to discover; all if empty."""
     skip_unknown: bool = False
     """Whether a query with an unknown id gets no rows, instead of being an error."""
+    type: str | None = None
+    """The only type of entity to answer with."""
 
     def settings(self, kind: type[Reading]) -> Reading:
         """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
@@ -291,6 +293,13 @@ class Classifying(Protocol):
 
 
 @runtime_checkable
+class Travelling(Protocol):
+    """Answers that may be tested on other data."""
+
+    def evaluate_on(self, folder: Location, split: str) -> Evaluation: ...
+
+
+@runtime_checkable
 class Discovering(Protocol):
     """Answers that can seek the best new rows of all."""
 
@@ -411,6 +420,30 @@ class Combining(Protocol):
 
     def fitting(self, data: Any, settings: Any, files: Mapping[str, Location], earlier: Sequence[Trained]) -> Fitting:
         """Reads and checks `files`. What the `earlier` juries of the same data have mined is not mined again."""
+
+
+@runtime_checkable
+class Updating(Protocol):
+    """A task whose models train on with more rows. Its settings hold `update_epochs`."""
+
+    def prepare_update(self, parent: Trained, data: Location, settings: Any, out: Location) -> Summary:
+        """As `Task.prepare`, for the parent's data with the additions. The counts hold the parent's `before` them."""
+
+    def update_epochs(self, settings: Any, summary: Summary) -> int:
+        """How many suit a model with these settings."""
+
+    def start_from(self, arrays: Mapping[str, np.ndarray], data: Any, settings: Any, worker: Worker) -> Training:
+        """As `Task.start`, from the arrays of a single model of the parent's data."""
+
+
+@runtime_checkable
+class Extending(Protocol):
+    """A task whose models take in more samples without a training."""
+
+    def extend(
+        self, parent: Trained, summary: Summary, data: Location, given: Mapping[str, Value]
+    ) -> tuple[Fitted, Summary]:
+        """`summary` is the parent's. The new one's counts hold the parent's test metrics as `before`."""
 
 
 @runtime_checkable

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from geoselect import InputError, Pool
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.data.coding import machine_memory
+from pipelines.data.coding import machine_memory, understood
 from pipelines.data.reading import Source, is_archive, list_files
-from pipelines.tasks.coded import Coded, Schema
-from pipelines.tasks.contract import Summary, Worker
+from pipelines.tasks import additions, refitting
+from pipelines.tasks.coded import SPLITS, Coded, Schema
+from pipelines.tasks.contract import Metrics, Summary, Trained, Training, Worker
 
 if TYPE_CHECKING:
     import optuna
@@ -27,7 +31,7 @@ BYTES_PER_WEIGHT = {"rowwise": 8, "adagrad": 12, "adam": 16}
 """By optimiser. In float32, the weight and the best epoch's weight; also `adagrad`'s sum, or `adam`'s two moments."""
 
 
-class GatedTask:
+class GatedTask(ABC):
     """The parts of `Task` that differ between link and rank only in how files become codes."""
 
     settings: type[BaseModel]
@@ -46,7 +50,11 @@ class GatedTask:
         return [data] if is_archive(data) else [file for source in sources for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
-        return self.code(self.open(data, settings), settings, on_ray=False)[1]
+        return self.completed(*self.code(self.open(data, settings), settings, on_ray=False), data, settings)[1]
+
+    def completed(self, coded: Coded, summary: Summary, data: Location, settings: Any) -> tuple[Coded, Summary]:
+        """With what lies in other files than the splits'."""
+        return coded, summary
 
     def inspect_curvature(self, data: Location, settings: Any) -> Summary:
         from pipelines.tasks.curvature import with_curvature
@@ -56,9 +64,59 @@ class GatedTask:
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
         sources = self.open(data, settings)
         on_ray = sum(source.size for source in sources.values()) >= RAY_DATA_BYTES
-        coded, summary = self.code(sources, settings, on_ray=on_ray)
+        coded, summary = self.completed(*self.code(sources, settings, on_ray=on_ray), data, settings)
         coded.write(out, on_ray=on_ray)
         return summary
+
+    def prepare_update(self, parent: Trained, data: Location, settings: Any, out: Location) -> Summary:
+        """A split is drawn from the additions only where the parent's was drawn too."""
+        old, sources = Coded.of_model(parent.model, self.schema), self.open(data, settings)
+        shares = {f"{split}_share": 0.0 for split in SPLITS[1:] if split not in old.drawn}
+        new, found = self.code(sources, settings.model_copy(update=shares), on_ray=False)
+        (whole, added, known), (notes, warnings) = additions.joined(old, new), understood(sources)
+        counts = additions.counts_of(whole, found.counts) | {f"added_{split}": rows for split, rows in added.items()}
+        counts |= {f"added_{name}": len(ids) - len(old.ids[name]) for name, ids in whole.ids.items()}
+        counts["before"] = self.before(parent, whole) if len(whole.splits["test"]) else {}
+        whole, summary = self.completed(whole, Summary(counts, notes + known, warnings), data, settings)
+        whole.write(out, on_ray=False)
+        return summary
+
+    @abstractmethod
+    def before(self, parent: Trained, whole: Coded) -> Metrics:
+        """The parent's figures on the grown test split, where it knows nothing of the new ids."""
+
+    @abstractmethod
+    def begin(self, data: Coded, settings: Any, worker: Worker) -> Any:
+        """The library's training."""
+
+    @abstractmethod
+    def single(self, arrays: Mapping[str, np.ndarray], settings: Any) -> Any:
+        """The library's model."""
+
+    @abstractmethod
+    def evaluator(self, settings: Any) -> refitting.Evaluate: ...
+
+    def update_epochs(self, settings: Any, summary: Summary) -> int:
+        """An eighth of a training, and the new rows' share of one."""
+        share = summary.counts["added_train"] / summary.counts["train"]
+        return min(settings.epochs, max(2, round(settings.epochs * (1 / 8 + share))))
+
+    def start(self, data: Coded, settings: Any, worker: Worker) -> Training:
+        begin = partial(self.begin, worker=worker)
+        return refitting.GatedTraining(begin, data, settings, self.evaluator(settings))
+
+    def start_from(self, arrays: Mapping[str, np.ndarray], data: Coded, settings: Any, worker: Worker) -> Training:
+        """Each stage starts from the parent's weights that have seen no more splits than it may."""
+        stages = refitting.stages(arrays)
+
+        def begin(own: Coded, given: Any) -> Any:
+            training = self.begin(own, given, worker)
+            training.start_from(self.single(stages[: own.refits + 1][-1], settings))
+            return training
+
+        return refitting.GatedTraining(
+            begin, data, settings._retraced(settings.update_epochs), self.evaluator(settings)
+        )
 
     def load(self, prepared: Location, worker: Worker) -> Coded:
         """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
@@ -113,6 +171,12 @@ def suggest_spaces(
     if "curvature" not in fixed and any(pool.signs):
         drawn["curvature"] = trial.suggest_float("curvature", *curvature, log=True)
     return drawn
+
+
+def suggest_own(trial: optuna.Trial, fixed: Mapping[str, Value]) -> dict[str, Value]:
+    """For a user's own model, of which only the width and the rate are known to matter."""
+    width = {} if "pool" in fixed else {"pool": f"E{16 << trial.suggest_int('doublings', 0, 4)}"}
+    return width | suggest_log(trial, fixed, {"lr": (1e-3, 5e-2)})
 
 
 def suggest_log(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -39,3 +40,10 @@ def read_model(folder: Location) -> SavedModel:
     files = [name for name in storage.names(folder) if name.endswith(".parquet")]
     tables = {name.removesuffix(".parquet"): storage.read_table(storage.child(folder, name)) for name in files}
     return SavedModel(read_arrays(storage.child(folder, _WEIGHTS)), tables)
+
+
+def weights_hash(model: SavedModel) -> str:
+    whole = hashlib.sha256()
+    for _, array in sorted(model.arrays.items()):
+        whole.update(np.ascontiguousarray(array).data)
+    return whole.hexdigest()[:16]

@@ -35,6 +35,12 @@ class RefitSettings(BaseModel):
         description="`true`: a final trial trains again on train and valid, for the epochs that validated best, and is "
         "tested so. `all`: after the test, it trains once more, on the test split too.",
     )
+    update_epochs: int | None = Field(
+        default=None,
+        ge=1,
+        description="For `update` alone: its epochs, which retrace the second half of the learning rates. Unset: an "
+        "eighth of `epochs`, and the new rows' share of them.",
+    )
 
 
 def earlier_bytes(settings: RefitSettings, weights: int) -> int:
@@ -59,6 +65,11 @@ def stages(arrays: Arrays) -> list[Arrays]:
 def stacked(each: Sequence[Arrays], data: Coded) -> SavedModel:
     """The model with these `stages`."""
     return SavedModel({**each[-1], **_prefixed(each[:-1])}, replace(data, refits=len(each) - 1).tables())
+
+
+def as_tested(trained: Trained) -> SavedModel:
+    """Without a refit that took in the test split."""
+    return SavedModel(stages(trained.model.arrays)[:2][-1], trained.model.tables)
 
 
 def _tested(model: Any, data: Coded, evaluate: Evaluate) -> Metrics:

@@ -21,8 +21,9 @@ from pipelines.base.storage import Location
 from pipelines.engine.trials import checkpoint, pruning
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import as_table, history_schema
-from pipelines.tasks.contract import Epoch, Metrics, Task, Training, Worker
-from pipelines.tasks.model_files import write_arrays, write_model
+from pipelines.tasks import own
+from pipelines.tasks.contract import Epoch, Metrics, Task, Training, Updating, Worker
+from pipelines.tasks.model_files import read_arrays, write_arrays, write_model
 
 _LEAST_GAP_S = 1.0
 _WORK_PER_WRITE = 30
@@ -37,6 +38,7 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     """Every worker of the trial calls this. Errors are raised, so that no worker is left waiting for another."""
     task: Task = resolve_name(spec.task)
     use_threads(spec.demand.cpus)
+    own.unpack(spec.own)
     # A node that joined after the driver's probe has not been checked.
     with _reaching(spec.layout.manifest):
         storage.read_bytes(spec.layout.manifest)
@@ -45,7 +47,14 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     began = time.perf_counter()
     # A search trial is only validated, which happens before any refit.
     unrefitted = {"refit": "false"} if spec.stage == "search" and "refit" in spec.settings else {}
-    training = task.start(data, task.settings(**{**spec.settings, **unrefitted}), worker)
+    settings = task.settings(**{**spec.settings, **unrefitted})
+    if spec.start is None:
+        training = task.start(data, settings, worker)
+    else:
+        assert isinstance(task, Updating)
+        with _reaching(spec.start):
+            earlier = read_arrays(spec.start)
+        training = task.start_from(earlier, data, settings, worker)
     with _reaching(folder := spec.layout.checkpoint(spec.trial)):
         history, earlier_seconds = checkpoint.restore(folder, training, worker)
     began -= earlier_seconds

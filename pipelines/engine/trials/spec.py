@@ -31,6 +31,10 @@ class Spec:
     prune: bool = False
     deadline: float = math.inf
     """Seconds since 1970, after which a search trial ends at its next validation."""
+    own: dict[str, bytes] = field(default_factory=dict)
+    """The user's own model, if it is one."""
+    start: Location | None = None
+    """The arrays of an earlier model to start from."""
 
 
 @dataclass(frozen=True)

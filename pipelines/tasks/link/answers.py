@@ -14,9 +14,10 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import rows_among
 from pipelines.tasks import answering
-from pipelines.tasks.coded import SPLITS, counted
+from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Evaluation, Export, Marked, Request
-from pipelines.tasks.link.data import read_false_triples
+from pipelines.tasks.link.abroad import read_graph
+from pipelines.tasks.link.data import graph_of, read_false_triples
 from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.marks import link_marks
 from pipelines.tasks.link.predicting import Predicting
@@ -39,20 +40,35 @@ class LinkAnswers(Predicting):
             title = self._jury.experts[0].settings._title
             beside["best_single_model"] = [{"group": title, "count": 2 * len(triples), **alone.metrics}]
         marks = partial(link_marks, result, self._data)
-        return Marked(split, result.metrics, beside | self._breakdowns(result), self._notes(Request()), marks=marks)
+        return Marked(
+            split, result.metrics, beside | self._breakdowns(result, self._data), self._notes(Request()), marks=marks
+        )
 
-    def _breakdowns(self, result: LinkEvaluation) -> dict[str, answering.Breakdown]:
+    def evaluate_on(self, folder: Location, split: str) -> Evaluation:
+        from geoselect.jury.abroad import SecondJudge
+
+        if not self.explains:
+            raise answering.needs_a_jury("--on")
+        other, notes = read_graph(folder, split, self._data.ids["relations"], self._settings)
+        with answering.refusals():
+            scorer = SecondJudge(self._before("valid")._jury).on(graph_of(other))
+        result = evaluate_links(scorer, other.splits[split], other.joined(SPLITS))
+        marks = partial(link_marks, result, other)
+        return Marked(split, result.metrics, self._breakdowns(result, other), notes, marks=marks)
+
+    @staticmethod
+    def _breakdowns(result: LinkEvaluation, data: Coded) -> dict[str, answering.Breakdown]:
         triples, ranks = result.triples, np.concatenate([result.tail_ranks, result.head_ranks])
         answers = np.concatenate([triples[:, 2], triples[:, 0]])
 
         def figures(members: np.ndarray) -> Mapping[str, float]:
             return summarise(ranks[members])
 
-        relations = self._data.ids["relations"].to_pylist()
+        relations = data.ids["relations"].to_pylist()
         return {
             "direction": answering.breakdown(np.repeat([0, 1], len(triples)), ("tail", "head"), figures),
             "relation": answering.breakdown(np.tile(triples[:, 1], 2), relations, figures),
-            "entity_frequency": answering.by_frequency(self._data.seen("entities")[answers], figures),
+            "entity_frequency": answering.by_frequency(data.seen("entities")[answers], figures),
         }
 
     def classify(self, split: str, negatives: Location) -> Evaluation:

@@ -16,6 +16,7 @@ from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.link.columns import COLUMNS, doubts
+from pipelines.tasks.link.kinds import type_codes
 from pipelines.tasks.link.settings import GraphSettings, TripleSettings
 
 SCHEMA = {"head": "entities", "relation": "relations", "tail": "entities"}
@@ -48,7 +49,7 @@ def _open(location: Location, columns: list[Column], settings: TripleSettings, l
 
 def graph_of(data: Coded) -> geoselect.Graph:
     entities, relations, _ = data.sizes
-    return geoselect.Graph(entities, relations, data.trained, data.validating)
+    return geoselect.Graph(entities, relations, data.trained, data.validating, type_codes(data))
 
 
 def read_false_triples(file: Location, data: Coded, trained: TripleSettings) -> tuple[np.ndarray, list[str]]:

@@ -10,9 +10,10 @@ from geoselect.link.graph import both_directions
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from geoselect.link.scorer import Embedded
 from geoselect.pool import INNER
+from geoselect.settings import OWN
 from geoselect.spaces import UNSEEN_BIAS
 from pipelines.data.coding import distinct_rows
-from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
+from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, OWN_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import SPLITS, Coded
 from pipelines.tasks.contract import Export
 
@@ -113,6 +114,8 @@ def _spaces(model: LinkModel, data: Coded) -> Export:
 
 def _baseline_note(model: LinkScorer) -> str:
     name = model.settings.model
+    if model.settings._kind == OWN:
+        return OWN_NOTE.format(name=name, tables="`entities.parquet` and `relations.parquet`")
     return _BASELINE_NOTE.format(
         operation="+" if name == "transe" else "*",
         scale=model.settings.scale,

@@ -14,9 +14,12 @@ import pyarrow as pa
 import geoselect
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
+from pipelines.tasks.answering import refusals
 from pipelines.tasks.contract import JURY, Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, graph_of
+from pipelines.tasks.link.kinds import of_type
 from pipelines.tasks.link.settings import Settings
+from pipelines.tasks.own import require_loaded
 from pipelines.tasks.picking import Picking
 
 if TYPE_CHECKING:
@@ -25,7 +28,9 @@ if TYPE_CHECKING:
 
 
 def load_model(saved: SavedModel, settings: Settings) -> geoselect.LinkScorer:
-    return (geoselect.Jury if settings.model == JURY else geoselect.LinkModel).from_arrays(saved.arrays, settings)
+    require_loaded(settings, "LinkModule")
+    with refusals():
+        return (geoselect.Jury if settings.model == JURY else geoselect.LinkModel).from_arrays(saved.arrays, settings)
 
 
 def wording(words: Mapping[str, pa.Array]) -> Wording:
@@ -43,7 +48,7 @@ class LinkFacts(Picking):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
         super().__init__(saved, settings, SCHEMA, "entities")
         self._model, self.explains = load_model(saved, settings), settings.model == JURY
-        self._searching: tuple[int, Search] | None = None
+        self._searching: tuple[Request, Search] | None = None
         self._given = np.empty((0, 3), np.int64)
         self._trained: LinkFacts | None = None
         """Of a copy that knows `_given` triples: the answers without them."""
@@ -62,9 +67,14 @@ class LinkFacts(Picking):
             return self._before("valid")._jury.refitted(graph_of(self._data), [self._model])
         return jury_of_one(graph_of(self._data), self._model)
 
+    def _typed(self, name: str) -> np.ndarray:
+        return of_type(self._data, name, self._ids["entities"].ids)
+
     def _notes(self, request: Request) -> list[str]:
-        """Also refuses names that fit nothing, before any work is done."""
+        """Also refuses names or a type that fit nothing, before any work is done."""
         self._words(request)
+        if request.type is not None:
+            self._typed(request.type)
         return [self._jury.note] if self.explains and self._jury.note else []
 
     def _rows(
@@ -105,8 +115,9 @@ class LinkFacts(Picking):
     def follow(self, rows: pa.Table, request: Request) -> pa.Table:
         from geoselect.jury.discovery import Search, questions
 
-        if self._searching is None or self._searching[0] != request.top:
-            self._searching = request.top, Search(self._jury, request.top, self._data.known())
+        if self._searching is None or self._searching[0] is not request:
+            tails = None if request.type is None else self._typed(request.type)
+            self._searching = request, Search(self._jury, request.top, self._data.known(), tails)
         asked = [next(islice(questions(self._jury, [row["relation"]]), row["batch"], None)) for row in rows.to_pylist()]
         triples, scores = self._searching[1](np.concatenate(asked))
         return pa.table([*triples.T, scores], [*SCHEMA, "score"])

@@ -21,6 +21,9 @@ class TripleSettings(ReadSettings):
 
 class GraphSettings(SplitSettings, TripleSettings):
     holdout_limit: int = Field(default=20_000, ge=1, description="The most triples drawn for validation, and for test.")
+    types: str | None = Field(
+        default=None, description="A file of entity and type, several to an entity: for a jury, and for `--type`."
+    )
     head_prefix: str | None = Field(
         default=None, description="Text to put before each head's id, where heads and tails are numbered apart."
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from geoselect import InputError, LinkSettings, Pool
 from geoselect.link.recipes import BASELINES, BY_DISTANCE, is_dense, recipe_of, suited_values
+from geoselect.settings import OWN, kind_of
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.tasks import gated
@@ -28,7 +29,9 @@ def suggest(trial: optuna.Trial, fixed: Values, entities: int, triples: int) -> 
     model = fixed.get("model", "geoselect")
     untuned = suited_values({"model": model}, entities, triples)
     drawn: dict[str, Value] = {} if model == "paper" else {"self_answers": False}
-    if model in BASELINES:
+    if kind_of(model) == OWN:
+        drawn |= {"loss": "cross_entropy"} | gated.suggest_own(trial, fixed)
+    elif model in BASELINES:
         drawn |= _baseline(trial, fixed, untuned)
     elif model == "geoselect" and _has_complex_space(trial, fixed, is_dense(entities, triples)):
         drawn |= _with_complex_space(trial, fixed, untuned)

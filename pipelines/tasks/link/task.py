@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 import geoselect
 from geoselect.link.recipes import JURY_SETTINGS, expert_values, suited_values
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.data.reading import side_file
+from pipelines.data.reading import list_files, side_file
 from pipelines.tasks import combining, gated, refitting
-from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Answers, Fitting, Reporter, SavedModel, Summary, Trained, Training, Worker
+from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.contract import Answers, Fitting, Metrics, Reporter, SavedModel, Summary, Trained, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, graph_of, open_splits
 from pipelines.tasks.link.demo import write_demo_graph
+from pipelines.tasks.link.kinds import type_codes, with_types
 from pipelines.tasks.link.settings import GraphSettings, Settings
 from pipelines.tasks.link.space import suggest
+from pipelines.tasks.own import require_loaded
 
 if TYPE_CHECKING:
     import optuna
@@ -37,17 +41,39 @@ class LinkTask(gated.GatedTask):
     open, code = staticmethod(open_splits), staticmethod(code_graph)
 
     def check(self, settings: Settings, summary: Summary) -> None:
+        require_loaded(settings, "LinkModule")
         data_bytes = BYTES_PER_TRIPLE * summary.counts["train"]
         data_bytes += refitting.earlier_bytes(
             settings, summary.counts["entities"] * geoselect.Pool.parse(settings.pool).dimensions
         )
         gated.check_memory(summary.counts["entities"], "entities", settings.pool, data_bytes, settings.optimiser)
 
-    def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
-        def begin(own: Coded, given: Settings) -> geoselect.LinkTraining:
-            return geoselect.LinkTraining(graph_of(own), given, device=worker.device, distributed=worker.count > 1)
+    def inputs(self, data: Location, settings: Settings) -> Sequence[Location]:
+        types = list_files(side_file(data, settings.types, "types")) if settings.types else []
+        return [*super().inputs(data, settings), *types]
 
-        return refitting.GatedTraining(begin, data, settings, geoselect.evaluate_links)
+    def completed(self, coded: Coded, summary: Summary, data: Location, settings: Settings) -> tuple[Coded, Summary]:
+        if not settings.types:
+            return coded, summary
+        coded, warnings = with_types(coded, side_file(data, settings.types, "types"), settings.encoding)
+        counts = {**summary.counts, "types": len(np.unique(type_codes(coded)[:, 1]))}
+        return coded, Summary(counts, summary.notes, [*summary.warnings, *warnings])
+
+    def begin(self, data: Coded, settings: Settings, worker: Worker) -> geoselect.LinkTraining:
+        return geoselect.LinkTraining(graph_of(data), settings, device=worker.device, distributed=worker.count > 1)
+
+    def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.LinkScorer:
+        return geoselect.LinkModel.from_arrays(arrays, settings)
+
+    def evaluator(self, settings: Settings) -> refitting.Evaluate:
+        return geoselect.evaluate_links
+
+    def before(self, parent: Trained, whole: Coded) -> Metrics:
+        from geoselect.link.growing import Outgrown
+        from pipelines.tasks.link.facts import load_model
+
+        model = Outgrown(load_model(refitting.as_tested(parent), parent.settings), *whole.sizes[:2])
+        return geoselect.evaluate_links(model, whole.splits["test"], whole.joined(SPLITS[:2])).metrics
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         return suggest(trial, fixed, *_size(summary))
@@ -62,6 +88,7 @@ class LinkTask(gated.GatedTask):
     def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
         from pipelines.tasks.link.jury import check_size
 
+        require_loaded(settings, "LinkModule")
         check_size(settings, experts, summary.counts)
 
     def jury_files(self, data: Location | None, settings: Settings) -> Mapping[str, Location]:

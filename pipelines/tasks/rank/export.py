@@ -9,12 +9,14 @@ import pyarrow as pa
 import scipy.sparse
 
 from geoselect import RankJury, RankModel
+from geoselect.own import rows_of
 from geoselect.rank.baselines import Als, Ease
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.graph_filter import GraphFilter
 from geoselect.rank.hops import normalised
 from geoselect.rank.neighbours import Neighbourly
-from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
+from geoselect.rank.own import OwnRanker
+from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, OWN_NOTE, spaces_table, vectors
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Export
 
@@ -111,6 +113,11 @@ def export_ranking(model: RankModel, data: Coded) -> Export:
     if isinstance(model, Als):
         users["embedding"], items["embedding"] = vectors(arrays["user_factors"]), vectors(arrays["item_factors"])
         return Export({"users": pa.table(users), "items": pa.table(items)}, _ALS_NOTE)
+    if isinstance(model, OwnRanker):
+        for table, count in ((users, model.users), (items, model.items)):
+            table |= {f"module.{name}": vectors(rows) for name, rows in rows_of(model.module, count).items()}
+        note = OWN_NOTE.format(name=model.settings.model, tables="`users.parquet` and `items.parquet`")
+        return Export({"users": pa.table(users), "items": pa.table(items)}, note)
     if not isinstance(model, GatedRanker):
         return Export({"items": pa.table(items | {"score": arrays["counts"]})}, _POPULARITY_NOTE)
 

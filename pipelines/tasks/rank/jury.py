@@ -9,14 +9,18 @@ import numpy as np
 
 from geoselect import RankJury, RankModel, evaluate_ranking, fit_rank_jury
 from pipelines.tasks import refitting
+from pipelines.tasks.answering import refusals
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import JURY, Fitted, SavedModel, Trained
+from pipelines.tasks.own import require_loaded
 from pipelines.tasks.rank.data import interactions
 from pipelines.tasks.rank.settings import Settings
 
 
 def load_model(saved: SavedModel, settings: Settings) -> RankModel:
-    return (RankJury if settings.model == JURY else RankModel).from_arrays(saved.arrays, settings)
+    require_loaded(settings, "RankModule")
+    with refusals():
+        return (RankJury if settings.model == JURY else RankModel).from_arrays(saved.arrays, settings)
 
 
 class RankFitting:

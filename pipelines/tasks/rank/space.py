@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from geoselect import RankSettings
 from geoselect.rank.recipes import suited_values
+from geoselect.settings import OWN, kind_of
 from pipelines.base.settings import Value
 from pipelines.tasks import gated
 
@@ -31,6 +32,8 @@ _COUNTS = {
 def suggest(trial: optuna.Trial, fixed: Mapping[str, Value], sizes: tuple[int, int, int]) -> dict[str, Value]:
     """`sizes` are the numbers of users, items and training pairs."""
     model = str(fixed.get("model", "geoselect"))
+    if kind_of(model) == OWN:
+        return gated.suggest_own(trial, fixed)
     if model not in _LOG_RANGES:
         return _of_spaces(trial, fixed, sizes)
     drawn: dict[str, Value] = {}

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import ValidationError
 
 import geoselect
@@ -16,8 +17,9 @@ from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.tasks import combining, gated, refitting
-from pipelines.tasks.coded import Coded
-from pipelines.tasks.contract import Answers, Fitting, Reporter, SavedModel, Summary, Trained, Training, Worker
+from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.contract import Answers, Fitting, Metrics, Reporter, SavedModel, Summary, Trained, Worker
+from pipelines.tasks.own import require_loaded
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
 from pipelines.tasks.rank.memory import check_fits, check_jury_fits
@@ -38,14 +40,31 @@ class RankTask(gated.GatedTask):
     open, code = staticmethod(open_splits), staticmethod(code_interactions)
 
     def check(self, settings: Settings, summary: Summary) -> None:
+        require_loaded(settings, "RankModule")
         check_fits(settings, *_sizes(summary))
 
-    def start(self, data: Coded, settings: Settings, worker: Worker) -> Training:
-        def begin(own: Coded, given: Settings) -> geoselect.RankTraining:
-            return geoselect.RankTraining(interactions(own), given, device=worker.device, distributed=worker.count > 1)
+    def begin(self, data: Coded, settings: Settings, worker: Worker) -> geoselect.RankTraining:
+        return geoselect.RankTraining(interactions(data), settings, device=worker.device, distributed=worker.count > 1)
 
-        evaluate = partial(geoselect.evaluate_ranking, cutoff=settings.cutoff)
-        return refitting.GatedTraining(begin, data, settings, evaluate)
+    def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.RankModel:
+        return geoselect.RankModel.from_arrays(arrays, settings)
+
+    def evaluator(self, settings: Settings) -> refitting.Evaluate:
+        return partial(geoselect.evaluate_ranking, cutoff=settings.cutoff)
+
+    def before(self, parent: Trained, whole: Coded) -> Metrics:
+        from geoselect.rank.growing import Outgrown
+        from pipelines.tasks.rank.jury import load_model
+
+        model, popularity = (
+            load_model(refitting.as_tested(parent), parent.settings),
+            Coded.of_model(parent.model, SCHEMA).seen("items"),
+        )
+        grown = Outgrown(model, *whole.sizes, popularity)
+        return self.evaluator(parent.settings)(grown, whole.splits["test"], whole.joined(SPLITS[:2])).metrics
+
+    def update_epochs(self, settings: Settings, summary: Summary) -> int:
+        return super().update_epochs(settings, summary) if settings._trains_on else settings.epochs
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         values = self.suited({**fixed, **suggest(trial, fixed, _trained_sizes(summary))}, summary)
@@ -67,6 +86,7 @@ class RankTask(gated.GatedTask):
             ) from None
 
     def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
+        require_loaded(settings, "RankModule")
         check_jury_fits(settings, experts, *_sizes(summary))
 
     def jury_files(self, data: Location | None, settings: Settings) -> Mapping[str, Location]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, open_table
 from pipelines.tasks.contract import Request
-from pipelines.tasks.tensor.corpus import Cells
+from pipelines.tasks.tensor.corpus import Cells, Corpus
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import NUMBERED, find_source, is_text_files, read_corpus
 from swift import SparseTensor
@@ -26,15 +26,16 @@ def _has_columns(table: Location, settings: TensorData, picks: Sequence[str]) ->
     return True
 
 
-def _reading(file: Location, request: Request, trained: TensorData, source: str, modes: Sequence[str]) -> TensorData:
+def reading_of(
+    file: Location, given: Mapping[str, object], trained: TensorData, source: str, modes: Sequence[str]
+) -> TensorData:
     """What the columns mean carries over from training. How the file is written does not."""
-    given = request.settings(QuerySettings).model_dump(exclude_unset=True)
-    carried: dict[str, object] = {"labels": "none", "index_base": trained.index_base}
+    carried: dict[str, object] = {"index_base": trained.index_base}
     if source == "events":
         carried |= trained.model_dump(include={"events", "key_column", "sample_column", "outcome"})
     if source in ("events", "documents"):
         carried["source"] = source
-    settings = TensorData.model_validate(carried | given)
+    settings = TensorData.model_validate({**carried, **given})
     kind, location = find_source(file, settings)
     if kind in NUMBERED:
         carried["modes"] = trained.modes if source in NUMBERED else None
@@ -45,7 +46,7 @@ def _reading(file: Location, request: Request, trained: TensorData, source: str,
         for picks in (modes, listed(trained.modes)) if kind == "table" else ():
             if picks and _has_columns(location, settings, picks):
                 carried.setdefault("modes", ",".join(picks))
-    return TensorData.model_validate(carried | given)
+    return TensorData.model_validate({**carried, **given})
 
 
 def read_queries(
@@ -54,7 +55,16 @@ def read_queries(
     """The new samples' names, their tensor, and notes on what the model could not use."""
     if request.queries is None:
         raise UserError("A tensor model projects new samples; give QUERIES, written like the training data.")
-    corpus = read_corpus(request.queries, _reading(request.queries, request, trained, source, modes), keep_repeats=True)
+    given = {"labels": "none", **request.settings(QuerySettings).model_dump(exclude_unset=True)}
+    corpus = read_corpus(request.queries, reading_of(request.queries, given, trained, source, modes), keep_repeats=True)
+    samples, tensor, notes = in_vocabulary(corpus, modes, labels)
+    return corpus.labels[0].take(samples), tensor, notes
+
+
+def in_vocabulary(
+    corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array]
+) -> tuple[np.ndarray, SparseTensor, list[str]]:
+    """Which of the corpus's samples there are, their tensor under a model's labels, and notes."""
     if len(corpus.modes) != len(modes):
         raise UserError(
             f"The queries have the modes {', '.join(corpus.modes)} but the model has {', '.join(modes)}; set modes."
@@ -73,4 +83,4 @@ def read_queries(
         notes.append(f"{unknown:,} cells have a label that the model does not know, and were left out.")
     if empty := len(samples) - len(np.unique(tensor.indices[:, 0])):
         notes.append(f"{empty:,} samples have no cell that the model knows, so their weights are 0.")
-    return corpus.labels[0].take(samples), tensor, notes
+    return samples, tensor, notes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.tasks.contract import Answers, Reporter, SavedModel, Summary, Training, Worker
+from pipelines.tasks.contract import Answers, Fitted, Reporter, SavedModel, Summary, Trained, Training, Worker
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 
 if TYPE_CHECKING:
@@ -82,6 +82,13 @@ class TensorTask:
         from pipelines.tasks.tensor.answers import TensorAnswers
 
         return TensorAnswers(model, settings)
+
+    def extend(
+        self, parent: Trained, summary: Summary, data: Location, given: Mapping[str, Value]
+    ) -> tuple[Fitted, Summary]:
+        from pipelines.tasks.tensor.extending import extended
+
+        return extended(parent, summary, data, given)
 
     def reporter(self) -> Reporter:
         from pipelines.tasks.tensor.report import TensorReporter
