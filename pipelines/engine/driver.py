@@ -1,4 +1,4 @@
-"""What `train`, `search` and `update` share: the checks before any training, the run folder, and a trial's way into it."""
+"""What the commands that train share: the checks before any training, the run folder, and a trial's way into it."""
 
 from __future__ import annotations
 

@@ -22,7 +22,8 @@ from pipelines.tasks.rank.settings import InteractionSettings
 USER = Column("user", aliases=("uid", ("customer", "client", "member", "visitor", "reviewer", "patient"), "account",
                                "session", "subject", "row", "u"))  # fmt: skip
 ITEM = Column("item", aliases=("iid", ("movie", "product", "sku", "asin", "article", "book", "isbn", "song", "track"),
-                               ("artist", "game", "video", "business"), "stock code", "code", "column", "i"))  # fmt: skip
+                               ("artist", "game", "video", "business"), "stock code", "code", "column",
+                               "i"))  # fmt: skip
 _VALUES, _VERDICTS = ("score", "stars", "overall", "value", "weight", "count"), ("label", "liked", "like", "clicked")
 RATING = Column("rating", "number", aliases=(*_VALUES, *_VERDICTS), position=2, blank=True)
 STRENGTH = replace(RATING, aliases=("weight", "strength", *_VALUES, "quantity", "plays", "clicks"), blank=False)

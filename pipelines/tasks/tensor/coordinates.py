@@ -103,10 +103,10 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
     if not picks:
         chosen = [p for p in range(len(names)) if p not in taken.values() and not top.is_saved_index(p)]
     # Classes are called `category` or `target`, and so are modes.
-    if chosen and "label" in taken and not settings.label_column and not by_name(names, [_PLAIN_CLASS], plurals=True):
-        if top.varies_within(taken["label"], chosen[0]):
-            place = taken.pop("label")
-            chosen = chosen if picks else sorted([*chosen, place])
+    is_vague = "label" in taken and not settings.label_column and not by_name(names, [_PLAIN_CLASS], plurals=True)
+    if chosen and is_vague and top.varies_within(taken["label"], chosen[0]):
+        place = taken.pop("label")
+        chosen = chosen if picks else sorted([*chosen, place])
     if not picks and "value" not in taken and len(chosen) > 2:
         if header:
             _refuse_measures(location, names, chosen, top)

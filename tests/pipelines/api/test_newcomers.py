@@ -13,12 +13,13 @@ from geoselect.link.recipes import BASELINES
 from geoselect.rank.model import KINDS
 from geoselect.rank.models import RankModel
 from geoselect.rank.solved import Solved
+from geoselect.settings import OWN
 from pipelines import UserError
 from tests.pipelines.held_runs import HeldRun
 
 GROUPS, ENDS = 4, ["head", "relation", "tail"]
 SMALL = {"epochs": 8, "pool": "P8"}
-RANKERS = {name: {"model": name} for name in KINDS if name != "popularity"} | {
+RANKERS = {name: {"model": name} for name in KINDS if name not in ("popularity", OWN)} | {
     "geoselect": SMALL,
     "gated": SMALL | {"pool": "P6+D6+E6", "k": 2, "lr": 0.1},
     "smoothed": SMALL | {"smoothing": 2},
