@@ -52,9 +52,10 @@ file_mounts:
 
 # These replace Ray's defaults, which install a nightly build and open the dashboard on every interface.
 setup_commands:
-  - python3 -m pip install --user uv==0.8.22 || python3 -m pip install --user --break-system-packages uv==0.8.22
-  - test -d ~/venv || python3 -m uv venv --seed --python 3.11 ~/venv
-  - cd ~/geoswift && python3 -m uv pip install --python ~/venv/bin/python -c constraints.txt -r pyproject.toml boto3
+  # They run again at every `ray up`, and by then `python3` is the venv's.
+  - test -x ~/uv/bin/uv || /usr/bin/python3 -m pip install --target ~/uv uv==0.8.22
+  - test -d ~/venv || ~/uv/bin/uv venv --seed --python 3.11 ~/venv
+  - cd ~/geoswift && ~/uv/bin/uv pip install --python ~/venv/bin/python -c constraints.txt -r pyproject.toml boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
@@ -62,7 +63,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    ulimit -n 65536; RAY_JOB_START_TIMEOUT_SECONDS=3600
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop

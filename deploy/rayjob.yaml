@@ -1,5 +1,4 @@
-# One search on Kubernetes with KubeRay. See docs/clusters.md. Replace every REPLACE value, then:
-#   kubectl create secret generic geoswift-token --from-literal=token="$(openssl rand -hex 32)"
+# One search on Kubernetes with KubeRay 1.6 or later. See docs/clusters.md. Replace every REPLACE value, then:
 #   kubectl apply -f deploy/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -18,13 +17,11 @@ spec:
           # rayproject/ray:2.61.0-py311-gpu, with `pip install -c constraints.txt .` run in a checkout.
           image: &image REPLACE/geoswift:0.1.0
           env: &env
-            - {name: RAY_AUTH_MODE, value: token}
-            - name: RAY_AUTH_TOKEN
-              valueFrom:
-                secretKeyRef: {name: geoswift-token, key: token}
             - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
   rayClusterSpec:
     rayVersion: 2.61.0
+    # The operator makes a token, gives it to every container, and sends it when it asks for the job's status.
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
     autoscalerOptions:
       env: *env

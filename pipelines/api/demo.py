@@ -11,7 +11,7 @@ from pipelines.base import progress
 from pipelines.base.storage import PathOrUri, cache_folder
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.start import ray_session
-from pipelines.reporting.tables import results_text
+from pipelines.reporting.tables import gap_note, results_text
 from pipelines.runs.layout import subrun
 from pipelines.tasks.registry import TASKS, get_task
 
@@ -38,6 +38,7 @@ def demo(*, out: PathOrUri = "runs/demo") -> None:
             progress.say(f"\nSearching {name} on {data}: {_TRIALS} trials, then the winner with {_SEEDS} seeds")
             run = search(name, data, out=subrun(out, name), settings=settings, trials=_TRIALS, seeds=_SEEDS)
             print(f"\n{name}\n{results_text(run, top=5)}", flush=True)
+    progress.say(f"\n{gap_note(*(subrun(out, name) for name in examples))}")
     name, (data, _) = next(iter(examples.items()))
     run_folder = shlex.quote(subrun(out, name))
     print(

@@ -7,20 +7,25 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from pipelines.base.errors import StorageError, UserError
+from pipelines.base.errors import Damaged, StorageError, UserError
 
 PathOrUri = str | os.PathLike[str]
+T = TypeVar("T")
+
+_MOST_MOVED = 5 << 30
+"""An object store's move is one copy, which S3 refuses above this size."""
+_REMOTE_READS = 5
 
 
 @dataclass(frozen=True)
@@ -124,11 +129,27 @@ def writing(location: Location) -> Iterator[pa.NativeFile]:
                 # Or a machine that loses power could leave the name without the content.
                 with open(temporary, "rb+") as file:
                     os.fsync(file.fileno())
-            location.filesystem.move(temporary, location.path)
+            _publish(Location(location.filesystem, temporary), location)
         except BaseException:
             with suppress(OSError):
                 location.filesystem.delete_file(temporary)
             raise
+
+
+def _publish(temporary: Location, location: Location) -> None:
+    store = location.filesystem
+    if is_local(location) or store.get_file_info(temporary.path).size <= _MOST_MOVED:
+        store.move(temporary.path, location.path)
+        return
+    with store.open_input_stream(temporary.path, compression=None) as reading:
+        try:
+            with store.open_output_stream(location.path, compression=None) as stream:
+                stream.upload(reading, buffer_size=1 << 22)
+        except BaseException:
+            # Arrow cannot abort an upload: closing it publishes the part that there is.
+            store.delete_file(location.path)
+            raise
+    store.delete_file(temporary.path)
 
 
 @contextmanager
@@ -157,6 +178,26 @@ def read_bytes(location: Location) -> bytes:
         return stream.read()
 
 
+def read_parsed(location: Location, parse: Callable[[bytes], T]) -> T:
+    """Raises `Damaged` where `parse` raises a `ValueError`.
+
+    Arrow asks an object store for a file's size and then for so many bytes. One that is replaced in between comes
+    cut short, or not at all, and so is read again.
+    """
+    for _ in range(0 if is_local(location) else _REMOTE_READS - 1):
+        try:
+            return parse(read_bytes(location))
+        except FileNotFoundError:
+            raise
+        except (ValueError, OSError):
+            continue
+    content = read_bytes(location)
+    try:
+        return parse(content)
+    except (ValueError, OSError) as error:
+        raise Damaged(show(location)) from error
+
+
 def write_json(location: Location, value: Any) -> None:
     write_bytes(location, json.dumps(value, indent=1).encode())
 
@@ -164,9 +205,16 @@ def write_json(location: Location, value: Any) -> None:
 def read_json(location: Location) -> Any:
     """None for a missing file."""
     try:
-        return json.loads(read_bytes(location))
+        return read_parsed(location, json.loads)
     except FileNotFoundError:
         return None
+
+
+def read_hint(location: Location) -> Any:
+    """JSON that one can do without: None for a file that is missing or damaged."""
+    with suppress(Damaged):
+        return read_json(location)
+    return None
 
 
 def write_table(location: Location, table: pa.Table) -> None:
@@ -176,8 +224,7 @@ def write_table(location: Location, table: pa.Table) -> None:
 
 
 def read_table(location: Location) -> pa.Table:
-    # One request, so a file that is replaced meanwhile is still read as one version.
-    return pq.ParquetFile(pa.BufferReader(read_bytes(location))).read(use_threads=False)
+    return read_parsed(location, lambda content: pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False))
 
 
 def copy(source: Location, target: Location) -> None:

@@ -38,6 +38,14 @@ def _settings(config: Path | None, assignments: list[str] | None) -> dict[str, A
     return read_options(config, assignments or [])[0]
 
 
+def _show(text: str, *runs: Any) -> None:
+    from pipelines.reporting.tables import gap_note
+
+    print(text, flush=True)
+    if note := gap_note(*runs):
+        print(note, file=sys.stderr)
+
+
 @app.callback()
 def _before(
     modules: Annotated[
@@ -95,7 +103,7 @@ def train(
     from pipelines.reporting.tables import results_text
 
     run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
-    print(results_text(run))
+    _show(results_text(run), run)
 
 
 @app.command()
@@ -148,7 +156,7 @@ def search(
         start_from=start_from,
         models=models or (),
     )
-    print(results_text(run, group_by=["model"]) if models else results_text(run, top=10))
+    _show(results_text(run, group_by=["model"]) if models else results_text(run, top=10), run)
 
 
 @app.command()
@@ -163,7 +171,8 @@ def combine(
     from pipelines.api.combining import combine
     from pipelines.reporting.tables import results_text
 
-    print(results_text(combine(*runs, out=out, settings=_settings(None, assignments))))
+    run = combine(*runs, out=out, settings=_settings(None, assignments))
+    _show(results_text(run), run)
 
 
 @app.command()
@@ -206,7 +215,9 @@ def results(
     text = results_text(
         *runs, style=style, top=top, where=where or [], group_by=columns, pareto=pareto, compare=compare, split=split
     )
-    if text:
+    if text and style == "table" and not compare:
+        _show(text, *runs)
+    elif text:
         print(text)
     else:
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)

@@ -38,7 +38,8 @@ def _follow(cluster: "Jobs", job: str, address: str) -> None:
     except KeyboardInterrupt:
         print(f"\nThe job goes on. To end it: geoswift jobs stop {job} --address {address}", file=sys.stderr)
         raise typer.Exit(130) from None
-    if ended.status == "failed" and not cluster.logs(job).strip():
+    # Where the command did run, Ray's message only repeats the end of its log.
+    if ended.status == "failed" and not ended.message.startswith("Job entrypoint command failed"):
         print(ended.message, file=sys.stderr)
     raise typer.Exit(ended.exit_status or 0)
 

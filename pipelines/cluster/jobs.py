@@ -23,10 +23,15 @@ from pipelines.base.version import own_version
 from pipelines.cluster.start import environment
 
 # Nodes on one machine share the job's folder, and each deletes it and unpacks it anew under the running driver.
-_IN_A_COPY = """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && cp -R . "$copy" && cd "$copy" && """
+# A shell that a signal ends runs no trap for its exit, unless it has one for the signal.
+_IN_A_COPY = (
+    """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && trap 'exit 143' TERM && trap 'exit 130' INT && """
+    """cp -R . "$copy" && cd "$copy" && """
+)
 _PACKER = "pipelines.cli.parcel:pack"
 """A job is a command line, which only the top layer can read: the one call that goes upwards."""
-_LACKS_PACKAGES = 3
+_LACKS_PACKAGES, _OTHER_RAY = 3, 4
+_STOPPING_S = 30.0
 _CHECK_PACKAGES = f"""
 import sys
 from importlib.metadata import distributions
@@ -36,7 +41,8 @@ have = {{canonical(found.name): found.version for found in reversed(list(distrib
 for wanted in map(Requirement, sys.argv[1:]):
     version = have.get(canonical(wanted.name))
     if version is None or not wanted.specifier.contains(version, prereleases=True):
-        sys.exit({_LACKS_PACKAGES})
+        print(version)
+        sys.exit({_OTHER_RAY} if wanted.name == "ray" else {_LACKS_PACKAGES})
 """
 
 
@@ -92,8 +98,12 @@ class Jobs:
         with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
             words = resolve_name(_PACKER)(command, Path(folder))
             runtime: dict[str, Any] = {"working_dir": folder, "env_vars": {"GEOSWIFT_VERSION": own_version()}}
-            if self._lacks(wanted := _requirements()):
-                progress.say("The cluster lacks some packages; each node will install them, which takes minutes")
+            ray, *wanted = _requirements()
+            if self._lacks([ray, *wanted]):
+                progress.say(
+                    "The cluster lacks some packages; each node will install them, which takes minutes. "
+                    "Ray allows 15, unless the head was started with a larger RAY_JOB_START_TIMEOUT_SECONDS"
+                )
                 runtime["pip"] = wanted
                 runtime["config"] = {"setup_timeout_seconds": 3600}
             with self._asking():
@@ -108,10 +118,16 @@ class Jobs:
         """Ray copies the whole environment before it installs anything, so ask first whether that is needed."""
         with self._asking():
             probe = self._client.submit_job(entrypoint=shlex.join(["python", "-c", _CHECK_PACKAGES, *requirements]))
-        lacks = self.wait(probe).exit_status != 0
+        status = self.wait(probe).exit_status
+        found = self.logs(probe).split()[-1] if status == _OTHER_RAY else None
         with self._asking():
             self._client.delete_job(probe)
-        return lacks
+        if found:
+            wanted = requirements[0].rpartition("]")[2]
+            raise UserError(
+                f"{self._address} runs Ray {found}, and geoswift needs {wanted}; start it with that version."
+            )
+        return status != 0
 
     def all(self) -> list[Job]:
         """The jobs that geoswift submitted, oldest first."""
@@ -128,10 +144,16 @@ class Jobs:
             return self._client.get_job_logs(job)
 
     def stop(self, job: str) -> Job:
-        """Submitting the same command again resumes its run."""
+        """Submitting the same command again resumes its run. A pending job is waited for only a while."""
         with self._asking(job):
             self._client.stop_job(job)
-        return self.wait(job)
+        deadline = time.monotonic() + _STOPPING_S
+        if (found := self.status(job)).status == "pending":
+            progress.say("The job has not started yet, and Ray stops it only then")
+        while found.exit_status is None and (found.status != "pending" or time.monotonic() < deadline):
+            time.sleep(0.5)
+            found = self.status(job)
+        return found
 
     def wait(self, job: str, *, show_logs: bool = False) -> Job:
         """Until the job has ended."""
@@ -162,5 +184,6 @@ def _job(details: Any) -> Job:
 
 
 def _requirements() -> list[str]:
-    """Without Ray, whose version is the cluster's own."""
-    return [line for line in requires("geoswift") or [] if "extra ==" not in line and not line.startswith("ray[")]
+    """Ray comes first. It cannot be installed for a job."""
+    lines = (line for line in requires("geoswift") or [] if "extra ==" not in line)
+    return sorted(lines, key=lambda line: not line.startswith("ray["))

@@ -17,6 +17,7 @@ from pipelines.base.errors import GeoswiftError
 
 _AGENT_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
 _REQUESTS = ("_send_resource_request", "_maybe_send_resource_request", "_cancel_resource_request")
+_ABORT_S = 10
 _CURE = "install the version of Ray that geoswift requires"
 
 
@@ -95,6 +96,21 @@ def trim(trainer: Any) -> None:
 
     if _among(dir(trainer), "_initialize_and_run_controller"):
         run, trainer._initialize_and_run_controller = trainer._initialize_and_run_controller, run_trimmed
+
+
+@contextmanager
+def interruptible(trainer: Any) -> Iterator[None]:
+    """Ctrl-C stays a `KeyboardInterrupt`, and ends the workers. Ray Train's own handler exits the process with 1."""
+    controllers: list[Any] = []
+    if _among(dir(trainer), "_register_sigint_handler"):
+        trainer._register_sigint_handler = controllers.append
+    try:
+        yield
+    except KeyboardInterrupt:
+        import ray
+
+        ray.wait([controller.abort.remote() for controller in controllers], timeout=_ABORT_S)
+        raise
 
 
 def unwrapped(failure: BaseException) -> tuple[BaseException, str | None]:

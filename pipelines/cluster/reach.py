@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ray
 
-from pipelines.base import storage
+from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.base.storage import Location
+
+PATIENCE_S = 3600
+"""For a node to install a job's packages."""
+_LOOK_EVERY_S, _DYING_S = 30.0, 60.0
 
 
 def _failing_nodes(probe: Callable[[Any], bool], place: Any) -> list[str]:
@@ -19,15 +24,34 @@ def _failing_nodes(probe: Callable[[Any], bool], place: Any) -> list[str]:
     answers = [remote.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(probe, place) for n in nodes]
     failing = []
     for node, answer in zip(nodes, answers, strict=True):
+        if _answer(answer, node) is False:
+            failing.append(node["NodeManagerAddress"])
+    return failing
+
+
+def _answer(answer: Any, node: Mapping[str, Any]) -> bool | None:
+    """None from a node that has just been lost, which runs no trial either."""
+    deadline, address = time.monotonic() + PATIENCE_S, node["NodeManagerAddress"]
+    while True:
         try:
-            if not ray.get(answer, timeout=120):
-                failing.append(node["NodeManagerAddress"])
+            return ray.get(answer, timeout=_LOOK_EVERY_S)
         except ray.exceptions.RayTaskError:
             raise
+        except ray.exceptions.RuntimeEnvSetupError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise GeoswiftError(f"The node {address} could not install the job's packages: {cause}") from error
+        except ray.exceptions.GetTimeoutError:
+            progress.say(f"Waiting for the node {address}, which may be installing packages")
         except ray.exceptions.RayError:
-            # A node that has just been lost runs no trial either.
+            # It takes Ray some seconds to call a node dead.
+            deadline = min(deadline, time.monotonic() + _DYING_S)
+            time.sleep(1)
+        if not any(each["Alive"] for each in ray.nodes() if each["NodeID"] == node["NodeID"]):
             ray.cancel(answer)
-    return failing
+            return None
+        if time.monotonic() > deadline:
+            ray.cancel(answer)
+            raise GeoswiftError(f"The node {address} does not answer; mend or remove it, and run the command again.")
 
 
 def _passes(probe: Callable[[Any], bool], place: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import resource
 import site
 import sys
 import tempfile
@@ -11,6 +12,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from pipelines.base.errors import UserError
 from pipelines.cluster import private
@@ -31,6 +34,8 @@ _EMBEDDED = {
     "RAY_worker_niceness": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
+_LONGEST_TMPDIR = 34
+"""Ray adds 69 characters for its sockets, whose paths end at 103."""
 
 
 @contextmanager
@@ -75,7 +80,7 @@ def ray_session(*, dashboard: bool = False, **resources: Any) -> Iterator[None]:
         )
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
+    except (ConnectionError, RuntimeError, ValueError) as error:
         raise UserError(f"Cannot join the cluster in RAY_ADDRESS; unset it to run on this machine: {error}") from error
     try:
         yield
@@ -94,9 +99,24 @@ def private_home() -> Iterator[dict[str, str]]:
         yield {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
 
 
+def _within_limits() -> tuple[dict[str, str], dict[str, Any]]:
+    """Variables and arguments for a Ray under a long temporary path, or under `ulimit -v`."""
+    variables: dict[str, str] = {}
+    arguments: dict[str, Any] = {}
+    folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if len(os.fsencode(folder)) > _LONGEST_TMPDIR:
+        variables["RAY_TMPDIR"], arguments["object_spilling_directory"] = "/tmp", os.path.join(folder, "ray-spilled")
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        # Every process maps the whole object store, and would reserve 64 MB for each of its threads.
+        variables["MALLOC_ARENA_MAX"] = "2"
+        arguments["object_store_memory"] = max(80 << 20, min(limit, psutil.virtual_memory().available) // 8)
+    return variables, arguments
+
+
 @contextmanager
 def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
-    with environment({**OFFLINE, **_EMBEDDED}), private_home() as own:
+    variables, fitted = _within_limits()
+    with environment({**OFFLINE, **_EMBEDDED, **variables}), private_home() as own:
         import ray
 
         private.confine()
@@ -113,7 +133,7 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
                     runtime_env={"env_vars": home},
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    **resources,
+                    **{**fitted, **resources},
                 )
             yield
         finally:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pipelines.base import progress, storage
-from pipelines.base.errors import UserError
+from pipelines.base.errors import Damaged, UserError
 from pipelines.base.settings import Value, defaults, resolve
 from pipelines.data.reading import list_files
 from pipelines.engine.jury import blanks, fit_jury
@@ -82,8 +83,9 @@ def _copy_row(task: Task, writer: RunWriter, plan: TrialPlan, expert: _Expert) -
     if source["stage"] != "final" and expert.run.summary.counts.get("test"):
         tested = task.answers(expert.trained.model, expert.trained.settings).evaluate("test")
         cells |= {f"test_{name}": value for name, value in tested.metrics.items()}
-    if storage.exists(history := RunLayout(expert.run.location).history(source["trial"])):
-        epochs = [row | {"trial": plan.trial} for row in storage.read_table(history).to_pylist()]
+    with suppress(FileNotFoundError, Damaged):
+        history = storage.read_table(RunLayout(expert.run.location).history(source["trial"]))
+        epochs = [row | {"trial": plan.trial} for row in history.to_pylist()]
         storage.write_table(writer.layout.history(plan.trial), as_table(epochs, history_schema(task)))
     writer.add_row(plan, cells)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pipelines.base import progress, storage
-from pipelines.base.errors import StorageError, UserError
+from pipelines.base.errors import Damaged, StorageError, UserError
 from pipelines.base.settings import Value, defaults, resolve
 from pipelines.base.storage import Location
 from pipelines.cluster import resources
@@ -30,7 +30,7 @@ from pipelines.runs.guard import refuse_foreign
 from pipelines.runs.layout import PREPARED, RunLayout
 from pipelines.runs.lock import locked
 from pipelines.runs.manifest import Identity, changed_defaults, require_same
-from pipelines.runs.run import read_manifest
+from pipelines.runs.run import read_manifest, read_plan
 from pipelines.runs.writer import RunWriter, TrialPlan, read_plans
 from pipelines.tasks import own
 from pipelines.tasks.contract import JURY, Combining, Row, Suiting, Summary, Task
@@ -119,7 +119,7 @@ class Driver:
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
         self._kept_defaults = changed_defaults(same_task, defaults(self.task))
-        first = storage.read_json(layout.plan(1))["settings"] if same_task else defaults(self.task)
+        first = read_plan(layout, 1)["settings"] if same_task else defaults(self.task)
         self.newer = {name: value for name, value in defaults(self.task).items() if name not in first}
         """The settings that are newer than the run. They keep their plain defaults, whatever a recipe says."""
         self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
@@ -295,7 +295,7 @@ class Driver:
     def history(self, trial: int) -> list[Row]:
         try:
             return storage.read_table(self.layout.history(trial)).to_pylist()
-        except FileNotFoundError:
+        except (FileNotFoundError, Damaged):
             return []
 
     def describe(self, row: Row) -> str:

@@ -86,7 +86,7 @@ def prepare(
     entry = storage.child(cache, _cache_key(task, data, settings, content))
     # Each attempt has its own folder, which this file names once it is whole: two drivers may share a cache.
     record = storage.child(entry, "prepared.json")
-    if (stored := storage.read_json(record)) is None:
+    if (stored := storage.read_hint(record)) is None:
         progress.say("Preparing the data")
         name = uuid.uuid4().hex
         out, staged = storage.child(entry, name), storage.child(entry, f"{name}-input")

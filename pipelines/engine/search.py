@@ -80,7 +80,7 @@ class Search:
         self._ended = len(plans) - len(self._waiting)
         self._running, self._failures, self._finals = 0, 0, False
         self._began, self._ended_before = time.time(), self._ended
-        self._spent_before = (storage.read_json(driver.layout.standing) or {}).get("seconds", 0.0)
+        self._spent_before = (storage.read_hint(driver.layout.standing) or {}).get("seconds", 0.0)
         self._deadline = self._began + budget - self._spent_before
         self._best = max((writer.score(plan.trial) for plan in plans), default=-math.inf)
         self._ticked = 0.0

@@ -7,6 +7,7 @@ import io
 import json
 import math
 import re
+import shutil
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -69,8 +70,22 @@ def _grid(rows: Rows, escape: Callable[[str], str]) -> tuple[list[list[str]], li
 
 
 def _table(rows: Rows) -> str:
-    (header, *lines), _ = _grid(rows, str)
-    return "\n".join("  ".join(line).rstrip() for line in [header, ["-" * len(cell) for cell in header], *lines])
+    """One that is wider than the terminal goes on below, behind its first column or else behind line numbers."""
+    width, (lines, _) = shutil.get_terminal_size().columns, _grid(rows, str)
+    lines.insert(1, ["-" * len(cell) for cell in lines[0]])
+    if len("  ".join(lines[0])) <= width:
+        return "\n".join("  ".join(line).rstrip() for line in lines)
+    if len({line[0] for line in lines}) < len(lines) or len(lines[0][0]) > width // 2:
+        digits = len(str(len(rows)))
+        keys = ["#", "-" * digits, *map(str, range(1, len(rows) + 1))]
+        lines = [[key.rjust(digits), *line] for key, line in zip(keys, lines, strict=True)]
+    blocks = [[0]]
+    for place in range(1, len(lines[0])):
+        if len(blocks[-1]) > 1 and len("  ".join(lines[0][each] for each in (*blocks[-1], place))) > width:
+            blocks.append([0])
+        blocks[-1].append(place)
+    joined = (("  ".join(line[place] for place in block).rstrip() for line in lines) for block in blocks)
+    return "\n\n".join("\n".join([next(block)[:width], next(block)[:width], *block]) for block in joined)
 
 
 def _markdown(rows: Rows) -> str:

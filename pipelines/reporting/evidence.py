@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipelines.base import storage
-from pipelines.base.errors import UserError
+from pipelines.base.errors import Damaged, UserError, curable
 from pipelines.runs import Run
 from pipelines.runs.layout import RunLayout
 from pipelines.runs.seeds import repeats
@@ -35,12 +35,15 @@ def traceback_of(run: Run, trial: int) -> str | None:
 
 def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
     # A better trial replaces the model, and deletes the one that is being read.
-    for _ in range(_ATTEMPTS):
+    for attempt in range(1, _ATTEMPTS + 1):
         try:
             row, settings, model = run.best(), run.settings(), run.model()
             if run.best()["trial"] == row["trial"]:
                 same = repeats(rows, row, run.manifest["columns"].values())
                 return Kept(row, settings, model, same, _reruns(run, same, row))
+        except Damaged:
+            if attempt == _ATTEMPTS:
+                raise
         except (UserError, FileNotFoundError):
             continue
     return None
@@ -48,4 +51,5 @@ def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
 
 def _reruns(run: Run, same: Sequence[Row], kept: Row) -> dict[int, dict[str, np.ndarray]]:
     files = {row["seed"]: RunLayout(run.location).compared(row["trial"]) for row in same if row["seed"] != kept["seed"]}
-    return {seed: read_arrays(file) for seed, file in files.items() if storage.exists(file)}
+    with curable("delete it, and compare the other seeds"):
+        return {seed: read_arrays(file) for seed, file in files.items() if storage.exists(file)}

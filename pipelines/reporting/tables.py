@@ -6,6 +6,7 @@ import difflib
 import math
 import operator
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,10 @@ from pipelines.tasks.contract import JURY, Row, is_refitted
 if TYPE_CHECKING:
     import pandas as pd
 
+GAP = (
+    "Validation figures are often lower than the test's: validation is blind to the test rows, so a true answer among "
+    "them counts as a wrong one."
+)
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "!=": operator.ne,
     "<=": operator.le,
@@ -90,6 +95,13 @@ def results_text(
         return FORMATS[style](table.lines)
     apart = (replace(table, lines=list(lines)) for _, lines in groupby(table.lines, is_refitted))
     return "\n\n".join(FORMATS[style](_brief(each, group_by)) for each in apart)
+
+
+def gap_note(*runs: storage.PathOrUri | Run) -> str:
+    """Why validation figures are below the test's, where they are."""
+    opened = open_runs(runs).values()
+    tested = any(run.task != "tensor" and any(row["stage"] == "final" for row in run.rows()) for run in opened)
+    return textwrap.fill(GAP, 80) if tested else ""
 
 
 def update_text(run: Run) -> str:

@@ -19,7 +19,20 @@ def destination(out: storage.PathOrUri, runs: Iterable[Run]) -> Location:
     records = (_real(storage.child(run.location, name)) for run in runs for name in (*RECORDS, PREPARED))
     if any(map(_real(location).is_relative_to, records)):
         raise UserError(f"{os.fspath(out)} lies in the run's own records; write somewhere else.")
+    _refuse_records(location)
     return location
+
+
+def _refuse_records(location: Location) -> None:
+    """Those of any run, whether a command reads it or not."""
+    place = _real(location)
+    for record in (each for each in (place, *place.parents) if each.name in (*RECORDS, PREPARED)):
+        layout = RunLayout(Location(location.filesystem, str(record.parent)))
+        if storage.exists(layout.manifest) or storage.exists(layout.plan(1)):
+            raise UserError(
+                f"{storage.show(location)} lies in the records of the run {storage.show(layout.root)}; "
+                "write somewhere else."
+            )
 
 
 def refuse_inputs(out: storage.PathOrUri, inputs: Iterable[Location]) -> None:
@@ -37,6 +50,7 @@ def _real(location: Location) -> PurePosixPath:
 
 def names_in(out: Location) -> set[str]:
     """What the folder `--out` holds."""
+    _refuse_records(out)
     if storage.kind(out) == FileType.File:
         raise UserError(f"{storage.show(out)} is a file; give a folder as --out.")
     return set(storage.names(out))
@@ -45,4 +59,7 @@ def names_in(out: Location) -> set[str]:
 def refuse_foreign(layout: RunLayout) -> None:
     """A run may begin among other files, but not among any that it would take for its own."""
     if (clash := names_in(layout.root) & RECORDS) and read_manifest(layout) is None:
-        raise UserError(f"{storage.show(layout.root)} holds {min(clash)} but is not a run; give another --out.")
+        raise UserError(
+            f"{storage.show(layout.root)} holds {min(clash)} but is not a run, or has lost its run.json; "
+            "give another --out."
+        )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ import pyarrow.dataset as ds
 from pyarrow.fs import FileType
 
 from pipelines.base import storage
-from pipelines.base.errors import UserError
+from pipelines.base.errors import Damaged, UserError, curable
 from pipelines.base.settings import defaults
 from pipelines.base.storage import Location
 from pipelines.runs.layout import COLUMNS_FILE, FORMAT, RunLayout, row_name
@@ -22,14 +24,21 @@ from pipelines.tasks.registry import get_task
 if TYPE_CHECKING:
     import pandas as pd
 
+_REPEAT = "run the run's command again, which repeats that trial"
+_REDO = f"delete it and {_REPEAT}"
+_ANEW = "train again with another --out; pandas can still read results/"
+_WRITING_S = 0.2
+
 
 class Run:
-    """The results and the best model of one `train`, `search` or `combine`. Each call reads the folder as it is now."""
+    """The results and the best model of one command. Each call reads the folder as it is now."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
         self._layout = RunLayout(location)
         manifest = read_manifest(self._layout)
+        if manifest is None and storage.exists(self._layout.plan(1)):
+            raise Damaged(storage.show(self._layout.manifest), "missing", _ANEW)
         if manifest is None:
             raise UserError(f"{storage.show(location)} is not a run; give the --out folder of a train or a search.")
         self.manifest: dict[str, Any] = manifest
@@ -42,11 +51,17 @@ class Run:
 
     def results(self) -> pd.DataFrame:
         """One row for each trial that has ended."""
-        return read_results(self._layout).to_pandas()
+        return self._results().to_pandas()
 
     def rows(self) -> list[Row]:
         """The same as `results`, as plain values."""
-        return read_results(self._layout).to_pylist()
+        return self._results().to_pylist()
+
+    def _results(self) -> pa.Table:
+        best, table = storage.read_hint(self._layout.best), read_results(self._layout)
+        if best and best["trial"] not in table["trial"].to_pylist():
+            raise Damaged(storage.show(self._layout.row(best["trial"])), "missing", _REPEAT)
+        return table
 
     def history(self) -> pd.DataFrame:
         """One row for each epoch of each trial."""
@@ -54,7 +69,11 @@ class Run:
 
     def best(self) -> Row:
         """The result row of the trial whose model is kept."""
-        return storage.read_table(self._layout.row(self._best_trial())).to_pylist()[0]
+        file = self._layout.row(self._best_trial())
+        if not storage.exists(file):
+            raise Damaged(storage.show(file), "missing", _REPEAT)
+        with curable(_REDO):
+            return storage.read_table(file).to_pylist()[0]
 
     def settings(self) -> Any:
         """The kept model's settings. A setting that is newer than the run has its default."""
@@ -64,17 +83,20 @@ class Run:
         return self._model(self._best_trial())
 
     def _settings(self, trial: int) -> Any:
-        task, stored = get_task(self.task), storage.read_json(self._layout.plan(trial))["settings"]
+        task, stored = get_task(self.task), read_plan(self._layout, trial)["settings"]
         return task.settings(**{name: stored.get(name, default) for name, default in defaults(task).items()})
 
     def _model(self, trial: int) -> SavedModel:
-        folder = self._layout.model(trial)
-        if not has_model(folder):
-            raise UserError(f"The model in {storage.show(folder)} is missing; copy the whole run folder.")
-        return read_model(folder)
+        return read_model(self._layout.model(trial), f"delete results/{row_name(trial)} and {_REPEAT}")
 
     def _best_trial(self) -> int:
-        best = storage.read_json(self._layout.best)
+        with curable("run the run's command again, which writes it anew"):
+            best = storage.read_json(self._layout.best)
+            if best is None and any(row["status"] == "complete" for row in self.rows()):
+                # Or a driver is about to write it.
+                time.sleep(_WRITING_S)
+                if (best := storage.read_json(self._layout.best)) is None:
+                    raise Damaged(storage.show(self._layout.best), "missing")
         if best is None:
             raise UserError(
                 f"{storage.show(self.location)} has no model yet; wait for a trial to complete, "
@@ -117,32 +139,58 @@ def read_manifest(layout: RunLayout) -> dict[str, Any] | None:
         if not newer and (missing := {"task", "summary"} - manifest.keys()):
             raise KeyError(min(missing))
     except (ValueError, KeyError, TypeError, OSError) as error:
-        raise UserError(f"{storage.show(layout.manifest)} is not a readable record of a run ({error!r}).") from error
+        raise Damaged(storage.show(layout.manifest), "not a readable record of a run", _ANEW) from error
     if newer:
         writer = manifest.get("version", "of a later version")
         raise UserError(f"{storage.show(layout.root)} was written by geoswift {writer}; upgrade to read it.")
     return manifest
 
 
+def read_plan(layout: RunLayout, trial: int) -> dict[str, Any]:
+    with curable("train again with another --out; geoswift results still works"):
+        if (plan := storage.read_json(layout.plan(trial))) is None:
+            raise Damaged(storage.show(layout.plan(trial)), "missing")
+    return plan
+
+
 def read_results(layout: RunLayout) -> pa.Table:
     folder = layout.folder("results")
     unread, tables = set(storage.names(folder)), []
-    if storage.exists(layout.snapshot):
+    with suppress(FileNotFoundError, Damaged):
         snapshot = storage.read_table(layout.snapshot)
         files = [row_name(trial) for trial in snapshot["trial"].to_pylist()]
         tables.append(snapshot.filter(pa.array([name in unread for name in files], pa.bool_())))
         unread.difference_update(files)
     if paths := [storage.child(folder, name).path for name in unread if name.endswith(".parquet")]:
-        schema = storage.read_table(storage.child(folder, COLUMNS_FILE)).schema if COLUMNS_FILE in unread else None
-        tables.append(ds.dataset(paths, schema, format="parquet", filesystem=folder.filesystem).to_table())
+        schema = stored_columns(folder)
+        try:
+            tables.append(ds.dataset(paths, schema, format="parquet", filesystem=folder.filesystem).to_table())
+        except (ValueError, OSError):
+            with curable(_REDO):
+                tables += _parts(folder, unread)
     return _joined(tables, ["trial"])
 
 
 def read_history(layout: RunLayout) -> pa.Table:
     folder = layout.folder("history")
+    with curable("delete it, and do without that trial's epochs"):
+        return _joined(_parts(folder, storage.names(folder)), ["trial", "epoch"])
+
+
+def stored_columns(folder: Location) -> pa.Schema | None:
+    """Of the results or the history. Without it, the parts have their own."""
+    with suppress(FileNotFoundError, Damaged):
+        return storage.read_table(storage.child(folder, COLUMNS_FILE)).schema
+    return None
+
+
+def _parts(folder: Location, names: Iterable[str]) -> list[pa.Table]:
+    files = [
+        storage.child(folder, name) for name in sorted(names) if name.endswith(".parquet") and name != COLUMNS_FILE
+    ]
     with ThreadPoolExecutor(8) as pool:
-        tables = list(pool.map(lambda name: storage.read_table(storage.child(folder, name)), storage.names(folder)))
-    return _joined(tables, ["trial", "epoch"])
+        tables = list(pool.map(storage.read_table, files))
+    return tables if (schema := stored_columns(folder)) is None else [schema.empty_table(), *tables]
 
 
 def _joined(tables: list[pa.Table], order: list[str]) -> pa.Table:

@@ -23,7 +23,7 @@ from pipelines.runs.layout import (
     setting_columns,
 )
 from pipelines.runs.manifest import Identity
-from pipelines.runs.run import read_manifest, read_results
+from pipelines.runs.run import read_manifest, read_plan, read_results, stored_columns
 from pipelines.runs.seeds import recipe
 from pipelines.tasks.contract import JURY, Row, Summary, Task, is_refitted
 from pipelines.tasks.model_files import has_model
@@ -44,9 +44,11 @@ class TrialPlan:
 
 
 def read_plans(layout: RunLayout) -> dict[int, TrialPlan]:
-    numbers = [int(name.removesuffix(".json")) for name in storage.names(layout.folder("trials"))]
+    """Trials are numbered on from 1, so a lost plan shows by a later one or by its row."""
+    names = [*storage.names(layout.folder("trials")), *storage.names(layout.folder("results"))]
+    numbers = [int(number) for name in names if (number := name.partition(".")[0]).isdecimal()]
     with ThreadPoolExecutor(8) as pool:
-        stored = list(pool.map(lambda number: storage.read_json(layout.plan(number)), numbers))
+        stored = list(pool.map(lambda number: read_plan(layout, number), range(1, max(numbers, default=0) + 1)))
     known = TrialPlan.__dataclass_fields__
     return {plan["trial"]: TrialPlan(**{key: plan[key] for key in plan if key in known}) for plan in stored}
 
@@ -93,8 +95,7 @@ class RunWriter:
         """Give every file of a table this version's columns too, so that the table keeps one schema."""
         folder = self.layout.folder(name)
         header = storage.child(folder, COLUMNS_FILE)
-        if storage.exists(header):
-            stored = storage.read_table(header).schema
+        if (stored := stored_columns(folder)) is not None:
             schema = pa.unify_schemas([stored, schema], promote_options="permissive")
             if schema == stored:
                 return schema
@@ -186,7 +187,7 @@ class RunWriter:
         for trial in sorted(whole, key=merit, reverse=True):
             firsts.setdefault(recipes[trial], trial)
         kept = list(firsts.values())[: max(self.models_kept(), len(winners))]
-        if kept and storage.read_json(self.layout.best) != {"trial": kept[0]}:
+        if kept and storage.read_hint(self.layout.best) != {"trial": kept[0]}:
             storage.write_json(self.layout.best, {"trial": kept[0]})
         for trial in set(saved).difference(kept if set(juries) <= set(whole) else whole):
             storage.remove(self.layout.model(trial))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -45,17 +46,29 @@ def save(folder: Location, training: Training, worker: Worker, history: Sequence
 
 
 def restore(folder: Location, training: Training, worker: Worker) -> tuple[list[Epoch], float]:
-    """The history and the seconds so far. A checkpoint of other workers or another kind of device is passed over."""
-    record = storage.read_json(storage.child(folder, _RECORD))
+    """The history and the seconds so far. A damaged checkpoint is passed over, as is one of other workers or devices."""
+    record = storage.read_hint(storage.child(folder, _RECORD))
     if record is None or record["shape"] != _shape(worker):
         return [], 0.0
     history = [Epoch(**entry) for entry in record["history"]]
+    # Every worker looks at all files, so that all decide alike.
+    if not all(_is_whole(_arrays(folder, history[-1].epoch, replace(worker, index=i))) for i in range(worker.count)):
+        return [], 0.0
     file = _arrays(folder, history[-1].epoch, worker)
     with file.filesystem.open_input_file(file.path) as stream, np.load(stream) as state:
         training.restore(state)
     return history, record["seconds"]
 
 
+def _is_whole(file: Location) -> bool:
+    """An archive's index is its last part."""
+    try:
+        with file.filesystem.open_input_file(file.path) as stream:
+            return zipfile.is_zipfile(stream)
+    except FileNotFoundError:
+        return False
+
+
 def epochs_saved(folder: Location) -> int:
-    record = storage.read_json(storage.child(folder, _RECORD))
+    record = storage.read_hint(storage.child(folder, _RECORD))
     return len(record["history"]) if record else 0

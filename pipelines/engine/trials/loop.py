@@ -95,7 +95,7 @@ def _reaching(location: Location) -> Iterator[None]:
 
 def _standing(spec: Spec) -> dict[str, Any]:
     with _reaching(spec.layout.standing):
-        standing = storage.read_json(spec.layout.standing) or {}
+        standing = storage.read_hint(spec.layout.standing) or {}
     return standing.get("models", {}).get(spec.settings.get("model"), standing)
 
 

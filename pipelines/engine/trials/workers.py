@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import logging
-import signal
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from ray.exceptions import RayError
@@ -80,7 +76,6 @@ def run_on_workers(spec: Spec) -> Outcome:
     with (
         tempfile.TemporaryDirectory(prefix="geoswift-", ignore_cleanup_errors=True) as scratch,
         environment(_SWITCHES),
-        _interruptible(),
     ):
         trainer = DataParallelTrainer(
             _on_worker,
@@ -91,7 +86,8 @@ def run_on_workers(spec: Spec) -> Outcome:
         )
         private.trim(trainer)
         try:
-            result: Any = trainer.fit()
+            with private.interruptible(trainer):
+                result: Any = trainer.fit()
         except (TrainingFailedError, RayError) as error:
             return _outcome_of_failure(error, time.perf_counter() - began)
     return result.return_value or Outcome("lost", "its workers were stopped")
@@ -105,18 +101,3 @@ def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
         if not from_peer and not type(failure).__module__.startswith("ray.train."):
             return outcome_of(failure, seconds, trace)
     return Outcome("lost", str(error))
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """On Ctrl-C, Ray Train frees its workers and then exits as if all were well. It also leaves its handler behind."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as stop:
-        if stop.code == 0:
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)

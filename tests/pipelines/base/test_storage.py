@@ -2,6 +2,7 @@ import time
 
 import numpy as np
 import pytest
+from pyarrow.fs import FileSelector
 
 from pipelines.base import storage
 from pipelines.base.errors import StorageError, UserError
@@ -71,3 +72,28 @@ def test_a_bucket_that_does_not_exist_is_the_users_mistake(s3):
     run = storage.locate(s3("run").replace("s3://", "s3://no-"))
     with pytest.raises(UserError, match="give another --out"), lock.locked(run):
         pass
+
+
+@pytest.mark.parametrize("lengths", [(3, 300), (300, 3)])
+def test_a_file_that_is_replaced_between_its_size_and_its_bytes_is_read_whole(s3, monkeypatch, lengths):
+    def replaced_meanwhile(location):
+        monkeypatch.undo()
+        with location.filesystem.open_input_stream(location.path) as stream:
+            storage.write_json(location, new)
+            return stream.read()
+
+    old, new = (list(range(length)) for length in lengths)
+    storage.write_json(file := storage.locate(s3("standing.json")), old)
+    monkeypatch.setattr(storage, "read_bytes", replaced_meanwhile)
+    assert storage.read_json(file) == new
+
+
+def test_a_file_too_large_for_a_stores_copy_is_published_by_an_upload(s3, monkeypatch):
+    from moto.s3.models import S3Backend
+
+    monkeypatch.setattr(storage, "_MOST_MOVED", 4)
+    monkeypatch.setattr(S3Backend, "copy_object", lambda *_, **__: pytest.fail("it was copied"))
+    with storage.writing(file := storage.locate(s3("large/file"))) as stream:
+        stream.write(b"whole")
+    assert storage.read_bytes(file) == b"whole"
+    assert [info.base_name for info in file.filesystem.get_file_info(FileSelector(file.path[:-5]))] == ["file"]

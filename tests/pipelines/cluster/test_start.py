@@ -2,6 +2,7 @@ import os
 import re
 import runpy
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 from pipelines.base.errors import UserError
 from pipelines.cluster import start
 from pipelines.tasks.registry import get_task
+from tests.pipelines.cluster.harness import wait_until
 
 
 def test_an_embedded_ray_neither_calls_nor_listens_beyond_loopback(tmp_path):
@@ -55,3 +57,33 @@ def test_a_dashboards_url_in_ray_address_is_refused_with_the_cure(monkeypatch):
 def test_gloo_is_given_the_platforms_loopback(monkeypatch, platform, loopback):
     monkeypatch.setattr(sys, "platform", platform)
     assert runpy.run_path(start.__file__)["OFFLINE"]["GLOO_SOCKET_IFNAME"] == loopback
+
+
+def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_c_stopped_it(tmp_path):
+    (scratch := tmp_path / ("long" * 12)).mkdir()
+    data, _ = get_task("rank").demo(tmp_path)
+    options = ["--out", tmp_path / "run", "--set=model=als", "--set=epochs=1000000", "--set=patience=1000000"]
+    command = [
+        "prlimit",
+        f"--as={12_000_000 * 1024}",
+        sys.executable,
+        "-m",
+        "pipelines",
+        "train",
+        "rank",
+        data,
+        *options,
+    ]
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, preexec_fn=_hear_ctrl_c
+    ) as train:
+        wait_until(lambda: train.poll() is not None or list(tmp_path.glob("run/checkpoints/*/checkpoint.json")))
+        train.send_signal(signal.SIGINT)
+        said = train.communicate()[1]
+    assert (train.returncode, said.splitlines()[-1][:7]) == (130, "Stopped"), said
+
+
+def _hear_ctrl_c():
+    """A shell's background job ignores it, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -50,3 +50,14 @@ def test_a_reproduction_prints_and_keeps_its_table(tmp_path, capsys):
     assert "0.5000 ± 0.1000" in capsys.readouterr().out
     assert pd.read_parquet(tmp_path / "table.parquet").columns.tolist() == ["model", "map", "map_std", "paper"]
     assert subrun("s3://bucket/runs/?region=x", "a") == "s3://bucket/runs/a?region=x"
+
+
+@pytest.mark.parametrize("keys", ["abc", "aab"])
+def test_a_wide_table_goes_on_below_and_loses_no_cell(monkeypatch, keys):
+    monkeypatch.setenv("COLUMNS", "80")
+    rows = [{"name": key} | {f"metric_{n}": 100 * row + n for n in range(20)} for row, key in enumerate(keys)]
+    text = FORMATS["table"](rows)
+    assert max(map(len, text.splitlines())) <= 80
+    blocks = [[line.split() for line in block.splitlines()] for block in text.split("\n\n")]
+    assert {"".join(line[0] for line in block[2:]) for block in blocks} == {"abc" if keys == "abc" else "123"}
+    assert [cell for block in blocks for cell in block[-1][1:]][-20:] == [str(200 + n) for n in range(20)]

@@ -48,3 +48,14 @@ def test_a_run_begins_beside_its_prepared_data_but_not_beside_a_record(tmp_path)
     (tmp_path / "snapshot.parquet").touch()
     with pytest.raises(UserError, match=r"holds snapshot\.parquet but is not a run"):
         refuse_foreign(layout)
+
+
+@pytest.mark.parametrize("folder", ["other", "link"])
+def test_no_output_lands_in_the_records_of_a_run_that_is_not_read(run, tmp_path, folder):
+    storage.write_json(storage.locate(tmp_path / "other" / "run.json"), {})
+    (tmp_path / "link").symlink_to(tmp_path / "other")
+    with pytest.raises(UserError, match="in the records of the run"):
+        pipelines.write_predictions(run, out=tmp_path / folder / "models" / "000001" / "entities.parquet")
+    with pytest.raises(UserError, match="in the records of the run"):
+        refuse_foreign(RunLayout(storage.locate(tmp_path / folder / "results" / "new")))
+    assert destination(tmp_path / "results" / "a.csv", [run])
