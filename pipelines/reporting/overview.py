@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import unfinished
+from pipelines.reporting.tables import GAP
 from pipelines.runs import Run
 from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import JURY, Evidence, Row, is_refitted
@@ -30,6 +31,8 @@ def summary(run: Run, evidence: Evidence) -> Section:
             caption += " Its validation figure is cross-fitted. Below it is its best single model on validation data."
         if kept.row["stage"] == "final" and is_refitted(kept.row):
             caption += " It was validated, then refitted on train and valid together, and then tested."
+        if kept.row["stage"] == "final" and run.task != "tensor":
+            caption += f" {GAP}"
         blocks.append(Table("Result", _beside_best_expert(run, evidence, figures), caption))
         defaults = run.manifest["defaults"]
         settings = [

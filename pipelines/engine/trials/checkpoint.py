@@ -46,7 +46,7 @@ def save(folder: Location, training: Training, worker: Worker, history: Sequence
 
 
 def restore(folder: Location, training: Training, worker: Worker) -> tuple[list[Epoch], float]:
-    """The history and the seconds so far. A damaged checkpoint is passed over, as is one of other workers or devices."""
+    """The history and the seconds so far. A damaged checkpoint is passed over, as is one of other workers."""
     record = storage.read_hint(storage.child(folder, _RECORD))
     if record is None or record["shape"] != _shape(worker):
         return [], 0.0
