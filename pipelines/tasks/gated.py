@@ -99,7 +99,7 @@ class GatedTask(ABC):
     def update_epochs(self, settings: Any, summary: Summary) -> int:
         """An eighth of a training, and the new rows' share of one."""
         share = summary.counts["added_train"] / summary.counts["train"]
-        return min(settings.epochs, max(2, round(settings.epochs * (1 / 8 + share))))
+        return min(settings.epochs, max(1, int(settings.epochs * (1 / 8 + share))))
 
     def start(self, data: Coded, settings: Any, worker: Worker) -> Training:
         begin = partial(self.begin, worker=worker)

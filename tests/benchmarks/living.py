@@ -1,0 +1,182 @@
+"""Models after their training: newcomers, other graphs, updates, and a loaded model's answers."""
+
+import os
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from tests.benchmarks.harness import Contender, row, seconds
+
+CALLS = 200
+
+
+def coded_data(task, name):
+    from pipelines.reproduce.rank_baselines import unsplit
+    from tests.benchmarks.link_speed import coded
+
+    if task == "link":
+        return coded(task, name)
+    with unsplit(name) as file:
+        return coded(task, file)
+
+
+@row(on_request=True)
+def newcomers_rank(bench):
+    """A tenth of MovieLens 1M's users, given by their training pairs, beside a training that had them."""
+    from geoselect import Interactions, RankTraining, evaluate_ranking
+    from geoselect.rank.newcomers import RankHost
+
+    data = coded_data("rank", "ml-1m")
+    (train, valid, test), (users, items) = data.splits.values(), data.sizes
+    new = np.random.default_rng(0).random(users) < 0.1
+    whole = Interactions(users, items, train, valid)
+    without = Interactions(users, items, train[~new[train[:, 0]]], valid[~new[valid[:, 0]]])
+    full, blind = (RankTraining(own, RankTraining.suited(own)).fit() for own in (whole, without))
+    host = RankHost(blind, without)
+    given = host.welcome(host.histories(np.full(users, -1), train))
+    asked = test[new[test[:, 0]]], np.concatenate([train, valid])
+    trained, welcomed = (evaluate_ranking(model, *asked).metrics["ndcg_10"] for model in (full, given))
+    bench.record("NDCG@10, trained", trained)
+    bench.record("NDCG@10, given", welcomed)
+    bench.record("given / trained", welcomed / trained, at_least=0.95)
+
+
+@row(on_request=True)
+def newcomers_link(bench):
+    """A twentieth of CoDEx-S's entities, given by their training triples, on the test triples that hold one."""
+    from geoselect import Graph, LinkTraining, evaluate_links
+    from geoselect.link.newcomers import LinkHost
+
+    data = coded_data("link", "codex-s")
+    (train, valid, test), sizes = data.splits.values(), data.sizes[:2]
+    new = np.random.default_rng(0).random(sizes[0]) < 0.05
+    in_train, in_valid, in_test = (new[rows[:, ::2]].any(1) for rows in (train, valid, test))
+    whole, without = Graph(*sizes, train, valid), Graph(*sizes, train[~in_train], valid[~in_valid])
+    full, blind = (LinkTraining(own, LinkTraining.suited(own)).fit() for own in (whole, without))
+    given = LinkHost(blind, without.train).welcome(train[in_train])
+    asked = test[in_test], np.concatenate([train, valid, test])
+    trained, welcomed = (evaluate_links(model, *asked).metrics["mrr"] for model in (full, given))
+    bench.record("MRR, trained", trained)
+    bench.record("MRR, given", welcomed)
+    bench.record("given / trained", welcomed / trained, at_least=0.9)
+
+
+@row(on_request=True)
+def other_graphs(bench):
+    """An untuned jury on two of GraIL's inductive splits, ranked among all entities."""
+    import pipelines
+
+    with pipelines.ray_session():
+        for name, least in (("fb237_v1", 0.38), ("WN18RR_v1", 0.70)):
+            folder = os.path.join(os.environ["GEOSWIFT_DATA"], "inductive", name)
+            run = pipelines.train("link", folder, out=bench.folder / name, settings={"model": "jury"})
+            found = pipelines.evaluate(run, on=f"{folder}_ind").metrics
+            bench.record(f"{name}: MRR", found["mrr"], at_least=least)
+            bench.record(f"{name}: Hits@10", found["hits_10"])
+
+
+def updates():
+    """In processor time, with validation and the test, and without Ray's start."""
+    from pipelines.tasks.contract import Summary, Worker
+    from pipelines.tasks.link import TASK
+
+    whole = coded_data("link", "fb15k-237")
+    train = whole.splits["train"]
+    added = np.random.default_rng(0).random(len(train)) < 0.05
+    summary = Summary(
+        {"entities": whole.sizes[0], "unseen_entities": 0, "train": len(train), "added_train": added.sum()}
+    )
+    settings = TASK.settings(**TASK.suited({"model": "complex"}, summary))
+
+    def finished(start, *given):
+        began = time.process_time()
+        list((training := start(*given, Worker())).epochs())
+        return training, training.test()["mrr"], time.process_time() - began
+
+    while True:
+        parent, before, _ = finished(
+            TASK.start, replace(whole, splits={**whole.splits, "train": train[~added]}), settings
+        )
+        onward = settings.model_copy(update={"update_epochs": TASK.update_epochs(settings, summary)})
+        _, updated, short = finished(TASK.start_from, parent.model().arrays, whole, onward)
+        _, retrained, long = finished(TASK.start, whole, settings)
+        yield {"before": before, "updated": updated, "retrained": retrained, "time": short / long}
+
+
+@row(on_request=True)
+def update_link(bench):
+    """ComplEx with its defaults on FB15K-237, whose last 5% of training triples, in a random order, are added."""
+    found = bench.compare({"ours": Contender(updates)}, 1)["ours"]
+    for name in ("before", "updated", "retrained"):
+        bench.record(f"MRR {name}", 1000 * found[name], "/ 1000")
+    bench.record("retrained - updated", found["retrained"] - found["updated"], at_most=0.005)
+    bench.record("the update's time / the retraining's", found["time"], at_most=0.2)
+
+
+def median_ms(call, arguments):
+    return 1000 * np.median([seconds(lambda each=each: call(each)) for each in arguments])
+
+
+def loaded_shop(run):
+    import pandas as pd
+
+    import pipelines
+    from pipelines.tasks.coded import Coded
+    from pipelines.tasks.rank.data import SCHEMA
+
+    model, data = pipelines.load(run), Coded.of_model(pipelines.open_run(run).model(), SCHEMA)
+    users, train = data.ids["users"][:CALLS].to_pylist(), data.splits["train"]
+    likes = [data.ids["items"].take(train[train[:, 0] == user, 1]).to_pylist() for user in range(CALLS)]
+    pd.testing.assert_frame_equal(model.predict(users), pipelines.predict(run, users))
+    while True:
+        yield {
+            "user": median_ms(lambda user: model.predict([user]), users),
+            "newcomer": median_ms(lambda own: model.predict(["new"], given={"new": own}), likes),
+        }
+
+
+def loaded_als():
+    from implicit.cpu.als import AlternatingLeastSquares
+    from scipy.sparse import csr_matrix
+
+    from tests.benchmarks.rank_speed import movielens
+
+    x, model = csr_matrix(movielens()._matrix()), AlternatingLeastSquares(factors=200, iterations=1, num_threads=1)
+    model.fit(x, show_progress=False)
+    while True:
+        yield {
+            "user": median_ms(lambda user: model.recommend(user, x[user]), range(CALLS)),
+            "newcomer": median_ms(lambda user: model.recommend(0, x[user], recalculate_user=True), range(CALLS)),
+        }
+
+
+def loaded_graph(run):
+    import pandas as pd
+
+    import pipelines
+
+    model, tables = pipelines.load(run), pipelines.open_run(run).model().tables
+    queries = [
+        (head, tables["relations"]["id"][0].as_py(), "?") for head in tables["entities"]["id"][:CALLS].to_pylist()
+    ]
+    pd.testing.assert_frame_equal(model.predict(queries), pipelines.predict(run, queries))
+    while True:
+        yield {"query": median_ms(lambda query: model.predict([query]), queries)}
+
+
+@row(on_request=True)
+def serving(bench):
+    """One request to a loaded model of the default size, beside `implicit`'s `recommend`. One epoch trains each."""
+    import pipelines
+    from pipelines.reproduce.rank_baselines import unsplit
+
+    with pipelines.ray_session(), unsplit("ml-1m") as file:
+        for task, data in (("rank", file), ("link", "wn18rr")):
+            pipelines.train(task, data, out=bench.folder / task, settings={"epochs": 1})
+    shop, graph = Contender(loaded_shop, bench.folder / "rank"), Contender(loaded_graph, bench.folder / "link")
+    found = bench.compare({"shop": shop, "als": Contender(loaded_als), "graph": graph})
+    for name, most in (("user", 1), ("newcomer", 10)):
+        bench.record(f"MovieLens 1M, a {name}'s top 10", found["shop"][name], "ms", at_most=most)
+        bench.record("the same from implicit", found["als"][name], "ms")
+    bench.record("WN18RR, a query's top 10", found["graph"]["query"], "ms", at_most=10)
