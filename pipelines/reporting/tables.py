@@ -110,7 +110,7 @@ def update_text(run: Run) -> str:
     added = ", ".join(f"{n:,} {name[6:]}" for name, n in counts.items() if name.startswith("added_") and n)
     after = {name: row[f"test_{name}"] for name in counts["before"]}
     lines = [{"test": "before", **counts["before"]}, {"test": "after", **after}]
-    return f"Added to {run.manifest['parent']['run']}: {added}" + f"\n\n{FORMATS['table'](lines)}" * bool(after)
+    return f"Added: {added}" + f"\n\n{FORMATS['table'](lines)}" * bool(after)
 
 
 def _compared(runs: Sequence[storage.PathOrUri | Run], compare: bool, split: str | None, picks: object) -> list[Row]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipelines.base.errors import UserError
-from pipelines.base.storage import Location
+from pipelines.base.storage import Held, Location
 from pipelines.data.frames import WIDEST_ROWS
 from pipelines.data.reading.settings import ReadSettings
 
@@ -26,6 +26,8 @@ _STARTS = {b"%%MatrixMarket": "mtx", b"\x93NUMPY": "npy", b"MATLAB 5.0": "mat", 
 
 def array_format(file: Location) -> str | None:
     """A key of `FORMATS`, by the file's ending or its first bytes."""
+    if isinstance(file, Held):
+        return None
     if ending := re.search(f"{ENDING}$", file.path.lower()):
         return ending[1]
     with file.filesystem.open_input_stream(file.path, compression=None) as stream:

@@ -65,7 +65,7 @@ def _is_whole(file: Location) -> bool:
     try:
         with file.filesystem.open_input_file(file.path) as stream:
             return zipfile.is_zipfile(stream)
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):
         return False
 
 

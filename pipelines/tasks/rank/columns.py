@@ -90,7 +90,8 @@ def _listing(items: pa.Array, alone: bool) -> str | None:
             continue
         pieces = pc.utf8_trim(pc.split_pattern(items, SEPARATORS[name]).flatten(), " []{}'\"")
         distinct = pc.count_distinct(pieces).as_py()
-        if len(pieces) >= 1.5 * distinct if alone else len(items) >= TELLING_ROWS and len(items) > 2 * distinct:
+        are_many = len(items) >= TELLING_ROWS and len(items) > 2 * distinct
+        if are_many or len(pieces) >= (1.5 if alone else 3) * distinct:
             return (
                 f"Items such as {listing[0].as_py()[:60]!r} look like lists of several items; "
                 f"if they are, set item_separator={name}."

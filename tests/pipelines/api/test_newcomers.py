@@ -26,7 +26,7 @@ RANKERS = {name: {"model": name} for name in KINDS if name not in ("popularity",
     "paper": {"model": "paper", "pool": "P6+E6", "k": 1, "lr": 0.03, "batch_size": 256, "epochs": 8},
     "als": {"model": "als", "pool": "E4", "epochs": 4, "reg": 1},
     "filter": {"model": "filter", "components": 3},
-    "jury": {"model": "jury", "shortlist": 24, "experts_": [{"model": "popularity"}, {"model": "als", "pool": "E1"}]},
+    "jury": {"model": "jury", "shortlist": 80, "experts_": [{"model": "popularity"}, {"model": "als", "pool": "E1"}]},
 }
 LINKERS = {name: {"model": name, "pool": "E16", "lr": 0.05, "epochs": 6, "batch_size": 200} for name in BASELINES} | {
     "geoselect": {"pool": "P6+D6", "lr": 0.05, "epochs": 6},

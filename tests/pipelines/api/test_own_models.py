@@ -89,7 +89,7 @@ def test_a_ranker_of_ones_own_beats_popularity(folder):
     run = pipelines.train("rank", data, out="shop", settings=settings | {"pool": "E8", "shortlist": 20})
     popular, own, _ = run.rows()
     assert own["test_map"] > 1.2 * popular["test_map"]
-    assert "expert1_users.parquet" in pipelines.export(run, out="shop-export")
+    assert "expert2_users.parquet" in pipelines.export(run, out="shop-export")
 
 
 def test_a_resumed_training_repeats_the_modules_random_draws(run):

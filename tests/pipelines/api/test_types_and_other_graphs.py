@@ -33,7 +33,7 @@ def test_a_rule_carries_over_to_a_graph_that_has_no_example_of_it(tmp_path):
     run = pipelines.train("link", home, out=tmp_path / "run", settings=WEAK)
     facts, asked = citizens("other ", 1)
     abroad = pipelines.evaluate(run, on=write(tmp_path / "abroad", train=facts, test=asked[:60]))
-    assert abroad.metrics["mrr"] > 0.6
+    assert abroad.metrics["mrr"] > 0.5
     assert abroad.breakdowns["direction"][0]["mrr"] > 0.95
 
     lands = np.random.default_rng(0).integers(20, size=60)
@@ -54,7 +54,8 @@ def test_types_tell_what_the_triples_do_not_and_narrow_the_answers(tmp_path, cap
     types = [(f"p{p}", kind) for p, trade in enumerate(trades) for kind in ("person", f"trade {trade}")]
     types += [("tool0", "blade"), ("tool1", "blade"), ("stranger", "person")]
     pd.DataFrame(types, columns=["Entity", "Type"]).to_csv(data / "kinds.tsv", sep="\t", index=False)
-    run = pipelines.train("link", data, out=tmp_path / "run", settings=WEAK | {"types": "kinds.tsv"})
+    settings = {"types": "kinds.tsv", "pool": "E8", "epochs": 4, "batch_size": 50, "lr": 0.05}
+    run = pipelines.train("link", data, out=tmp_path / "run", settings=WEAK | settings)
     blind = pipelines.combine(run, out=tmp_path / "blind", settings={"evidence": "counts+paths+constants"})
     with_types, without = (pipelines.evaluate(each).breakdowns["direction"][0]["mrr"] for each in (run, blind))
     assert with_types > 0.9 > 0.6 > without

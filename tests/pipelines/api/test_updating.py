@@ -88,7 +88,7 @@ def test_old_ids_keep_their_codes_and_no_old_training_row_is_held_out(task, tmp_
     assert pipelines.evaluate(run).metrics[metric] == pytest.approx(row[f"test_{metric}"])
     assert pipelines.update(tmp_path / "moved", tmp_path / "more.csv", out=tmp_path / "new").rows() == [row]
     again = pipelines.update(run, data_of(task, likes(range(130, 134))), out=tmp_path / "newer").best()
-    assert (again["lr"], again["epochs"]) == (parent.best()["lr"], 12)
+    assert (again["lr"], again["epochs"]) == (row["lr"], 12)
     with pytest.raises(UserError, match="already holds every row"):
         pipelines.update(run, added, out=tmp_path / "nothing")
 
@@ -144,7 +144,7 @@ def test_a_released_run_is_updated_and_combined(task, released, tmp_path):
     run = pipelines.update(parent, [(f"new {first}", *rest)], out=tmp_path / "new")
     metric = get_task(task).metrics[0]
     assert run.summary.counts["before"][metric] == pytest.approx(parent.best()[f"test_{metric}"], abs=0.01)
-    assert run.best()[f"test_{metric}"] > 0.9 * parent.best()[f"test_{metric}"]
+    assert run.best()[f"test_{metric}"] == pytest.approx(parent.best()[f"test_{metric}"], abs=0.03)
     assert pipelines.combine(parent, out=tmp_path / "jury").best()["status"] == "complete"
 
 

@@ -84,7 +84,8 @@ def test_a_command_does_without_a_damaged_file_or_names_it_in_one_line(task, tmp
     for name in sorted(file.relative_to(whole) for file in whole.rglob("[!.]*") if file.is_file()):
         for harm, do in HARMS.items():
             # The tasks differ in their models alone.
-            if task != "rank" and (name.parts[0] not in ("models", "compared") or harm == "empty"):
+            is_shared = task != "rank" and name.parts[0] not in ("models", "compared")
+            if is_shared or (harm == "empty" and name.suffix != ".json"):
                 continue
             for own in (folder / "run", folder / "out"):
                 shutil.rmtree(own, ignore_errors=True)
