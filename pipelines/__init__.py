@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pipelines.api.combining import combine as combine
     from pipelines.api.discovery import discover as discover
     from pipelines.api.inspection import inspect as inspect
+    from pipelines.api.ranks import compare_ranks as compare_ranks
     from pipelines.api.searching import search as search
     from pipelines.api.serving import Model as Model
     from pipelines.api.serving import load as load
@@ -32,6 +33,7 @@ else:
         "api.combining": ("combine",),
         "api.discovery": ("discover",),
         "api.inspection": ("inspect",),
+        "api.ranks": ("compare_ranks",),
         "api.searching": ("search",),
         "api.serving": ("Model", "load"),
         "api.similar": ("similar",),

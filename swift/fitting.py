@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from swift.blur import LEAST_REACH, evidence, reach_for, scaled
 from swift.cosine import cosine_of_columns
 from swift.costs import Cost, matrix_cost, pair_count
 from swift.errors import SwiftError
 from swift.memory import require_room
 from swift.options import Options
-from swift.solvers import PROJECTORS, SOLVERS
+from swift.solvers import PROJECTORS, SOLVERS, calibration
 from swift.solvers.als import CpAls
 from swift.solvers.base import Problem
 from swift.team import Team
-from swift.tensors import Columns, as_tensor, unfold_all, unstack
+from swift.tensors import Columns, as_tensor, unfold_all
 
 CostChoice = Cost | np.ndarray | Literal["cosine"] | None
 
 _CALM_STEPS = 3
+_FILLING_STEPS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,8 @@ class Factorisation:
     losses: tuple[float, ...] = ()
     """One for each step. Comparable only between runs with the same data, model, costs, rho and lam."""
     converged: bool = False
+    calibrated: tuple[np.ndarray, ...] | None = None
+    """The factors on the data's own scale, if `factors` are not. `predict` uses them."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,6 +59,34 @@ class Factorisation:
             values[first : first + step] = np.sum(math.prod(rows), axis=1)
         return values
 
+    def predict(self, indices: ArrayLike, *, given: Any = None) -> np.ndarray:
+        """The expected values of the given cells (cells x order), on the data's own scale.
+
+        The cells are of the training samples, or else of the new samples in `given`, which may have missing cells.
+        """
+        model = on_scale(self)
+        if given is not None:
+            model = replace(model, factors=(model.project(given), *model.factors[1:]))
+        return model.reconstruct(indices)
+
+    def to_pyttb(self) -> Any:
+        """The factors as a `pyttb.ktensor`."""
+        import pyttb
+
+        return pyttb.ktensor(list(self.factors))
+
+    def to_tensorly(self) -> Any:
+        """The factors as a TensorLy `CPTensor`, in its current backend."""
+        import tensorly
+
+        return tensorly.cp_tensor.CPTensor((None, [tensorly.tensor(factor) for factor in self.factors]))
+
+    def to_torch(self) -> list[Any]:
+        """The factors as torch tensors."""
+        import torch
+
+        return [torch.tensor(factor) for factor in self.factors]
+
     def project(self, data: Any, *, team: Team | None = None) -> np.ndarray:
         """Factor weights (samples x rank) for new samples, which lie along the first mode of `data`.
 
@@ -62,6 +94,40 @@ class Factorisation:
         A classifier should therefore learn from the projected training samples, not from `factors[0]`.
         """
         return project_columns(self, unfold_all(as_tensor(data)), team or Team())
+
+
+def _is_on_scale(options: Options) -> bool:
+    return options.squared_error or options.model == "cp-apr"
+
+
+def on_scale(model: Factorisation) -> Factorisation:
+    """The model whose values are expected values, and whose projections are too."""
+    options = replace(model.options, projection_steps=max(_FILLING_STEPS, model.options.projection_steps))
+    if _is_on_scale(options):
+        return replace(model, options=options)
+    if model.calibrated is None:
+        raise SwiftError(f"this {options.model} model was stored without the data's scale: fit it again")
+    costs, options = (None,) * len(model.shape), replace(options, model="cp-apr")
+    return replace(model, factors=model.calibrated, options=options, costs=costs, calibrated=None)
+
+
+def calibrate(model: Factorisation, modes: Sequence[Columns], team: Team) -> Factorisation:
+    """The model with `calibrated` factors, from one worker's columns of its training data.
+
+    Where data is scarce for the factor of a mode after the first, and it has a cost, only its components' weights
+    are fitted again.
+    """
+    if _is_on_scale(model.options):
+        return model
+    seen, options = evidence(modes[0], team), replace(model.options, deblur=0)
+    costs = [
+        cost if mode and (options.scales_costs or reach_for(size, options.rank, seen) >= LEAST_REACH) else None
+        for mode, (size, cost) in enumerate(zip(model.shape, model.costs, strict=True))
+    ]
+    solver = calibration.Calibration(Problem(modes, costs, options, team, model.typical, start=model.factors))
+    for _ in range(calibration.STEPS):
+        solver.step()
+    return replace(model, calibrated=solver.result())
 
 
 def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) -> np.ndarray:
@@ -72,7 +138,7 @@ def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) 
     costs = (None, *model.costs[1:])
     problem = Problem(modes, costs, model.options, team, model.typical, fixed=model.factors[1:])
     solver = PROJECTORS[model.options.model](problem)
-    for _ in range(1 if type(solver) is CpAls else model.options.projection_steps):
+    for _ in range(1 if type(solver) is CpAls and not solver.missing else model.options.projection_steps):
         solver.step()
     weights = solver.snapshot(shape[0])
     _require_finite(weights.sum())
@@ -110,7 +176,7 @@ class Fit:
         if not (count := sum(counts)):
             raise SwiftError("the tensor has no nonzeros, so there is nothing to factorise")
         problem = Problem(
-            modes, _costs(modes, costs, team), options, team, team.add(modes[0].values.sum()) / count, labels
+            modes, _costs(modes, costs, options, team), options, team, team.add(modes[0].values.sum()) / count, labels
         )
         self._solver = SOLVERS[options.model](problem)
         self.losses: list[float] = []
@@ -136,7 +202,7 @@ class Fit:
     def result(self) -> Factorisation:
         problem = self._solver.problem
         return Factorisation(
-            factors=tuple(unstack(self._solver.snapshot(), self._solver.shape)),
+            factors=self._solver.result(),
             options=problem.options,
             costs=tuple(problem.costs),
             typical=problem.typical,
@@ -153,20 +219,24 @@ class Fit:
         self.losses = state["losses"].tolist()
 
 
-def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice], team: Team) -> list[Cost | None]:
+def _costs(modes: Sequence[Columns], choices: Sequence[CostChoice], options: Options, team: Team) -> list[Cost | None]:
+    blur = options.blur if options.scales_costs else None
+    seen = evidence(modes[0], team) if blur else 0.0
     costs: list[Cost | None] = []
     for mode, (columns, choice) in enumerate(zip(modes, choices, strict=True)):
+        reach = reach_for(columns.size, options.rank, seen, blur) if blur else math.inf
         if isinstance(choice, str):
             if choice != "cosine":
                 raise SwiftError(f"mode {mode} has the cost {choice!r}: give 'cosine', a matrix, a Cost or None")
-            costs.append(cosine_of_columns(columns, team, tfidf=mode == 0))
-            continue
+            choice = cosine_of_columns(columns, team, tfidf=mode == 0) if reach >= LEAST_REACH else None
         cost = choice if choice is None or isinstance(choice, Cost) else matrix_cost(choice)
         if cost is not None and cost.size != columns.size:
             raise SwiftError(
                 f"mode {mode} has {columns.size} indices but its cost has {cost.size}: "
                 f"give a {columns.size} x {columns.size} cost"
             )
+        if cost is not None and blur:
+            cost = scaled(cost, reach, options.rho) if reach >= LEAST_REACH else None
         costs.append(cost)
     return costs
 
@@ -183,7 +253,7 @@ def factorise(
 
     `data` is anything that `as_tensor` takes, with the samples along its first mode. `costs` has one entry for each
     mode: `"cosine"` (the default), a matrix, a `Cost`, or None for no transport. `labels`, one for each sample, are
-    used by `supervised-cp` alone.
+    used by `supervised-cp` alone. Missing cells have no say.
     """
     tensor = as_tensor(data)
     classes = None
@@ -191,7 +261,8 @@ def factorise(
         if np.shape(labels) != tensor.shape[:1]:
             raise SwiftError(f"labels of shape {np.shape(labels)} for {tensor.shape[0]} samples: give one for each")
         classes = np.unique(np.asarray(labels), return_inverse=True)[1]
-    fit = Fit(unfold_all(tensor), options or Options(), costs=costs, labels=classes, team=team)
+    modes, team = unfold_all(tensor), team or Team()
+    fit = Fit(modes, options or Options(), costs=costs, labels=classes, team=team)
     while not fit.done:
         fit.step()
-    return fit.result()
+    return calibrate(fit.result(), modes, team)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,19 +22,36 @@ class SparseTensor:
     """A nonnegative tensor of order 2 or more, in coordinate form.
 
     `indices` is nonzeros x order and counts from 0. Repeated cells are summed, zeros are dropped and cells are
-    sorted. Without `shape`, each mode ends at its largest index.
+    sorted. Without `shape`, each mode ends at its largest index. A cell with a NaN, even among other values, is
+    `missing`: it is not known, where a cell that is not listed is known to be 0.
     """
 
     def __init__(self, indices: ArrayLike, values: ArrayLike, shape: Sequence[int] | None = None) -> None:
         cells, amounts = np.asarray(indices), np.asarray(values)
         self.shape = _checked_shape(cells, amounts, shape)
         amounts = _checked_values(cells, amounts)
-        cells, amounts = cells[amounts > 0].astype(np.int32), amounts[amounts > 0]
+        cells, amounts = cells.compress(amounts != 0, axis=0).astype(np.int32), amounts[amounts != 0]
         order = _sorting(cells.T, self.shape)
-        cells = cells[order]
+        cells = cells.take(order, axis=0)
         firsts = run_starts(cells)[:-1]
-        self.indices: np.ndarray = cells[firsts]
-        self.values: np.ndarray = np.add.reduceat(amounts[order], firsts)
+        sums = np.add.reduceat(amounts[order], firsts)
+        unknown = np.isnan(sums)
+        self.indices: np.ndarray = cells.take(firsts[~unknown], axis=0)
+        self.values: np.ndarray = sums[~unknown]
+        self.missing: np.ndarray = cells.take(firsts[unknown], axis=0)
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and values that make this tensor again: the nonzeros, and then the missing cells as NaN."""
+        if not len(self.missing):
+            return self.indices, self.values
+        return np.concatenate([self.indices, self.missing]), np.append(self.values, np.full(len(self.missing), np.nan))
+
+    def hiding(self, cells: np.ndarray) -> SparseTensor:
+        """This tensor with these cells (cells x order) missing too."""
+        indices, values = self.entries()
+        return SparseTensor(
+            np.concatenate([indices, cells]), np.append(values, np.full(len(cells), np.nan)), self.shape
+        )
 
     @property
     def nnz(self) -> int:
@@ -45,7 +62,8 @@ class SparseTensor:
         return len(self.shape)
 
     def __repr__(self) -> str:
-        return f"SparseTensor(shape={self.shape}, nnz={self.nnz})"
+        missing = f", missing={len(self.missing)}" if len(self.missing) else ""
+        return f"SparseTensor(shape={self.shape}, nnz={self.nnz}{missing})"
 
 
 def _checked_shape(cells: np.ndarray, values: np.ndarray, shape: Sequence[int] | None) -> tuple[int, ...]:
@@ -69,7 +87,7 @@ def _checked_values(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise SwiftError(f"values must be real numbers, not {values.dtype}")
     values = values.astype(np.float64)
-    bad = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))
+    bad = np.flatnonzero(np.isinf(values) | (values < 0))
     if len(bad):
         raise SwiftError(
             f"cell {tuple(cells[bad[0]].tolist())} holds {values[bad[0]]}: "
@@ -78,23 +96,58 @@ def _checked_values(cells: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def as_tensor(data: Any) -> SparseTensor:
-    """A `SparseTensor` from a numpy array, a scipy sparse array, or a torch tensor in any layout."""
-    if isinstance(data, SparseTensor):
+def as_tensor(data: Any, *, observed: Any = None) -> SparseTensor:
+    """A `SparseTensor` from numpy, scipy's sparse arrays, torch in any layout, pyttb or TensorLy.
+
+    A cell is missing where it holds NaN, where a masked array hides it, and where `observed`, an array of the data's
+    shape, is false or 0. That is the sense of TensorLy's and pyttb's masks, and the opposite of numpy's.
+    """
+    if observed is None:
+        return _converted(data)
+    known = np.asarray(_plain(observed))
+    if known.dtype.kind not in "biuf" or not np.isin(known, (0, 1)).all():
+        raise SwiftError("observed must be a dense array of true and false, or of 1 and 0")
+    data = _plain(data)
+    data = data if isinstance(data, np.ndarray) else _converted(data)
+    if known.shape != data.shape:
+        raise SwiftError(f"observed has the shape {known.shape} and the data {data.shape}: give one flag for each cell")
+    if isinstance(data, np.ndarray):  # What stands in a hidden cell, such as -999, is never looked at.
+        return _converted(np.ma.masked_array(data, known == 0))
+    return data.hiding(np.argwhere(known == 0))
+
+
+def _is(data: Any, module: str, *classes: str) -> bool:
+    """Whoever holds a library's object has imported that library; others need not wait for it."""
+    return module in sys.modules and isinstance(data, tuple(getattr(sys.modules[module], name) for name in classes))
+
+
+def _plain(data: Any) -> Any:
+    """Another library's dense tensor or CP model as a numpy array, and anything else as it is."""
+    if _is(data, "pyttb", "tensor", "ktensor"):
+        return data.double()
+    if _is(data, "tensorly.cp_tensor", "CPTensor"):
+        data = data.to_tensor()
+    if _is(data, "torch", "Tensor") and data.layout == sys.modules["torch"].strided:
+        return (data.double() if data.is_floating_point() else data).numpy(force=True)
+    return data
+
+
+def _converted(data: Any) -> SparseTensor:
+    if isinstance(data := _plain(data), SparseTensor):
         return data
-    torch = sys.modules.get("torch")  # Whoever holds a torch tensor has imported torch; others need not wait for it.
-    if torch is not None and isinstance(data, torch.Tensor):
+    if _is(data, "torch", "Tensor"):
         cells = data.detach().cpu().to_sparse_coo().coalesce()
         if cells.dense_dim():
             raise SwiftError("a torch tensor with dense dimensions inside a sparse one: make every dimension sparse")
-        values = cells.values()
-        return SparseTensor(
-            cells.indices().T.numpy(), values.double() if values.is_floating_point() else values, data.shape
-        )
+        return SparseTensor(cells.indices().T.numpy(), _plain(cells.values()), data.shape)
+    if _is(data, "pyttb", "sptensor"):
+        return SparseTensor(data.subs.reshape(-1, len(data.shape)).astype(np.int64), data.vals.ravel(), data.shape)
     if scipy.sparse.issparse(data):
         cells = data.tocoo()
         return SparseTensor(np.stack(cells.coords, axis=1), cells.data, cells.shape)
     array = np.asarray(data)
+    if np.ma.is_masked(data) and array.dtype.kind in "biuf":
+        array = np.where(data.mask, np.nan, array)
     return SparseTensor(np.argwhere(array), array[array != 0], array.shape)
 
 
@@ -143,6 +196,8 @@ class Columns:
     """Column c owns the nonzeros `starts[c]:starts[c + 1]`."""
     rows: np.ndarray
     values: np.ndarray
+    missing: Columns | None = None
+    """The missing cells, if there are any, as the columns of a tensor of ones."""
 
     def __len__(self) -> int:
         return len(self.anchors)
@@ -158,13 +213,20 @@ class Columns:
 
 def unfold(tensor: SparseTensor, mode: int) -> Columns:
     """Group a tensor's nonzeros by their column in one mode."""
-    begins, others = offsets(tensor.shape), [other for other in range(tensor.order) if other != mode]
-    keys = tensor.indices.T[others]
-    order = _sorting(keys, [tensor.shape[other] for other in others])
+    columns = unfold_cells(tensor.indices, tensor.values, tensor.shape, mode)
+    if not len(tensor.missing):
+        return columns
+    return replace(columns, missing=unfold_cells(tensor.missing, np.ones(len(tensor.missing)), tensor.shape, mode))
+
+
+def unfold_cells(indices: np.ndarray, values: np.ndarray, shape: Sequence[int], mode: int) -> Columns:
+    """`unfold` for distinct cells that are known to be sound."""
+    begins, others = offsets(shape), [other for other in range(len(shape)) if other != mode]
+    keys = indices.T[others]
+    order = _sorting(keys, [shape[other] for other in others])
     starts = run_starts(keys.take(order, axis=1).T)
     anchors = np.ascontiguousarray(keys[:, order[starts[:-1]]].T + [begins[other] for other in others], dtype=np.int32)
-    rows = tensor.indices[:, mode].take(order)
-    return Columns(tensor.shape[mode], begins[mode], anchors, starts, rows, tensor.values.take(order))
+    return Columns(shape[mode], begins[mode], anchors, starts, indices[:, mode].take(order), values.take(order))
 
 
 def unfold_all(tensor: SparseTensor) -> list[Columns]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -36,6 +37,15 @@ class Hearing:
     """[B, S, F]"""
     scores: Sequence[Tensor]
     """Each expert's [B, entities], with minus infinity for the answers that training holds."""
+
+
+class Listing(Protocol):
+    """What makes shortlists of `size` places."""
+
+    witness: Witness
+    size: int
+
+    def hear(self, queries: np.ndarray) -> Hearing: ...
 
 
 class Bench:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.jury.bench import Bench, pieces
+from geoselect.jury.bench import Bench, Listing, pieces
 from geoselect.jury.evidence import Witness
 from geoselect.jury.judge import FOLDS, Cases, Judge, fit_judge, ordering_loss
 from geoselect.jury.link import Jury, merged
@@ -137,7 +137,7 @@ def _fit_order(bench: Bench, asked: np.ndarray, known: Known, seed: int) -> tupl
 
 
 def _cases(
-    bench: Bench, asked: np.ndarray, known: Known, seed: int
+    bench: Listing, asked: np.ndarray, known: Known, seed: int
 ) -> tuple[Cases, np.ndarray, np.ndarray, np.ndarray]:
     """Also the shortlists, which of their candidates are wrong, and the ranks of the answers that they leave out.
 

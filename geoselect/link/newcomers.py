@@ -139,7 +139,7 @@ class LinkHost:
         for step in range(_STEPS):
             rows = (mean + z @ root).detach().requires_grad_()
             losses = [*answering, *_as_askers(model, group, facts, others, random)]
-            slope = sum(torch.autograd.grad(loss(rows), rows)[0] for loss in losses)
+            slope = torch.stack([torch.autograd.grad(loss(rows), rows)[0] for loss in losses]).sum(0)
             z.grad, optimiser.param_groups[0]["lr"] = slope @ root.T + _PRIOR * z.detach(), _RATE * (1 - step / _STEPS)
             optimiser.step()
         return mean + z.detach() @ root

@@ -45,6 +45,7 @@ def predict(
     given: Data | None = None,
     skip_unknown: bool = False,
     type: str | None = None,
+    ask: str = "weights",
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
@@ -54,9 +55,16 @@ def predict(
     `explain` adds a jury's reason as `why`. `names` is a table of id and name, and adds `x_name` to each id column `x`.
     `given` holds triples or pairs that training lacked, perhaps of new ids. With `skip_unknown`, a query with an id
     that is still unknown gets no rows, and is no error. `type` keeps to entities of one type.
+    A tensor run can also be `ask`ed for the values of `cells`, or how `unusual` some samples are.
     """
     asked = Request(
-        reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown, type=type
+        reading=settings or {},
+        top=top,
+        keep_known=keep_known,
+        explain=explain,
+        skip_unknown=skip_unknown,
+        of_type=type,
+        ask=ask,
     )
     return as_frame(_predictions(open_run(run), asked, queries, names=names, given=given, allow=allow, deny=deny))
 
@@ -76,12 +84,19 @@ def write_predictions(
     given: Data | None = None,
     skip_unknown: bool = False,
     type: str | None = None,
+    ask: str = "weights",
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
     file = output_file(out, run, [queries, allow, deny, names, given])
     asked = Request(
-        reading=settings or {}, top=top, keep_known=keep_known, explain=explain, skip_unknown=skip_unknown, type=type
+        reading=settings or {},
+        top=top,
+        keep_known=keep_known,
+        explain=explain,
+        skip_unknown=skip_unknown,
+        of_type=type,
+        ask=ask,
     )
     return write_tables(_predictions(run, asked, queries, names=names, given=given, allow=allow, deny=deny), file)
 

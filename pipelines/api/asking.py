@@ -14,7 +14,7 @@ from pipelines.base.storage import Location
 from pipelines.data.frames import Data, as_location
 from pipelines.data.reading import read_names
 from pipelines.tasks.answering import needs_a_jury, side_reading
-from pipelines.tasks.contract import Asking, Choosing, Comparing, Discovering, Explaining, Learning, Request
+from pipelines.tasks.contract import Asking, Choosing, Comparing, Discovering, Explaining, Learning, Request, Versatile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,8 +35,12 @@ def posed(
 ) -> Posed:
     """For `predict`. `asked` is completed with all that has to be read."""
     asked = worded(asked, names, answers)
-    if asked.type is not None and not isinstance(answers, Discovering):
+    if asked.of_type is not None and not isinstance(answers, Discovering):
         raise UserError("--type is for link runs; leave it out, or list the answers in --allow.")
+    if asked.ask != "weights":
+        if not isinstance(answers, Versatile):
+            raise UserError("--ask is for tensor runs; leave it out.")
+        answers = answers.asking(asked.ask)
     if given is not None and not _is_empty(given):
         if not isinstance(answers, Learning):
             raise UserError("--given is for link and rank runs; give new samples as QUERIES.")

@@ -47,7 +47,7 @@ def discover(
     answers, wanted = answers_of(run), [relations] if isinstance(relations, str) else list(map(str, relations))
     if not isinstance(answers, Discovering):
         raise UserError(f"discover seeks new triples, and this is a {run.task} run; use predict.")
-    request = worded(Request(top=top, explain=explain, relations=wanted, type=type), names, answers)
+    request = worded(Request(top=top, explain=explain, relations=wanted, of_type=type), names, answers)
     leads = answers.leads(request)
     for note in leads.notes:
         progress.say(note)

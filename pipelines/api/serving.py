@@ -48,6 +48,7 @@ class Model:
         given: Data | None = None,
         skip_unknown: bool = False,
         type: str | None = None,
+        ask: str = "weights",
     ) -> pd.DataFrame:
         """As `pipelines.predict`. Nothing of one call reaches another."""
         asked = Request(
@@ -56,7 +57,8 @@ class Model:
             keep_known=keep_known,
             explain=explain,
             skip_unknown=skip_unknown,
-            type=type,
+            of_type=type,
+            ask=ask,
         )
         with _TURN:
             return _answered(posed(self._answers, asked, queries, names=names, given=given, allow=allow, deny=deny))

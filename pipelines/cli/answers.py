@@ -35,6 +35,9 @@ def predict(
     ] = None,
     skip_unknown: SkipUnknown = False,
     of_type: Type = None,
+    ask: Annotated[
+        Literal["weights", "cells", "unusual"], Option(case_sensitive=False, help="What a tensor run is to say.")
+    ] = "weights",
 ) -> None:
     """Answer queries with a run's model, under your own ids."""
     from pipelines.api.answers import write_predictions
@@ -56,6 +59,7 @@ def predict(
         given=given,
         skip_unknown=skip_unknown,
         type=of_type,
+        ask=ask,
     )
     progress.say(f"Wrote {rows:,} rows to {out}")
 

@@ -88,6 +88,22 @@ def inspect(
 
 
 @app.command()
+def ranks(
+    data: Data,
+    rank: Annotated[list[int] | None, Option(metavar="R", help="A rank to try; repeat it. [default: 1 to 20]")] = None,
+    out: Annotated[str | None, Option(metavar="FILE.html", help="The file for the plot.")] = None,
+    config: Config = None,
+    assignments: Set = None,
+) -> None:
+    """Suggest a tensor's rank, from held-out fit and agreement between seeds."""
+    from pipelines.api.ranks import compare_ranks
+    from pipelines.render.formats import FORMATS
+
+    found = compare_ranks(data, rank or (), settings=_settings(config, assignments), out=out)
+    print(FORMATS["table"](found.to_dict("records")))
+
+
+@app.command()
 def train(
     task: Task,
     data: Data,

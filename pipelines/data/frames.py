@@ -69,6 +69,8 @@ def as_table(data: Any, name: str) -> pa.Table:
 
     if isinstance(data, pa.Table):
         return data
+    if _is_tensor(data):
+        return _cells(data, name)
     if scipy.sparse.issparse(data):
         cells = scipy.sparse.coo_array(data, copy=True)
         cells.sum_duplicates()
@@ -99,6 +101,25 @@ def as_table(data: Any, name: str) -> pa.Table:
     if frame is data and any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     return pa.table([_column(column) for _, column in frame.items()], [str(label) for label in frame.columns])
+
+
+def _is_tensor(data: Any) -> bool:
+    """An array of three modes or more, a masked one, or any of pyttb's or TensorLy's. Other matrices may list rows."""
+    library = type(data).__module__.partition(".")[0]
+    is_array = library == "torch" or isinstance(data, np.ndarray)
+    is_sparse = library == "torch" and data.is_sparse
+    return library in ("pyttb", "tensorly") or is_sparse or np.ma.isMaskedArray(data) or (is_array and data.ndim > 2)
+
+
+def _cells(data: Any, name: str) -> pa.Table:
+    import swift
+
+    try:
+        indices, values = swift.as_tensor(data).entries()
+    except swift.SwiftError as error:
+        raise UserError(f"{name}: {error}.") from None
+    modes = ["row", "column"] if indices.shape[1] == 2 else [f"mode{mode + 1}" for mode in range(indices.shape[1])]
+    return pa.table([*indices.T, values], [*modes, "value"])
 
 
 def _column(column: pd.Series) -> pa.Array:

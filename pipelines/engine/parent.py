@@ -14,7 +14,13 @@ from pipelines.runs import Run
 from pipelines.tasks.contract import JURY, Combining, Summary, Task, Trained, Updating
 from pipelines.tasks.model_files import weights_hash, write_arrays
 
-NOT_INHERITED: Mapping[str, Value] = {"update_epochs": None, "types": None, "false_triples": None, "labels": None}
+NOT_INHERITED: Mapping[str, Value] = {
+    "update_epochs": None,
+    "types": None,
+    "false_triples": None,
+    "labels": None,
+    "context": None,
+}
 """Files that may be gone by now. The parent's model holds the types that it was given."""
 
 

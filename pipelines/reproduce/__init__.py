@@ -24,6 +24,7 @@ REPRODUCTIONS: dict[str, str] = {
     "swift-bbc": "swift_bbc:run",
     "swift-eicu": "swift_eicu:run",
     "swift-noise": "swift_noise:run",
+    "swift-scarce": "swift_scarce:run",
 }
 
 

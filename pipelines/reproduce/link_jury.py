@@ -17,7 +17,7 @@ PUBLISHED = {
     "wn18rr": "RotH .489, NBFNet .551",
     "fb15k-237": "ComplEx-N3-RP .388, NBFNet .415",
 }
-ABLATIONS = ("none", "counts", "counts+paths", "paths+constants")
+ABLATIONS = ("none", "counts", "paths+constants")
 
 
 def run(out: str, *, gpu: bool, graphs: Mapping[str, str] = PUBLISHED) -> None:

@@ -22,15 +22,17 @@ from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import Row
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features, stratify
-from swift import MODELS, Options, SparseTensor, Team, cosine_cost
+from swift import MODELS, UNTUNED, Options, SparseTensor, Team, cosine_cost
 from swift.fitting import Fit, project_columns
 from swift.tensors import unfold_all
 
 BINARISED = "cp-apr, binarised"
 FLAT = "logistic regression"
+WITH_COUNTS = "swift, with counts"
 _GPU_SHARE = 0.25
 NAMES = {
     "swift": "SWIFT",
+    "cp-blur": "Blurred CP-APR",
     "cp-apr": "CP-APR",
     "cp-binary": "CP-Binary",
     "cp-continuous": "CP-Continuous",
@@ -42,6 +44,8 @@ NAMES = {
 
 _KNOBS: Mapping[str, Sequence[Given]] = {
     "swift": [{"lam": 0.1, "rho": 5.0}, {"lam": 0.02, "rho": 5.0}, {"lam": 0.1, "rho": 3.0}],
+    "cp-blur": [{"blur": blur} for blur in (0.3, 0.6, 1.2)],
+    WITH_COUNTS: [{**UNTUNED, "blur": blur} for blur in (0.3, 0.6, 1.2)],
     "supervised-cp": [{"strength": strength} for strength in (0.1, 1.0, 10.0)],
     "similarity-cp": [{"strength": strength} for strength in (0.1, 1.0, 10.0)],
     "cp-continuous": [{"strength": strength} for strength in (0.01, 0.1, 1.0)],
@@ -108,7 +112,8 @@ def score(
                 while len(fit.losses) < steps:
                     fit.step()
                 inputs = features(project_columns(fit.result(), everything, team))
-                scores[entrant] += [measured(inputs, candidate["c"], standardise=True) for candidate in alike]
+                inputs = np.hstack([inputs, fold.flat]) if entrant == WITH_COUNTS else inputs
+                scores[entrant] += [measured(inputs, each["c"], standardise=entrant != WITH_COUNTS) for each in alike]
     return scores
 
 

@@ -157,8 +157,10 @@ class Request:
     """Those to discover; all if empty."""
     skip_unknown: bool = False
     """Whether a query with an unknown id gets no rows, instead of being an error."""
-    type: str | None = None
+    of_type: str | None = None
     """The only type of entity to answer with."""
+    ask: str = "weights"
+    """Of a tensor model: the samples' `weights`, the values of `cells`, or how `unusual` the samples are."""
 
     def settings(self, kind: type[Reading]) -> Reading:
         """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
@@ -268,6 +270,13 @@ class Comparing(Protocol):
 
     def alike(self) -> Asking:
         """What answers a list of ids, or none for all, with rows of `id`, `rank`, `neighbour` and `score`."""
+
+
+@runtime_checkable
+class Versatile(Protocol):
+    """Answers to more than one kind of question."""
+
+    def asking(self, ask: str) -> Asking: ...
 
 
 @runtime_checkable
@@ -444,6 +453,22 @@ class Extending(Protocol):
         self, parent: Trained, summary: Summary, data: Location, given: Mapping[str, Value]
     ) -> tuple[Fitted, Summary]:
         """`summary` is the parent's. The new one's counts hold the parent's test metrics as `before`."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Rows of `rank`, `fit`, `error`, `agreement` and `suggested`, and the same as a page."""
+
+    rows: Sequence[Row]
+    section: Section
+
+
+@runtime_checkable
+class Sizing(Protocol):
+    """A task whose models have a rank."""
+
+    def compare_ranks(self, data: Location, given: Mapping[str, Value], ranks: Sequence[int]) -> Advice:
+        """Of these ranks, or of the usual ones if there are none. No test data is used."""
 
 
 @runtime_checkable

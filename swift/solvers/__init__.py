@@ -5,6 +5,7 @@ from swift.solvers.als import CpAls
 from swift.solvers.apr import CpApr
 from swift.solvers.base import Solver
 from swift.solvers.binary import CpBinary
+from swift.solvers.blurred import CpBlur
 from swift.solvers.continuous import CpContinuous
 from swift.solvers.nmu import CpNmu
 from swift.solvers.similarity import SimilarityCp
@@ -20,6 +21,7 @@ SOLVERS: dict[ModelName, type[Solver]] = {
     "cp-continuous": CpContinuous,
     "cp-binary": CpBinary,
     "cp-apr": CpApr,
+    "cp-blur": CpBlur,
 }
 PROJECTORS: dict[ModelName, type[Solver]] = {**SOLVERS, "supervised-cp": CpAls}
 """A new sample has no label."""

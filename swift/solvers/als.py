@@ -30,11 +30,15 @@ class CpAls(Alternating):
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
         product, _ = self.products.product(mode, self.stack, Term.VALUE)
+        filled = 0.0
+        if self.missing:
+            guessed, filled = self.missing.model_product(mode, self.stack, np.positive, np.square)
+            product += guessed
         gram = np.prod([other.T @ other for other in self.others(mode)], axis=0)
         self.improve(mode, product, gram)
         if not with_loss:
             return 0.0
-        return 1 + float(np.sum((factor @ gram - 2 * product) * factor)) / self.energy + self.penalty()
+        return 1 + (filled + float(np.sum((factor @ gram - 2 * product) * factor))) / self.energy + self.penalty()
 
     def improve(self, mode: int, product: np.ndarray, gram: np.ndarray) -> None:
         self.factors[mode][:] = over_gram(gram, product)

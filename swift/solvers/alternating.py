@@ -6,13 +6,17 @@ from abc import abstractmethod
 
 import numpy as np
 
+from swift.kernels.interface import Products
 from swift.solvers.base import Problem, Solver
 
 
 class Alternating(Solver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.products = self.kernels.products(problem.modes, problem.options.rank, problem.team)
+        self.products = self.lay_out()
+
+    def lay_out(self) -> Products:
+        return self.kernels.products(self.problem.modes, self.problem.options.rank, self.problem.team)
 
     def step(self) -> float:
         if self.problem.projecting:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from swift.blur import Spread, deblurred, spread_of
 from swift.costs import Cost
 from swift.kernels import kernels_for
 from swift.options import Options
+from swift.solvers.missing import Missing
 from swift.solvers.starts import clustered_start, random_start
 from swift.team import Team
 from swift.tensors import Columns, unstack
@@ -31,6 +34,8 @@ class Problem:
     """Each sample's class, counted from 0, or -1 where it has none."""
     fixed: Sequence[np.ndarray] | None = None
     """In a projection, the fitted factors of all modes but the first."""
+    start: Sequence[np.ndarray] | None = None
+    """Factors to start from, in place of those that the options ask for."""
 
     @property
     def projecting(self) -> bool:
@@ -49,7 +54,13 @@ class Solver(ABC):
         first, rank = problem.modes[0], problem.options.rank
         sample_masses = problem.team.total(np.bincount(first.rows, first.values, first.size).astype(np.float64))
         self.mass = float(sample_masses.sum())
+        self.missing = Missing(problem.modes, problem.team)
+        if problem.start is not None:
+            self.stack = np.concatenate(problem.start)
+            return
         if problem.fixed is not None:
+            if self.missing:
+                sample_masses /= np.maximum(1 - self.missing.share(0), 1e-9)
             self.stack = np.concatenate([np.repeat(sample_masses[:, None] / rank, rank, axis=1), *problem.fixed])
             return
         random = np.random.default_rng(problem.options.seed)
@@ -64,9 +75,27 @@ class Solver(ABC):
     def factors(self) -> list[np.ndarray]:
         return unstack(self.stack, self.shape)
 
-    def normalise(self) -> None:
+    @cached_property
+    def spreads(self) -> dict[int, Spread]:
+        """For each mode that has a cost."""
+        costs, rho = enumerate(self.problem.costs), self.problem.options.rho
+        return {mode: spread_of(cost, rho) for mode, cost in costs if cost is not None}
+
+    def result(self) -> tuple[np.ndarray, ...]:
+        """The factors, deblurred if asked. An index of which nothing is known gets the mean row of the others."""
+        factors, options = unstack(self.snapshot(), self.shape), self.problem.options
+        for mode, factor in enumerate(factors):
+            if options.moves_mass and self.problem.costs[mode] is not None:
+                if options.scales_costs and options.deblur:
+                    factor[:] = deblurred(factor, self.spreads[mode], options.deblur)
+            elif self.missing and (unknown := self.missing.share(mode) == 1).any():
+                factor[unknown] = factor[~unknown].mean(axis=0)
+                self.normalise(factors)
+        return tuple(factors)
+
+    def normalise(self, factors: Sequence[np.ndarray] | None = None) -> None:
         """Move each component's scale into the first factor. The model stays the same."""
-        samples, *others = self.factors
+        samples, *others = factors or self.factors
         for factor in others:
             norms = np.linalg.norm(factor, self.norm, axis=0)
             samples *= norms

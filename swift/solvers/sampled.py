@@ -60,6 +60,9 @@ class Sampled(Alternating):
     def update(self, mode: int, *, with_loss: bool) -> float:
         factor = self.factors[mode]
         product, loss = self.products.product(mode, self.stack, self.term, shift=self.shift, with_loss=with_loss)
+        if self.missing:
+            slopes, spared = self.missing.model_product(mode, self.stack, self.slope, self.empty)
+            product, loss = product + slopes, loss - spared
         w, counts = self._columns(mode)
         weighted, drag, step = w * counts[:, None], np.empty_like(factor), max(1, _BLOCK_CELLS // len(w))
         for first in range(0, len(factor), step):

@@ -20,12 +20,19 @@ class Wasserstein(Solver):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._transport = self.kernels.transport(problem.modes, problem.costs, problem.options, problem.team)
+        self._moved = list(range(len(self.shape)))
+        if problem.options.scales_costs:
+            # A mode without a cost would pull the model back to the unmoved counts, so it pays nothing.
+            self._moved = [mode for mode in self._moved if problem.costs[mode] is not None] or [
+                int(np.argmax(self.shape))
+            ]
+        modes, costs = [problem.modes[mode] for mode in self._moved], [problem.costs[mode] for mode in self._moved]
+        self._transport = self.kernels.transport(modes, costs, problem.options, problem.team)
         self.stack = self._transport.upload(self.stack)
 
     def scale(self, loss: float) -> float:
         """What the model saves over an empty one, which on a very sparse tensor is a tiny part of the loss."""
-        return abs(self.problem.options.lam * len(self.shape) * self.mass - loss)
+        return abs(self.problem.options.lam * len(self._moved) * self.mass - loss)
 
     def step(self) -> float:
         return float(self.advance())
@@ -34,13 +41,18 @@ class Wasserstein(Solver):
         """Returns `lam N (sum Xh + sum X) - (2 lam + 1/rho) sum Delta` at the factors before the update.
 
         That is the objective when transport has converged, and until then a dual value, just below it. Nothing
-        here makes the host wait for the device: the factors and the result stay there.
+        here makes the host wait for the device, unless cells are missing: the factors and the result stay there.
         """
-        options, order = self.problem.options, len(self.shape)
+        options, order = self.problem.options, len(self._moved)
         model_mass = self.factors[0].sum()
         statistics = self.problem.team.total(self._transport.statistics(self.stack))
         samples, *others = unstack(statistics, self.shape)
-        moved, masses = samples.sum(), samples.sum(0)
+        moved = samples.sum()
+        if self.missing:
+            unobserved = self._transport.upload(self._unobserved())
+            statistics += unobserved
+            model_mass = model_mass - unobserved[: len(samples)].sum() / order
+        masses = samples.sum(0)
         samples /= order
         if self.problem.projecting:
             self.stack[: len(samples)] = samples
@@ -49,6 +61,15 @@ class Wasserstein(Solver):
                 factor /= masses + (masses == 0)
             self.stack = statistics
         return options.lam * order * (model_mass + self.mass) - (2 * options.lam + 1 / options.rho) * moved
+
+    def _unobserved(self) -> np.ndarray:
+        """The statistics of the model's own mass, where it stands in for what missing cells would have drawn."""
+        stack = self.snapshot()
+        products = np.zeros_like(stack)
+        for mode, product in enumerate(unstack(products, self.shape)[: 1 if self.problem.projecting else None]):
+            for moved in self._moved:
+                product += self.missing.spread_product(mode, stack, moved, self.spreads.get(moved))
+        return stack * products
 
     def snapshot(self, rows: int | None = None) -> np.ndarray:
         return self._transport.download(self.stack[:rows])

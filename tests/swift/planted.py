@@ -40,3 +40,24 @@ def random_tensor(shape, density=0.3, seed=0):
     dense = random.integers(1, 9, shape) * (random.random(shape) < density)
     dense.flat[0] = 1
     return swift.as_tensor(dense)
+
+
+def poisson_rates(random, rank, shape=(60, 20, 15)):
+    """About 100 counts for each sample, whose sizes differ fourfold."""
+    weights = random.dirichlet([0.5] * rank, shape[0]) * random.uniform(40, 160, (shape[0], 1))
+    return np.einsum("ir,rj,rk->ijk", weights, *(random.dirichlet([0.5] * size, rank) for size in shape[1:]))
+
+
+def rank_counts(seed, rank):
+    random = np.random.default_rng(seed)
+    return random.poisson(poisson_rates(random, rank))
+
+
+def odd_samples(seed):
+    """Every tenth sample has a third of its mass from a component of its own."""
+    random = np.random.default_rng(seed)
+    rates, odd = poisson_rates(random, 4), np.arange(60) % 10 == 0
+    for sample in np.flatnonzero(odd):
+        own = np.outer(*(random.dirichlet([0.5] * size) for size in rates.shape[1:]))
+        rates[sample] = (2 * rates[sample] + own * rates[sample].sum()) / 3
+    return random.poisson(rates), odd

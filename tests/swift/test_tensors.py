@@ -48,7 +48,7 @@ def test_repeats_are_summed_and_zeros_dropped():
     [
         ([[0, 1]], [-1], None, r"cell \(0, 1\) holds -1"),
         ([[0, 1], [0, 1]], [2, -1], None, "not negative"),
-        ([[0, 1]], [np.nan], None, "finite"),
+        ([[0, 1]], [np.inf], None, "finite"),
         ([[0, 1]], [1j], None, "real numbers"),
         ([[0]], [1], None, "order 2"),
         ([[0.5, 1]], [1], None, "whole numbers"),

@@ -207,7 +207,7 @@ def open_table(
     files = [file for file, info in zip(files, sizes, strict=True) if info.size] or files[:1]
     parts: list[Part] = []
     for file in files:
-        wanted = _as_in(parts[0] if parts else like and like.parts[0], columns)
+        wanted = _as_in(parts[0] if parts else like.parts[0] if like else None, columns)
         parts.append(open_part(file, location.path, wanted, settings or ReadSettings(), lists=lists))
     for part in parts:
         if part.places.keys() != parts[0].places.keys():

@@ -34,7 +34,7 @@ def _end(name: str, side: int) -> Column:
         return tuple(Beside(pair[side], pair) for pair in pairs)
 
     heads, tails = zip(("head", "tail"), *_ENDS, strict=True)
-    aliases = (
+    aliases: tuple[Beside | str | tuple[Beside | str, ...], ...] = (
         *paired((":START_ID", ":END_ID")),
         paired(*_ENDS),
         paired(*itertools.product(heads, tails)),

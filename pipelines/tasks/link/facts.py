@@ -73,8 +73,8 @@ class LinkFacts(Picking):
     def _notes(self, request: Request) -> list[str]:
         """Also refuses names or a type that fit nothing, before any work is done."""
         self._words(request)
-        if request.type is not None:
-            self._typed(request.type)
+        if request.of_type is not None:
+            self._typed(request.of_type)
         return [self._jury.note] if self.explains and self._jury.note else []
 
     def _rows(
@@ -116,7 +116,7 @@ class LinkFacts(Picking):
         from geoselect.jury.discovery import Search, questions
 
         if self._searching is None or self._searching[0] is not request:
-            tails = None if request.type is None else self._typed(request.type)
+            tails = None if request.of_type is None else self._typed(request.of_type)
             self._searching = request, Search(self._jury, request.top, self._data.known(), tails)
         asked = [next(islice(questions(self._jury, [row["relation"]]), row["batch"], None)) for row in rows.to_pylist()]
         triples, scores = self._searching[1](np.concatenate(asked))

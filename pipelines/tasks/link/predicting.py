@@ -133,8 +133,8 @@ class Predicting(LinkFacts):
             loopless = np.flatnonzero(self._loopless[relation])
             matrix[loopless, queries[loopless, 0]] = -np.inf
         matrix[:, self._absent] = -np.inf
-        if request.type is not None:
-            matrix[:, ~self._typed(request.type)] = -np.inf
+        if request.of_type is not None:
+            matrix[:, ~self._typed(request.of_type)] = -np.inf
         self._bounds(request).hide(matrix, rows["query"])
 
         found, values = best(scores, request.top)

@@ -60,7 +60,7 @@ class RankTask(gated.GatedTask):
             load_model(refitting.as_tested(parent), parent.settings),
             Coded.of_model(parent.model, SCHEMA).seen("items"),
         )
-        grown = Outgrown(model, *whole.sizes, popularity)
+        grown = Outgrown(model, whole.sizes[0], whole.sizes[1], popularity)
         return self.evaluator(parent.settings)(grown, whole.splits["test"], whole.joined(SPLITS[:2])).metrics
 
     def update_epochs(self, settings: Settings, summary: Summary) -> int:

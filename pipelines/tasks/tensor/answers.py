@@ -6,24 +6,23 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.data.reading import Column
 from pipelines.data.vocabulary import Vocabulary
-from pipelines.tasks.answering import Breakdown, breakdown
+from pipelines.tasks.answering import Breakdown, breakdown, vectors
 from pipelines.tasks.contract import Asking, Evaluation, Export, Marked, Questions, Request, SavedModel
+from pipelines.tasks.tensor.asking import Filling, Screening
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.marks import cell_marks, class_marks
 from pipelines.tasks.tensor.planning import user_errors
-from pipelines.tasks.tensor.queries import read_queries
+from pipelines.tasks.tensor.queries import Samples, as_questions, read_queries, tensor_of
 from pipelines.tasks.tensor.saving import saved_factorisation
 from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, wins
 from pipelines.tasks.tensor.settings import TensorSettings
 from pipelines.tasks.tensor.shards import held_cells, names_of
-from swift import SparseTensor
+from swift.fitting import on_scale
 
-_CELLS_AT_ONCE = 1 << 20
 _TOP_ENTRIES = 10
 
 _NOTE = """\
@@ -37,12 +36,17 @@ A `{model}` factorisation of rank {rank}, which {converged}.
 
 The model's value in a cell is the sum over r of the product of the cell's `factor_r` in every mode. Mode 1 carries the
 scale; the other factors' columns sum to 1, or have length 1 in the squared-error models. A component's `weight` is the
-sum of the sizes of its entries in mode 1. SWIFT's values order the cells, but are not on the data's scale.
+sum of the sizes of its entries in mode 1. SWIFT's values order the cells, and are not on the data's
+scale: for that, use `predict --ask cells`.
 """
 _CLASSIFIER_NOTE = """
 `samples` has every sample's `split`, its `class` and its projected weights, which are what `predict` gives and what
 the classifier reads. To classify, take signed square roots of the weights, scale the row to length 1, multiply by each
 class's coefficients in `classifier`, add its `intercept`, and take the softmax over classes.
+"""
+_COUNTS_NOTE = """\
+Before the softmax, add log(1 + the sample's count of each label) times its `coefficients` in `counts`, which has
+one for each class.
 """
 
 
@@ -58,23 +62,27 @@ class TensorAnswers:
         self._class_names = saved.tables["classes"]["name"].combine_chunks()
         self._classifier = Classifier(saved.arrays["classifier"]) if "classifier" in saved.arrays else None
 
-    def questions(self, request: Request) -> Questions:
+    def _samples(self, request: Request) -> Samples:
         with user_errors():
-            samples, tensor, notes = read_queries(request, self._settings, self._source, self._modes, self._labels)
-        bounds = np.searchsorted(tensor.indices[:, 0], np.arange(len(samples) + 1))
-        parts = {f"index{mode}": tensor.indices[:, mode] for mode in range(1, tensor.order)} | {"value": tensor.values}
-        lists = {name: pa.LargeListArray.from_arrays(bounds, pa.array(part)) for name, part in parts.items()}
-        batch = max(1, min(1 << 16, _CELLS_AT_ONCE * len(samples) // tensor.nnz))
-        return Questions(pa.table({"sample": samples, **lists}), batch, notes)
+            return read_queries(request, self._settings, self._source, self._modes, self._labels)
+
+    def questions(self, request: Request) -> Questions:
+        return as_questions(self._samples(request), with_counts="counts" in self._arrays)
+
+    def asking(self, ask: str) -> Asking:
+        if ask not in ("cells", "unusual"):
+            raise UserError(f"A tensor model cannot be asked for {ask!r}; choose weights, cells or unusual.")
+        with user_errors():
+            on_scale(self._model)
+        parts = self._model, self._modes, self._labels
+        return Filling(*parts) if ask == "cells" else Screening(*parts, self._samples)
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
-        owners = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["value"]).to_numpy())
-        others = [pc.list_flatten(rows[f"index{mode}"]).to_numpy() for mode in range(1, len(self._modes))]
-        values, shape = pc.list_flatten(rows["value"]).to_numpy(), (len(rows), *self._model.shape[1:])
-        weights = self._model.project(SparseTensor(np.stack([owners, *others], axis=1), values, shape))
+        weights = self._model.project(tensor_of(rows, self._model.shape))
         answers = {"sample": rows["sample"], **_factor_columns(weights)}
         if self._classifier is not None:
-            probabilities = self._classifier.probabilities(features(weights))
+            counts = np.stack(rows["counts"].to_numpy()) if "counts" in self._arrays else None
+            probabilities = self._classifier.probabilities(features(weights, counts))
             answers["class"] = self._class_names.take(probabilities.argmax(axis=1))
             answers["probability"] = probabilities.max(axis=1)
         return pa.table(answers)
@@ -92,7 +100,12 @@ class TensorAnswers:
 
         rows = self._arrays.get("weights", self._model.factors[0])
         column = Column("sample", aliases=(self._modes[0], "label", "document", "patient", "name"))
-        return Alike(Vocabulary(self._labels[0][: len(rows)]), rows.any(1), by_cosine(torch.tensor(rows)), column)
+        return Alike(
+            Vocabulary(self._labels[0][: len(rows)]),
+            np.count_nonzero(rows, 1) > 0,
+            by_cosine(torch.tensor(rows)),
+            column,
+        )
 
     def evaluate(self, split: str) -> Evaluation:
         arrays, trained = self._arrays, self._model.shape[0]
@@ -105,7 +118,7 @@ class TensorAnswers:
         if self._classifier is None or (split == "test" and len(arrays["weights"]) == trained):
             raise UserError(f"This run held nothing out as {split} data; train on more data, or with holdout above 0.")
         if split == "test":
-            probabilities = self._classifier.probabilities(features(arrays["weights"][trained:]))
+            probabilities = self._classifier.probabilities(features(arrays["weights"], arrays.get("counts"))[trained:])
             classes = arrays["classes"][trained:]
             marks = partial(class_marks, probabilities, classes, self._class_names, self._labels[0][trained:], None)
             by_class = {"class": self._by_class(probabilities, classes)}
@@ -148,10 +161,16 @@ class TensorAnswers:
                 **_factor_columns(self._arrays["weights"]),
             }
         )
+        slopes, by_count = np.split(coefficients[:-1].T, [model.options.rank], axis=1)
         tables["classifier"] = pa.table(
-            {"class": self._class_names, "intercept": coefficients[-1], **_factor_columns(coefficients[:-1].T)}
+            {"class": self._class_names, "intercept": coefficients[-1], **_factor_columns(slopes)}
         )
-        return Export(tables, note + _CLASSIFIER_NOTE)
+        if not by_count.size:
+            return Export(tables, note + _CLASSIFIER_NOTE)
+        modes = np.repeat(self._modes[1:], model.shape[1:])
+        labels = pa.concat_arrays(self._labels[1:])
+        tables["counts"] = pa.table({"mode": modes, "label": labels, "coefficients": vectors(by_count.T)})
+        return Export(tables, note + _CLASSIFIER_NOTE + _COUNTS_NOTE)
 
     def _components(self) -> pa.Table:
         rows, weights = [], np.abs(self._model.factors[0]).sum(axis=0)

@@ -60,11 +60,12 @@ def stratify(classes: np.ndarray, groups: pa.Array | None, parts: int, seed: int
     return part
 
 
-def features(weights: np.ndarray) -> np.ndarray:
-    """Square roots, then rows of length 1: what a sample is about, rather than how long it is."""
+def features(weights: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+    """Square roots, then rows of length 1: what a sample is about, rather than how long it is. Then log(1 + counts)."""
     roots = np.sign(weights) * np.sqrt(np.abs(weights))
     lengths = np.linalg.norm(roots, axis=1, keepdims=True)
-    return roots / np.where(lengths > 0, lengths, 1)
+    units = roots / np.where(lengths > 0, lengths, 1)
+    return units if counts is None else np.hstack([units, np.log1p(counts)])
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,15 @@ class Classifier:
         slopes = fitted.coef_.T / spread[:, None]
         logits = np.vstack([slopes, fitted.intercept_ - mean @ slopes])
         return cls(np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits)
+
+    @classmethod
+    def taught(cls, inputs: np.ndarray, classes: np.ndarray, c: float, rank: int) -> Classifier:
+        """By the first of the `features`, as many as there are `classes`, that have one.
+
+        Counts are not standardised, or a rare code would weigh as much as a common one.
+        """
+        known = np.flatnonzero(classes >= 0)
+        return cls.fit(inputs[known], classes[known], c, standardise=inputs.shape[1] == rank)
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         from scipy.special import softmax

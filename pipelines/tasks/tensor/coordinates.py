@@ -21,7 +21,9 @@ from pipelines.tasks.tensor.corpus import MOST_CELLS, Cells, Corpus, distinct_na
 from pipelines.tasks.tensor.settings import TensorData, listed
 from swift import SparseTensor
 
-VALUE = Column("value", "number", aliases=("count", "weight", "amount", "frequency"), required=False, minimum=0)
+VALUE = Column(
+    "value", "number", aliases=("count", "weight", "amount", "frequency"), required=False, minimum=0, blank=True
+)
 _PLAIN_CLASS = replace(CLASS, aliases=("class",))
 _MEASURES = {"quantity", "qty", "units", "total", "sum", "count", "counts", "n", "freq", "amount", "value", "sales",
              "price", "cost", "revenue", "score", "rating", "duration", "volume", "clicks", "plays", "views", "visits",
@@ -35,10 +37,10 @@ def require_small(location: Location, cells: int) -> None:
 
 def merged_cells(indices: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> tuple[Cells, list[str]]:
     tensor = SparseTensor(indices, values, shape)
-    merged = int(np.count_nonzero(values)) - tensor.nnz
-    return Cells(tensor), [
-        f"{merged:,} repeated {'cell was' if merged == 1 else 'cells were'} merged by adding"
-    ] * bool(merged)
+    merged, missing = int(np.count_nonzero(values)) - tensor.nnz - len(tensor.missing), len(tensor.missing)
+    notes = [f"{merged:,} repeated {'cell was' if merged == 1 else 'cells were'} merged by adding"] * bool(merged)
+    unknown = f"{missing:,} {'cell has' if missing == 1 else 'cells have'} no value: missing, and not taken for 0"
+    return Cells(tensor), notes + [unknown] * bool(missing)
 
 
 class _Top:

@@ -18,6 +18,7 @@ from swift.memory import machine_memory
 
 MOST_CELLS = min(200_000_000, machine_memory() // 100)
 """Preparation holds the nonzeros in one process, at about 100 bytes each."""
+_MOST_COUNTS = 50_000_000
 
 
 class Content(Protocol):
@@ -26,6 +27,9 @@ class Content(Protocol):
 
     def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
         """The tensor whose index i in mode n is `kept[n][i]`. An entry of -1 makes an empty slice."""
+
+    def counts(self, mode: int) -> scipy.sparse.csr_array:
+        """Samples x the indices of one of the other modes, counted from 0. A token counts even where it has no pair."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,17 @@ class Cells:
         return [np.unique(column) for column in seen.T[1:]]
 
     def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
-        modes = zip(kept, self.whole.shape, self.whole.indices.T, strict=True)
+        cells, values = self.whole.entries()
+        modes = zip(kept, self.whole.shape, cells.T, strict=True)
         indices = np.stack([places(chosen, size)[column] for chosen, size, column in modes], axis=1)
         inside = (indices >= 0).all(axis=1)
-        return SparseTensor(indices[inside], self.whole.values[inside], [len(chosen) for chosen in kept])
+        return SparseTensor(indices[inside], values[inside], [len(chosen) for chosen in kept])
+
+    def counts(self, mode: int) -> scipy.sparse.csr_array:
+        whole = self.whole
+        return scipy.sparse.csr_array(
+            (whole.values, whole.indices.T[[0, mode + 1]]), (whole.shape[0], whole.shape[mode + 1])
+        )
 
 
 @dataclass(frozen=True)
@@ -82,7 +93,6 @@ class Baskets:
     """Whether tokens are chosen by their summed TF-IDF, or else by the number of samples that have them."""
 
     def counts(self, mode: int) -> scipy.sparse.csr_array:
-        """Samples x tokens of `tokens[mode]`."""
         baskets = len(self.owners)
         owned = scipy.sparse.csr_array((np.ones(baskets), (self.owners, np.arange(baskets))), (self.samples, baskets))
         return owned @ self.tokens[mode]
@@ -102,7 +112,7 @@ class Baskets:
     def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
         owners = places(kept[0], self.samples)[self.owners]
         baskets = np.flatnonzero(owners >= 0)
-        held = [_columns(tokens[baskets], chosen) for tokens, chosen in zip(self.tokens, kept[1:], strict=True)]
+        held = [columns_at(tokens[baskets], chosen) for tokens, chosen in zip(self.tokens, kept[1:], strict=True)]
         cells = np.prod([np.diff(tokens.indptr) for tokens in held], axis=0, dtype=np.float64).sum()
         if cells > MOST_CELLS:
             raise UserError(
@@ -116,7 +126,15 @@ class Baskets:
         return SparseTensor(np.stack(indices, axis=1), np.ones(len(source)), [len(chosen) for chosen in kept])
 
 
-def _columns(matrix: scipy.sparse.csr_array, chosen: np.ndarray) -> scipy.sparse.csr_array:
+def margins(content: Content, kept: Sequence[np.ndarray]) -> np.ndarray:
+    """For the kept samples, the raw count of each kept index of every other mode."""
+    parts = [columns_at(content.counts(mode)[kept[0]], own) for mode, own in enumerate(kept[1:])]
+    if (count := parts[0].shape[0] * sum(part.shape[1] for part in parts)) > _MOST_COUNTS:
+        raise UserError(f"with_counts would make {count:,} inputs, over the limit of {_MOST_COUNTS:,}; leave it out.")
+    return scipy.sparse.hstack(parts).astype(np.float32).toarray()
+
+
+def columns_at(matrix: scipy.sparse.csr_array, chosen: np.ndarray) -> scipy.sparse.csr_array:
     cells = matrix.tocoo()
     columns = places(chosen, matrix.shape[1])[cells.col]
     inside = columns >= 0

@@ -12,10 +12,11 @@ import swift
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
-from pipelines.data.reading import Column, column_names, open_table
+from pipelines.data.reading import Column, column_names, open_table, side_file
+from pipelines.tasks.tensor.corpus import columns_at
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName
 from pipelines.tasks.tensor.settings import TensorData
-from pipelines.tasks.tensor.sources import files_by_mode, side_reading
+from pipelines.tasks.tensor.sources import files_by_mode, read_corpus, side_reading
 from swift.cosine import cosine_of_columns
 from swift.tensors import Columns
 
@@ -45,6 +46,28 @@ def read_cost_files(
             if not 0 <= mode < len(modes):
                 raise UserError(f"{setting} names the mode {name!r}; choose from {', '.join(modes)}, or count from 1.")
             found[f"{kind}{mode}"] = _read(file, settings, needed[mode], setting, square=kind == "matrix")
+    return found
+
+
+def read_context(
+    data: Location, settings: TensorData, modes: Sequence[str], needed: Sequence[pa.Array]
+) -> dict[str, CostFile]:
+    """Embeddings for each mode after the first, from which of the context's samples hold each label."""
+    if not settings.context:
+        return {}
+    file, found = side_file(data, settings.context, "context"), {}
+    corpus = read_corpus(file, TensorData(encoding=settings.encoding, decimal=settings.decimal, labels="none"))
+    for mode, labels in enumerate(needed[1:], 1):
+        places = [look_up(labels, own) for own in corpus.labels[1:]]
+        other = int(np.argmax([(own >= 0).sum() for own in places]))
+        if 2 * (places[other] >= 0).sum() >= len(labels):
+            vectors = swift.context_vectors(columns_at(corpus.content.counts(other), places[other]))
+            found[f"embeddings{mode}"] = CostFile(labels, vectors)
+    if not found:
+        raise UserError(
+            f"{file.path} lacks most labels of {', '.join(modes[1:])}, such as {needed[1][0].as_py()!r}; "
+            "give a context that is written like the data."
+        )
     return found
 
 

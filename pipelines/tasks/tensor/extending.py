@@ -21,6 +21,7 @@ from pipelines.tasks.tensor.queries import in_vocabulary, reading_of
 from pipelines.tasks.tensor.saving import saved_factorisation
 from pipelines.tasks.tensor.shards import names_of
 from pipelines.tasks.tensor.sources import NUMBERED, read_corpus
+from swift.fitting import on_scale
 
 
 def extended(parent: Trained, old: Summary, data: Location, given: Mapping[str, Value]) -> tuple[Fitted, Summary]:
@@ -30,9 +31,9 @@ def extended(parent: Trained, old: Summary, data: Location, given: Mapping[str, 
     classes = {"label_column": settings.label_column} if has_classes else {"labels": "none"}
     with user_errors():
         corpus = read_corpus(data, reading_of(data, {**classes, **given}, settings, source, modes))
-        samples, tensor, warnings = in_vocabulary(corpus, modes, labels)
-        weights = model.project(tensor)
-    names = corpus.labels[0].take(samples).cast(labels[0].type)
+        new = in_vocabulary(corpus, modes, labels)
+        weights = model.project(new.tensor)
+    names, warnings = new.names.cast(labels[0].type), new.notes
     if (known := look_up(names, labels[0]) >= 0).all():
         cure = "number them on from the last" if corpus.source in NUMBERED else "give them names of their own"
         raise UserError(f"The run has samples named like all of these, such as {names[0].as_py()!r}; {cure}.")
@@ -40,13 +41,14 @@ def extended(parent: Trained, old: Summary, data: Location, given: Mapping[str, 
         warnings.append(f"{counted(int(known.sum()), 'sample was', 'samples were')} known already, and left out.")
     weights, trained = weights[~known], model.shape[0]
     arrays["factor0"] = np.concatenate([model.factors[0], weights])
+    if model.calibrated is not None:
+        arrays["calibrated0"] = np.concatenate([model.calibrated[0], on_scale(model).project(new.tensor)[~known]])
     if has_classes:
-        codes = _classes(corpus, saved.tables["classes"]["name"])[samples][~known]
-        for name, added in (("weights", weights), ("classes", codes)):
+        parts = {"weights": weights, "classes": _classes(corpus, saved.tables["classes"]["name"])[new.kept[0]][~known]}
+        for name, added in (parts | ({"counts": new.counts()[~known]} if "counts" in arrays else {})).items():
             arrays[name] = np.concatenate([arrays[name][:trained], added, arrays[name][trained:]])
-        taught = np.flatnonzero(arrays["classes"][: len(arrays["factor0"])] >= 0)
-        inputs = features(arrays["weights"][taught])
-        arrays["classifier"] = Classifier.fit(inputs, arrays["classes"][taught], settings.classifier_c).coefficients
+        inputs, codes = features(arrays["weights"], arrays.get("counts")), arrays["classes"][: len(arrays["factor0"])]
+        arrays["classifier"] = Classifier.taught(inputs, codes, settings.classifier_c, settings.rank).coefficients
     every = pa.concat_arrays([labels[0][:trained], names.filter(~known), labels[0][trained:]])
     grown = SavedModel(arrays, {**saved.tables, "labels0": pa.table({"label": every})})
     counts = {**old.counts, "shape": [len(every), *old.counts["shape"][1:]], "added_samples": len(weights)}

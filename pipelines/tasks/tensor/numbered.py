@@ -108,7 +108,7 @@ def read_array(location: Location, settings: TensorData) -> Corpus:
     indices, values = arrays.nonzeros(location, array)
     require_small(location, len(values))
     base = arrays.first_index(kind)
-    for at in np.flatnonzero(~np.isfinite(values) | (values < 0))[:1]:
+    for at in np.flatnonzero(np.isinf(values) | (values < 0))[:1]:
         cell = [int(index[at]) + base for index in indices]
         where = f"row {cell[0]}, column {cell[1]}" if len(cell) == 2 else f"the cell {tuple(cell)}"
         raise UserError(

@@ -11,9 +11,9 @@ import numpy as np
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.tasks.contract import Summary
-from pipelines.tasks.tensor.corpus import Cells, Corpus
+from pipelines.tasks.tensor.corpus import Cells, Corpus, margins
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
-from pipelines.tasks.tensor.costs import label_positions, read_cost_files
+from pipelines.tasks.tensor.costs import label_positions, read_context, read_cost_files
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 from pipelines.tasks.tensor.shards import Outline
 from pipelines.tasks.tensor.sources import read_corpus
@@ -39,11 +39,14 @@ def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[Sp
         labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
         for mode, labels in enumerate(corpus.labels)
     ]
-    files = read_cost_files(data, settings, corpus.modes, used)
+    files = read_context(data, settings, corpus.modes, used) | read_cost_files(data, settings, corpus.modes, used)
+    has_counts = settings.with_counts and splits.classes is not None
+    raw = [margins(corpus.content, view.kept) for view in splits.views] if has_counts else []
     whole = corpus.content.whole if isinstance(corpus.content, Cells) else corpus.content.tensor(splits.views[-1].kept)
     counts: dict[str, Any] = {
         "shape": list(whole.shape),
         "nnz": whole.nnz,
+        "missing": len(whole.missing),
         "total": float(whole.values.sum()),
         "modes": list(corpus.modes),
         "classes": len(splits.class_names),
@@ -53,7 +56,7 @@ def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[Sp
     }
     warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
     summary = Summary(counts, [*corpus.notes, _split_note(splits)], warnings)
-    return Outline(corpus.source, corpus.modes, corpus.labels, splits, files), tensors, summary
+    return Outline(corpus.source, corpus.modes, corpus.labels, splits, files, raw), tensors, summary
 
 
 def _empty_slices(corpus: Corpus, whole: SparseTensor) -> Iterator[str]:
@@ -111,5 +114,5 @@ def check(settings: TensorSettings, summary: Summary) -> None:
                     f"The labels of {where} are not all numbers or ISO dates, so they have no place on a {name.kind}; "
                     f"give one cost for each of {', '.join(counts['modes'])}."
                 )
-            if name.kind != "none" and settings.model == "swift":
+            if name.kind != "none" and settings.model == "swift" and settings.blur is None:
                 require_range(settings.rho, counts["largest_costs"].get(key, 1.0), settings.precision)

@@ -3,19 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, open_table
-from pipelines.tasks.contract import Request
-from pipelines.tasks.tensor.corpus import Cells, Corpus
+from pipelines.tasks.answering import vectors
+from pipelines.tasks.contract import Questions, Request
+from pipelines.tasks.tensor.corpus import Cells, Corpus, margins
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import NUMBERED, find_source, is_text_files, read_corpus
 from swift import SparseTensor
+
+_CELLS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A corpus under a model's labels, with notes on what the model could not use."""
+
+    corpus: Corpus
+    kept: Sequence[np.ndarray]
+    tensor: SparseTensor
+    notes: list[str]
+
+    @property
+    def names(self) -> pa.Array:
+        return self.corpus.labels[0].take(self.kept[0])
+
+    def counts(self) -> np.ndarray:
+        return margins(self.corpus.content, self.kept)
 
 
 def _has_columns(table: Location, settings: TensorData, picks: Sequence[str]) -> bool:
@@ -51,20 +73,15 @@ def reading_of(
 
 def read_queries(
     request: Request, trained: TensorData, source: str, modes: Sequence[str], labels: Sequence[pa.Array]
-) -> tuple[pa.Array, SparseTensor, list[str]]:
-    """The new samples' names, their tensor, and notes on what the model could not use."""
+) -> Samples:
     if request.queries is None:
         raise UserError("A tensor model projects new samples; give QUERIES, written like the training data.")
     given = {"labels": "none", **request.settings(QuerySettings).model_dump(exclude_unset=True)}
     corpus = read_corpus(request.queries, reading_of(request.queries, given, trained, source, modes), keep_repeats=True)
-    samples, tensor, notes = in_vocabulary(corpus, modes, labels)
-    return corpus.labels[0].take(samples), tensor, notes
+    return in_vocabulary(corpus, modes, labels)
 
 
-def in_vocabulary(
-    corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array]
-) -> tuple[np.ndarray, SparseTensor, list[str]]:
-    """Which of the corpus's samples there are, their tensor under a model's labels, and notes."""
+def in_vocabulary(corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array]) -> Samples:
     if len(corpus.modes) != len(modes):
         raise UserError(
             f"The queries have the modes {', '.join(corpus.modes)} but the model has {', '.join(modes)}; set modes."
@@ -83,4 +100,24 @@ def in_vocabulary(
         notes.append(f"{unknown:,} cells have a label that the model does not know, and were left out.")
     if empty := len(samples) - len(np.unique(tensor.indices[:, 0])):
         notes.append(f"{empty:,} samples have no cell that the model knows, so their weights are 0.")
-    return samples, tensor, notes
+    return Samples(corpus, [samples, *kept], tensor, notes)
+
+
+def as_questions(samples: Samples, *, with_counts: bool = False) -> Questions:
+    """A row for each sample, with lists of its cells."""
+    (indices, values), names = samples.tensor.entries(), samples.names
+    order = np.argsort(indices[:, 0], kind="stable")
+    bounds = np.searchsorted(indices[order, 0], np.arange(len(names) + 1))
+    parts = {f"index{mode}": indices[order, mode] for mode in range(1, indices.shape[1])} | {"value": values[order]}
+    lists = {name: pa.LargeListArray.from_arrays(bounds, pa.array(part)) for name, part in parts.items()}
+    lists |= {"counts": vectors(samples.counts())} if with_counts else {}
+    batch = max(1, min(1 << 16, _CELLS_AT_ONCE * len(names) // len(values)))
+    return Questions(pa.table({"sample": names, **lists}), batch, samples.notes)
+
+
+def tensor_of(rows: pa.Table, shape: Sequence[int]) -> SparseTensor:
+    """Some of those rows again, for a model of this shape."""
+    owners = np.repeat(np.arange(len(rows)), pc.list_value_length(rows["value"]).to_numpy())
+    others = [pc.list_flatten(rows[f"index{mode}"]).to_numpy() for mode in range(1, len(shape))]
+    values = pc.list_flatten(rows["value"]).to_numpy()
+    return SparseTensor(np.stack([owners, *others], axis=1), values, (len(rows), *shape[1:]))

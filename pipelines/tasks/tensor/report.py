@@ -11,7 +11,7 @@ from pipelines.base.settings import Value
 from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Card, Chart, Section, Table
 from pipelines.render.charts import label, legend_above, scale_x
 from pipelines.tasks.contract import Evidence, Kept, SavedModel
-from pipelines.tasks.tensor.stability import chance_score, match_scores
+from swift.agreement import chance_score, match_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

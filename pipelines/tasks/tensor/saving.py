@@ -21,6 +21,8 @@ def factorisation_arrays(model: Factorisation) -> dict[str, np.ndarray]:
     }
     for mode, (factor, cost) in enumerate(zip(model.factors, model.costs, strict=True)):
         arrays[f"factor{mode}"] = factor
+        if model.calibrated is not None:
+            arrays[f"calibrated{mode}"] = model.calibrated[mode]
         if mode and cost is not None:
             arrays[f"cost{mode}"] = cost.values
             if cost.neighbours is not None:
@@ -40,4 +42,5 @@ def saved_factorisation(arrays: Mapping[str, np.ndarray], order: int, options: O
         ),
         typical=float(arrays["typical"][0]),
         converged=bool(arrays["converged"][0]),
+        calibrated=tuple(arrays[f"calibrated{mode}"] for mode in range(order)) if "calibrated0" in arrays else None,
     )

@@ -56,6 +56,12 @@ class TensorData(QuerySettings):
     vocabulary: int = Field(default=100, ge=1, description="The words, or codes of each event table, that are kept.")
     cost_matrices: str | None = _text("MODE=FILE,...: square tables, labelled along both sides, for cost=matrix.")
     embeddings: str | None = _text("MODE=FILE,...: tables of a label and its coordinates, for cost=embeddings.")
+    context: str | None = _text(
+        "More data of the same kind, without classes. It gives vectors for cost=embeddings, which `train` then uses."
+    )
+    with_counts: bool = Field(
+        default=False, description="With classes: the classifier reads each sample's raw counts besides its weights."
+    )
     folds: int = Field(default=5, ge=2, le=20, description="With classes: the folds of the cross-validation.")
     holdout: float | None = Field(
         default=None,
@@ -83,11 +89,23 @@ class TensorSettings(TensorData):
     """Factorise a sparse nonnegative tensor whose first mode holds the samples."""
 
     model: Literal[
-        "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr"
-    ] = Field(default="swift", description="SWIFT, or one of its paper's seven baselines.")
+        "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr", "cp-blur"
+    ] = Field(
+        default="swift",
+        description="SWIFT; one of its paper's seven baselines; or `cp-blur`, which is CP-APR on counts that the costs "
+        "have blurred.",
+    )
     rank: int = Field(default=10, ge=1, le=2000, description="The number of components.")
     rho: float = _positive(10.0, "swift: the larger, the less mass moves between unlike indices.")
     lam: float = _positive(0.1, "swift: the weight of the penalties on the transport's marginals.")
+    blur: float | None = Field(
+        default=None,
+        gt=0,
+        allow_inf_nan=False,
+        description="swift, cp-blur: scale each cost, so that mass reaches this many times the neighbours that suit so "
+        "much data. Null takes costs as they are. Unless `rho` is given, `train` sets 1, with `lam` 0.15.",
+    )
+    deblur: int = Field(default=10, ge=0, description="With `blur`: steps that sharpen the fitted factors again.")
     cost: str = _text(
         "cosine, none, line[:REACH], cycle[:PERIOD], hierarchy[:SEPARATOR], matrix or embeddings: "
         "one for all modes, or one for each, separated by commas.",

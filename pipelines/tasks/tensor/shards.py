@@ -33,6 +33,8 @@ class Outline:
     labels: Sequence[pa.Array]
     splits: Splits
     cost_files: Mapping[str, CostFile]
+    counts: Sequence[np.ndarray] = ()
+    """With `with_counts`: each view's `Content.margins`."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,10 @@ def unfold_block(cells: pa.Table, order: int, shards: int) -> pa.Table:
 def _blocks(tensors: Sequence[SparseTensor]) -> Iterator[pa.Table]:
     cells = pa.concat_tables(
         pa.table(
-            {f"index{mode}": indices for mode, indices in enumerate(tensor.indices.T)}
-            | {"value": tensor.values, "view": np.full(tensor.nnz, view, dtype=np.int8)}
+            {f"index{mode}": column for mode, column in enumerate(indices.T)}
+            | {"value": values, "view": np.full(len(values), view, dtype=np.int8)}
         )
-        for view, tensor in enumerate(tensors)
+        for view, (indices, values) in enumerate(tensor.entries() for tensor in tensors)
     )
     for first in range(0, len(cells), _BLOCK_CELLS):
         yield cells.slice(first, _BLOCK_CELLS).combine_chunks()
@@ -146,6 +148,7 @@ def _packed(outline: Outline) -> SavedModel:
     arrays |= {f"kept{n}.{mode}": kept for n, view in enumerate(splits.views) for mode, kept in enumerate(view.kept)}
     arrays |= {} if splits.classes is None else {"classes": splits.classes}
     arrays |= {name: file.numbers for name, file in outline.cost_files.items()}
+    arrays |= {f"counts{number}": counts for number, counts in enumerate(outline.counts)}
     tables = {name: pa.table({"label": file.labels}) for name, file in outline.cost_files.items()}
     return SavedModel(arrays, tables | name_tables(outline, outline.labels))
 
@@ -164,4 +167,5 @@ def _unpacked(saved: SavedModel) -> Outline:
         for name, table in tables.items()
         if name.startswith(("matrix", "embeddings"))
     }
-    return Outline(source, modes, labels, splits, files)
+    counts = [arrays[name] for number in range(len(views)) if (name := f"counts{number}") in arrays]
+    return Outline(source, modes, labels, splits, files, counts)

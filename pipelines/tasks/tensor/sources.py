@@ -127,6 +127,7 @@ def input_files(data: Location, settings: TensorData) -> list[Location]:
         roots = [location]
     if settings.labels and not _ignores_classes(settings):
         roots.append(side_file(data, settings.labels, "labels"))
+    roots += [side_file(data, settings.context, "context")] if settings.context else []
     roots += [file for setting in ("cost_matrices", "embeddings") for _, file in files_by_mode(data, settings, setting)]
     return [file for root in roots for file in list_files(root)]
 

@@ -13,6 +13,7 @@ from pipelines.tasks.tensor.classes import code_classes, stratify
 from pipelines.tasks.tensor.corpus import Cells, Corpus
 from pipelines.tasks.tensor.settings import TensorData
 from swift import SparseTensor
+from swift.holding import zeros_to_hide
 
 FEWEST_HELD = 10
 MOST_HELD = 200_000
@@ -120,4 +121,6 @@ def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Sparse
     valid, test, train = (
         SparseTensor(tensor.indices[part == p], tensor.values[part == p], tensor.shape) for p in range(3)
     )
-    return Splits(views, held={"valid": valid, "test": test}), [train]
+    zeros = zeros_to_hide(tensor, count / tensor.nnz, random)
+    hidden = [] if zeros is None else [valid.indices, test.indices, zeros]
+    return Splits(views, held={"valid": valid, "test": test}), [train.hiding(np.concatenate([tensor.missing, *hidden]))]

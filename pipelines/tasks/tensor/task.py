@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import BaseModel
+
 from pipelines.base.errors import UserError
-from pipelines.base.settings import Value
+from pipelines.base.settings import Value, resolve
 from pipelines.base.storage import Location
-from pipelines.tasks.contract import Answers, Fitted, Reporter, SavedModel, Summary, Trained, Training, Worker
+from pipelines.tasks.contract import Advice, Answers, Fitted, Reporter, SavedModel, Summary, Trained, Training, Worker
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 
 class TensorTask:
     name = "tensor"
-    settings = TensorSettings
+    settings: type[BaseModel] = TensorSettings
     data_settings = frozenset(TensorData.model_fields)
     metrics: Sequence[str] = ("accuracy", "pr_auc", "auc")
 
@@ -35,9 +38,27 @@ class TensorTask:
         return input_files(data, settings)
 
     def inspect(self, data: Location, settings: TensorSettings) -> Summary:
+        from pipelines.tasks.tensor.advice import idle_costs
         from pipelines.tasks.tensor.planning import make_outline
 
-        return make_outline(data, settings)[2]
+        outline, tensors, summary = make_outline(data, settings)
+        return replace(summary, warnings=[*summary.warnings, *idle_costs(outline, tensors[-1], settings, summary)])
+
+    def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
+        """A `rho` that is given is meant for the costs as they are."""
+        from swift.options import UNTUNED
+
+        scales = given.get("model", "swift") in ("swift", "cp-blur") and given.get("blur", "rho" not in given)
+        learned = {"cost": _with_files(summary, "embeddings", "none")} if given.get("context") else {}
+        return {**(UNTUNED if scales else {}), **learned, **given}
+
+    def compare_ranks(self, data: Location, given: Mapping[str, Value], ranks: Sequence[int]) -> Advice:
+        from pipelines.tasks.tensor.advice import rank_advice
+        from pipelines.tasks.tensor.planning import check, make_outline
+
+        outline, tensors, summary = make_outline(data, resolve(self, given))
+        check(settings := resolve(self, self.suited(given, summary)), summary)
+        return rank_advice(outline, tensors[-1], settings, ranks)
 
     def prepare(self, data: Location, settings: TensorSettings, out: Location) -> Summary:
         from pipelines.tasks.tensor.planning import make_outline
@@ -69,10 +90,14 @@ class TensorTask:
         draws: dict[str, Callable[[], Value]] = {"rank": lambda: trial.suggest_int("rank", 2, 64, log=True)}
         if counts["classes"]:
             draws["classifier_c"] = lambda: trial.suggest_float("classifier_c", 0.01, 10, log=True)
-        if model == "swift":
+        if model in ("swift", "cp-blur") and fixed.get("blur", "rho" not in fixed):
+            draws["blur"] = lambda: trial.suggest_float("blur", 0.15, 3, log=True)
+            draws["deblur"] = lambda: trial.suggest_int("deblur", 0, 40, step=10)
+        elif model in ("swift", "cp-blur"):
             draws["rho"] = lambda: trial.suggest_float("rho", 2, 64, log=True)
-            draws["lam"] = lambda: trial.suggest_float("lam", 0.01, 10, log=True)
-        if model in ("swift", "similarity-cp"):
+        if model == "swift":
+            draws["lam"] = lambda: trial.suggest_float("lam", 0.02, 1, log=True)
+        if model in ("swift", "cp-blur", "similarity-cp"):
             draws["cost"] = lambda: trial.suggest_categorical("cost", _cost_choices(summary))
         if model in ("supervised-cp", "similarity-cp", "cp-continuous"):
             draws["strength"] = lambda: trial.suggest_float("strength", 0.01, 100, log=True)
@@ -107,5 +132,10 @@ def _cost_choices(summary: Summary) -> list[str]:
     choices = ["cosine", ",".join(["none"] + ["cosine"] * (order - 1)), "none"]
     for kind in ("matrix", "embeddings"):
         if any(name.startswith(kind) for name in files):
-            choices.append(",".join(kind if f"{kind}{mode}" in files else "cosine" for mode in range(order)))
+            choices.append(_with_files(summary, kind, "cosine"))
     return choices
+
+
+def _with_files(summary: Summary, kind: str, otherwise: str) -> str:
+    modes, files = range(len(summary.counts["shape"])), summary.counts["largest_costs"]
+    return ",".join(kind if f"{kind}{mode}" in files else otherwise for mode in modes)

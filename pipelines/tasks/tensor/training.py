@@ -18,7 +18,7 @@ from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, objective
 from pipelines.tasks.tensor.settings import TensorSettings
 from pipelines.tasks.tensor.shards import Shard, held_arrays, name_tables
 from swift import Cost, Factorisation, Team
-from swift.fitting import Fit, project_columns
+from swift.fitting import Fit, calibrate, project_columns
 
 
 class TensorTraining:
@@ -79,21 +79,19 @@ class TensorTraining:
             self._best, self._kept = epoch, kept | factors | {"converged": np.array([model.converged])}
         return epoch
 
-    def _classify(self, number: int, model: Factorisation) -> tuple[np.ndarray, Classifier]:
-        """The projected weights of all of a view's samples, and a classifier of its labelled training samples."""
-        weights = project_columns(model, self._shard.everything[number], self._team)
-        classes = self._classes(number)
-        known = np.flatnonzero(classes[: self._splits.views[number].trained] >= 0)
-        return weights, Classifier.fit(features(weights[known]), classes[known], self._settings.classifier_c)
+    def _classify(self, number: int, model: Factorisation) -> tuple[np.ndarray, Classifier, np.ndarray]:
+        """A view's projected weights, a classifier of its training samples, and its probabilities for the others."""
+        weights, counts = project_columns(model, self._shard.everything[number], self._team), self._shard.outline.counts
+        inputs, trained = features(weights, counts[number] if counts else None), self._splits.views[number].trained
+        classes, settings = self._classes(number)[:trained], self._settings
+        classifier = Classifier.taught(inputs, classes, settings.classifier_c, settings.rank)
+        return weights, classifier, classifier.probabilities(inputs[trained:])
 
     def _out_of_fold(self) -> dict[str, np.ndarray]:
         parts = []
         for number, (view, fit) in enumerate(zip(self._splits.views[:-1], self._fits, strict=False)):
-            weights, classifier = self._classify(number, fit.result())
             classes = self._classes(number)[view.trained :]
-            parts.append(
-                (classifier.probabilities(features(weights[view.trained :])), classes, np.full(len(classes), number))
-            )
+            parts.append((self._classify(number, fit.result())[2], classes, np.full(len(classes), number)))
         names = ("valid.probabilities", "valid.classes", "valid.folds")
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
@@ -111,18 +109,21 @@ class TensorTraining:
             return cell_metrics(wins(self._best_model(), held), held.values)
         if view.trained == view.shape[0]:
             return {}
-        weights, classifier = self._classify(-1, self._best_model())
-        probabilities = classifier.probabilities(features(weights[view.trained :]))
-        return class_metrics(probabilities, self._classes(-1)[view.trained :])
+        return class_metrics(self._classify(-1, self._best_model())[2], self._classes(-1)[view.trained :])
 
     def parameters(self) -> int:
         return sum(factor.size for factor in self._best_model().factors)
 
     def model(self) -> SavedModel:
         outline, view, model = self._shard.outline, self._splits.views[-1], self._best_model()
-        arrays = self._kept | factorisation_arrays(model) | held_arrays(self._splits.held)
+        arrays = (
+            self._kept
+            | factorisation_arrays(calibrate(model, self._shard.training[-1], self._team))
+            | held_arrays(self._splits.held)
+        )
         if self._splits.classes is not None:
-            weights, classifier = self._classify(-1, model)
+            weights, classifier, _ = self._classify(-1, model)
+            arrays |= {"counts": outline.counts[-1]} if outline.counts else {}
             arrays |= {"weights": weights, "classes": self._classes(-1), "classifier": classifier.coefficients}
         labels = [names.take(kept) for names, kept in zip(outline.labels, view.kept, strict=True)]
         # The samples' factor grows with the data, and the others are what a component means.

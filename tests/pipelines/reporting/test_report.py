@@ -19,7 +19,7 @@ from pipelines.runs.manifest import Identity
 from pipelines.runs.writer import RunWriter
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.gated_report import Choices, spaces_table
-from pipelines.tasks.tensor.stability import chance_score, match_scores
+from swift.agreement import chance_score, match_scores
 from tests.pipelines.toy import TASK
 
 pytestmark = pytest.mark.usefixtures("numbers")

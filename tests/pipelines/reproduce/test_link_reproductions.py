@@ -97,6 +97,6 @@ def test_the_jurys_table_has_its_experts_and_ablations_from_their_runs(tmp_path,
     link_jury.run(str(out), gpu=False, graphs={str(graph): "none"})
     table = pd.read_parquet(out / "table.parquet")
     assert list(table.model) == ["geoselect", "complex", "jury", "jury"]
-    assert list(table["with"]) == ["E8", "E8", "none", "counts+paths+constants"]
+    assert list(table["with"]) == ["E8", "E8", "none", "counts+paths+constants+types"]
     assert table.mrr[3] == pd.read_parquet(out / graph.name / "jury" / "results").test_mrr.iloc[-1]
     assert table.mrr[3] > table.mrr[:3].max() + 0.2

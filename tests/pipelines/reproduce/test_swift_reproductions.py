@@ -129,5 +129,5 @@ def test_the_eicu_table_is_made_from_tiny_data(reproduced, tmp_path):
     for name, rows in tables.items():
         rows.to_csv(tmp_path / "eicu-demo" / f"{name}.csv", index=False)
     scores = reproduced("swift-eicu")["R=2"]
-    assert (len(scores), scores["Base rate"]) == (len(NAMES) + 2, 0.25)
+    assert (len(scores), scores["Base rate"]) == (len(NAMES) + 3, 0.25)
     assert min(scores["SWIFT"], scores["Logistic regression on counts"]) > 0.9

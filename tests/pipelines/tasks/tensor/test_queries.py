@@ -12,7 +12,8 @@ def read(path, source, modes, labels, reading=None, /, **trained):
     """The queries' cells under their sample's name and the model's labels, and the notes."""
     known = [pa.array([], pa.string()), *map(pa.array, labels)]
     request = Request(locate(path), reading or {})
-    samples, tensor, notes = read_queries(request, TensorData(**trained), source, modes, known)
+    found = read_queries(request, TensorData(**trained), source, modes, known)
+    samples, tensor, notes = found.names, found.tensor, found.notes
     names = [samples.to_pylist(), *labels]
     cells = (tuple(mode[i] for mode, i in zip(names, cell, strict=True)) for cell in tensor.indices)
     return names[0], dict(zip(cells, tensor.values, strict=True)), notes

@@ -53,7 +53,7 @@ def test_repeated_cells_merge_and_an_empty_slice_keeps_its_label(write):
     assert "1 repeated cell was merged by adding" in corpus.notes
 
 
-@pytest.mark.parametrize("line", ["1 2 1 -2", "1 2 1 nan", "1 2 1 inf", "1 2 1", "1 2.5 1 1", "1 x 1 1", "-1 1 1 1"])
+@pytest.mark.parametrize("line", ["1 2 1 -2", "1 2 1 inf", "1 2 1", "1 2.5 1 1", "1 x 1 1", "-1 1 1 1"])
 def test_a_bad_line_of_a_tns_file_is_named(write, line):
     with pytest.raises(UserError, match="line 4"):
         inspect(write("x.tns", f"# a b c\n1 1 1 2\n\n{line}\n2 2 2 1\n2 1 2 1\n"))
@@ -118,8 +118,7 @@ def test_a_first_row_of_words_that_may_be_a_header_is_not_guessed(write):
 @pytest.mark.parametrize("modes", ["user,group,category", "1,2,3"])
 def test_a_column_named_like_a_class_can_be_a_mode(write, modes):
     file = write("x.csv", "user,group,category,count\nu,g,tea,1\nu,g,ale,2\n")
-    with pytest.raises(UserError, match="set modes"):
-        read(file)
+    assert "category" in read(file).modes
     assert cells(read(file, modes=modes)) == {("u", "g", "tea"): 1, ("u", "g", "ale"): 2}
 
 

@@ -62,7 +62,7 @@ def test_workers_hold_whole_columns_and_together_the_whole_tensor(shards):
 
 
 def test_two_train_workers_give_one_workers_factors_up_to_rounding(visits, shards, tmp_path):
-    settings = SHORT | {"cost": "cosine,cycle,hierarchy", "dense": False, "precision": "float64"}
+    settings = SHORT | {"cost": "cosine,cycle,hierarchy", "dense": False, "precision": "float64", **swift.UNTUNED}
     alone = trained(shards[True], **settings)
     shared = train("tensor", visits, out=tmp_path, settings=settings, workers=2)
     for name, array in alone.model().arrays.items():
@@ -134,7 +134,7 @@ def test_without_classes_held_out_cells_measure_the_fit(shards):
 def test_a_search_varies_the_method_and_evaluate_repeats_its_figures(run):
     trials = run.results().query("stage == 'search'")
     assert trials.status.isin(["complete", "pruned"]).all()
-    assert trials.rho.nunique() == trials.lam.nunique() == 3
+    assert trials.blur.nunique() == trials.lam.nunique() == 3
     for split in ("valid", "test"):
         figures = evaluate(run, split=split)
         assert figures.metrics == pytest.approx(

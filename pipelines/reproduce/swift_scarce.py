@@ -1,0 +1,91 @@
+"""SWIFT beside CP-APR and its cheap rival where data is scarce, with the same costs and the same tuning."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from pipelines.base import progress, storage
+from pipelines.base.version import own_version
+from pipelines.data.datasets import find_data
+from pipelines.reproduce.study import Given, Line, publish, run_study
+from pipelines.reproduce.swift_jobs import Draw, bump_draw, title_draws, trip_draws
+from pipelines.runs.layout import subrun
+from pipelines.runs.seeds import spread
+from pipelines.tasks.contract import Row
+from pipelines.tasks.tensor.corpus import Cells
+from pipelines.tasks.tensor.settings import TensorData
+from pipelines.tasks.tensor.sources import read_corpus
+from swift import UNTUNED, Options, Team, factorise
+
+TUNING, REPORTED, STEPS = 3, 5, 50
+Job = tuple[Sequence[Draw], Sequence[Draw]]
+"""The draws that choose settings, and those that are reported."""
+
+
+def _grid(**choices: Sequence[float]) -> list[Given]:
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+LINES = (
+    Line({"model": "CP-APR"}, {"model": "cp-apr"}, _grid(steps=(1, 2, 3, 4, 6, 8, 12, 18, 25, 50, 100, 200))),
+    Line({"model": "SWIFT, untuned"}, UNTUNED),
+    Line({"model": "SWIFT"}, {}, _grid(blur=(0.35, 0.7, 1.4), lam=(0.1, 0.5), deblur=(10, 40))),
+    Line({"model": "Blurred CP-APR"}, {"model": "cp-blur"}, _grid(blur=(0.17, 0.35, 0.7, 1.4), deblur=(0, 10, 40))),
+)
+"""Twelve candidates for each that is tuned."""
+
+
+def scored(draw: Draw, given: Given) -> float:
+    options = Options(**{"rank": draw.rank, "steps": STEPS, **given})
+    return draw.score(factorise(draw.tensor, options, costs=draw.costs(), team=Team(threads=1)))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A `Bench` that keeps its scores in the JSON file `kept`."""
+
+    job: Job
+    kept: storage.Location
+
+    def _scores(self, part: int, given: Given) -> list[float]:
+        known, key = storage.read_hint(self.kept) or {}, json.dumps([own_version(), part, given])
+        if key not in known:
+            known[key] = [scored(draw, given) for draw in self.job[part]]
+            storage.write_json(self.kept, known)
+        return known[key]
+
+    def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
+        return [[float(np.mean(self._scores(0, given))) for given in line.candidates()] for line in lines]
+
+    def repeat(self, chosen: Sequence[Given]) -> Iterable[Sequence[Row]]:
+        return [[{"score": score} for score in self._scores(1, given)] for given in chosen]
+
+
+def jobs() -> Iterator[tuple[str, Job]]:
+    articles = read_corpus(find_data("bbc"), TensorData(source="documents"))
+    for count in (100, 400):
+        yield f"{count} titles", title_draws(articles, count, TUNING, REPORTED)
+    taxi = read_corpus(find_data("nyc-taxi"), TensorData()).content
+    assert isinstance(taxi, Cells)
+    yield "1,000 trips", trip_draws(taxi.whole, TUNING, REPORTED)
+    for name, shift in (("shifted bumps", 4), ("bumps in place", 0)):
+        draws = [bump_draw(seed, shift) for seed in range(TUNING + REPORTED)]
+        yield name, (draws[:TUNING], draws[TUNING:])
+
+
+def run(out: str, *, gpu: bool) -> None:
+    table, parts = [], storage.locate(subrun(out, "parts"))
+    for number, (name, job) in enumerate(jobs()):
+        progress.say(f"Tuning and scoring: {name}")
+        for pick in run_study(LINES, Draws(job, storage.child(parts, f"{number}.json"))):
+            table.append({"job": name, **pick.line.labels, **spread(pick.rows, "score"), "chosen": pick.spelled()})
+    caption = (
+        f"Scarce data: mean and deviation over {REPORTED} draws. Settings were chosen from 12 candidates on {TUNING} "
+        "other draws. The scores are accuracy for titles, nats a trip over uniform, and the factor match for bumps."
+    )
+    publish(out, table, caption=caption)
