@@ -89,10 +89,14 @@ class Run:
     def _model(self, trial: int) -> SavedModel:
         return read_model(self._layout.model(trial), f"delete results/{row_name(trial)} and {_REPEAT}")
 
+    def _ended(self, stage: str | None = None) -> list[int]:
+        rows = (row for row in self.rows() if stage in (None, row["stage"]))
+        return [row["trial"] for row in rows if row["status"] in ("complete", "pruned")]
+
     def _best_trial(self) -> int:
         with curable("run the run's command again, which writes it anew"):
             best = storage.read_json(self._layout.best)
-            if best is None and any(row["status"] == "complete" for row in self.rows()):
+            if best is None and any(has_model(self._layout.model(trial)) for trial in self._ended()):
                 # Or a driver is about to write it.
                 time.sleep(_WRITING_S)
                 if (best := storage.read_json(self._layout.best)) is None:
@@ -107,8 +111,7 @@ class Run:
 
 def stored_models(run: Run, stage: str | None = None) -> list[Trained]:
     """The kept model, and then any others that the folder holds, such as runners-up; or those of one `stage`."""
-    rows = (row for row in run.rows() if stage in (None, row["stage"]))
-    best, ended = run._best_trial(), (row["trial"] for row in rows if row["status"] in ("complete", "pruned"))
+    best, ended = run._best_trial(), run._ended(stage)
     others = [trial for trial in ended if trial != best and has_model(run._layout.model(trial))]
     return [Trained(run._model(trial), run._settings(trial)) for trial in (best, *others)]
 
