@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
@@ -19,8 +18,8 @@ _LEAST_FIT = 0.1
 """An entity is asked for a relation if this share of those with one of its own relations have that one too."""
 _ANSWERS = 16
 """The most new triples that one query gives."""
-_NEARLY = 0.97
-"""A triple gives way to one of a rarer relation only if that is this likely beside it."""
+_NEARLY = 0.25
+"""A triple gives way to one of a rarer relation only if that has at least this share of its odds."""
 _BATCH = 4096
 
 
@@ -96,8 +95,8 @@ def chosen(batches: Iterable[Discoveries], top: int) -> Discoveries:
     for batch in batches:
         kept = _best_of_each([kept, batch], top)
         if len(kept.scores) > top:
-            likely = scipy.special.log_expit(kept.scores)
-            kept = Discoveries(*(each[likely >= likely[top - 1] + math.log(_NEARLY)] for each in kept))
+            near = kept.scores >= kept.scores[top - 1] + math.log(_NEARLY)
+            kept = Discoveries(kept.triples[near], kept.scores[near])
     beyond = np.maximum(_turns(kept.triples[:, 1]) + 1 - math.ceil(top / 5), 0)
     order = np.sort(np.argsort(beyond, kind="stable")[:top])
     return Discoveries(kept.triples[order], kept.scores[order])

@@ -119,7 +119,7 @@ def test_no_relation_fills_the_discoveries_while_others_are_nearly_as_likely():
     def batch(relation, odds):
         return discovery.Discoveries(np.array([(i, relation, i + 1) for i in range(100)]), odds - np.arange(100) / 1e3)
 
-    batches = [batch(0, 6.0), batch(1, 4.5), batch(2, 4.0), batch(3, 0.0)]
+    batches = [batch(0, 6.0), batch(1, 5.5), batch(2, 5.0), batch(3, 0.0)]
     for order in (batches, batches[::-1]):
         assert np.bincount(discovery.chosen(order, 30).triples[:, 1]).tolist() == [10, 10, 10]
 
