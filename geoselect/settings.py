@@ -74,9 +74,12 @@ class Settings(BaseModel):
         return self.combine == "sum" or self.pool_loss > 0
 
     def _retraced(self, epochs: int) -> Self:
-        """For a model that these settings have trained: the second half of their rates, in so many epochs."""
+        """For a model that these settings have trained: the second half of their rates, in so many epochs.
+
+        They end where the training did, so a single epoch has the last rate.
+        """
         half = self.lr_decay ** (self.epochs / 2)
-        changes = {"lr": self.lr * half, "lr_decay": half ** (1 / max(1, epochs - 1))}
+        changes = {"lr": self.lr * half ** (1 + (epochs == 1)), "lr_decay": half ** (1 / max(1, epochs - 1))}
         return self.model_copy(update=changes | {"epochs": epochs, "valid_every": min(self.valid_every, epochs)})
 
     @classmethod

@@ -144,9 +144,9 @@ class LinkSettings(Settings):
         return self.model if self._kind in (*BASELINES, OWN) else f"{self.model} {self.pool}"
 
     def _retraced(self, epochs: int) -> Self:
-        """Adagrad's sums start from 0 again, where they had grown with every epoch."""
+        """Adagrad's sums start from 0 again, so a short training at the old rate would undo more than it learns."""
         settings = super()._retraced(epochs)
-        lower = (2 / self.epochs) ** 0.5 if self.optimiser == "adagrad" else 1
+        lower = epochs / self.epochs if self.optimiser == "adagrad" else 1
         return settings.model_copy(update={"lr": settings.lr * min(1, lower)})
 
     @classmethod

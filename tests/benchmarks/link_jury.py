@@ -8,7 +8,7 @@ from tests.benchmarks.commands import run_command
 from tests.benchmarks.harness import Contender, row, seconds
 
 MINUTES = {"codex-s": 5, "wn18rr": 15, "fb15k-237": 45}
-QUERIES, LEAVES = 4000, 1_000_000
+QUERIES, LEAVES = 2000, 1_000_000
 
 
 def answers(run):

@@ -43,10 +43,10 @@ def ours(counts, known, model):
 
 
 def tensorly_s(counts, known):
-    """Its defaults: multiplicative updates from singular vectors, for 100 iterations."""
+    """100 multiplicative updates. From its default start, by singular vectors, the hidden cells diverge."""
     from tensorly.decomposition import non_negative_parafac
 
-    return non_negative_parafac(counts, RANK, mask=known.astype(float), random_state=0).to_tensor()[~known]
+    return non_negative_parafac(counts, RANK, init="random", mask=known.astype(float), random_state=0).to_tensor()[~known]
 
 
 @row
