@@ -46,7 +46,9 @@ def tensorly_s(counts, known):
     """100 multiplicative updates. From its default start, by singular vectors, the hidden cells diverge."""
     from tensorly.decomposition import non_negative_parafac
 
-    return non_negative_parafac(counts, RANK, init="random", mask=known.astype(float), random_state=0).to_tensor()[~known]
+    return non_negative_parafac(counts, RANK, init="random", mask=known.astype(float), random_state=0).to_tensor()[
+        ~known
+    ]
 
 
 @row
