@@ -46,7 +46,8 @@ def test_odd_samples_score_highest_and_a_spike_is_named():
     model = swift.factorise(counts, swift.Options(rank=4, **swift.UNTUNED))
     scores = swift.unusual(model, counts).scores
     assert np.mean(scores[odd, None] > scores[~odd]) > 0.9
-    assert np.median(scores[~odd]) == pytest.approx(1, abs=0.2)
+    poisson = swift.factorise(counts[~odd], swift.Options(model="cp-apr", rank=4))
+    assert np.median(swift.unusual(poisson, counts[~odd]).scores) == pytest.approx(1, abs=0.1)
     counts[1, 7, 3] += 30
     assert swift.unusual(model, counts[1:2]).indices[0].tolist() == [0, 7, 3]
 
