@@ -117,8 +117,9 @@ def evaluate(
     """
     if split not in ("valid", "test"):
         raise UserError(f"There is no split {split!r} to evaluate; choose valid or test.")
-    file = None if ranks is None else output_file(ranks, open_run(run), [negatives, on])
-    answers, told = answers_of(open_run(run)), Evaluation(split, {})
+    run = open_run(run)
+    file = None if ranks is None else output_file(ranks, run, [negatives, on])
+    answers, told = answers_of(run), Evaluation(split, {})
     if on is not None and (negatives is not None or not isinstance(answers, Travelling)):
         raise UserError("--on tests a link jury on another graph, and takes no --negatives; leave it out.")
     if negatives is not None:
