@@ -152,6 +152,11 @@ class Training(ABC, Generic[Model]):
         else:
             self._stale += 1
 
+    @property
+    def backend(self) -> str:
+        """The kernels that serve the model: `numba`, `triton` or `torch`."""
+        return self._model._kernels.name
+
     def model(self) -> Model:
         """The best epoch's model, ready to score. It follows `best` as training goes on."""
         return self._model if self.best is None else self._kept
@@ -173,7 +178,7 @@ class Training(ABC, Generic[Model]):
         return state
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Go on from `state()` exactly as if never interrupted."""
+        """Go on from `state()` as if never interrupted: exactly on a CPU, and up to rounding on a GPU."""
         self._model.load_state_dict(_section(state, "model."))
         self._kept.load_state_dict(_section(state, "kept."))
         self._tables.restore(_section(state, "adam."))

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from pipelines.api.answers import predict as predict
     from pipelines.api.answers import write_predictions as write_predictions
     from pipelines.api.combining import combine as combine
+    from pipelines.api.diagnosis import Finding as Finding
+    from pipelines.api.diagnosis import doctor as doctor
     from pipelines.api.discovery import discover as discover
     from pipelines.api.inspection import inspect as inspect
     from pipelines.api.ranks import compare_ranks as compare_ranks
@@ -31,6 +33,7 @@ else:
     _HOMES = {
         "api.answers": ("evaluate", "export", "predict", "write_predictions"),
         "api.combining": ("combine",),
+        "api.diagnosis": ("Finding", "doctor"),
         "api.discovery": ("discover",),
         "api.inspection": ("inspect",),
         "api.ranks": ("compare_ranks",),

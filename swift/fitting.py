@@ -189,6 +189,10 @@ class Fit:
         return loss
 
     @property
+    def backend(self) -> str:
+        return self._solver.backend
+
+    @property
     def converged(self) -> bool:
         if len(self.losses) <= _CALM_STEPS:
             return False
@@ -211,7 +215,7 @@ class Fit:
         )
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs to go on exactly. It belongs to this worker's columns."""
+        """All that `restore` needs to go on, exactly on a CPU. It belongs to this worker's columns."""
         return self._solver.state() | {"losses": np.array(self.losses)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:

@@ -35,7 +35,7 @@ class Team:
     """Where the work runs."""
 
     device: str = "cpu"
-    """`cpu` runs the compiled kernels; any other torch device runs SWIFT's transport in torch."""
+    """`cpu` runs the compiled kernels; CUDA runs SWIFT's transport in Triton, and any other device in torch."""
     threads: int | None = None
     """By default as many as BLAS uses, which follows `OMP_NUM_THREADS`."""
     distributed: bool = False

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _FIRST = ("geoselect", "swift", "test_several_nodes", "test_searching", "test_st
 # Two test processes share the cores, so an idle thread must not spin. Read when torch and NumPy are imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Read when Triton is imported, which torch may do.
+os.environ.setdefault("TRITON_INTERPRET", "0" if shutil.which("nvidia-smi") else "1")
 
 
 @pytest.hookimpl(tryfirst=True)

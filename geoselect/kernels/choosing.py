@@ -3,9 +3,14 @@
 import torch
 
 from geoselect.kernels.cpu.backend import CpuKernels
+from geoselect.kernels.gpu.contact import gpu_kernels
 from geoselect.kernels.portable import Kernels
 
 
 def kernels_for(weights: torch.Tensor) -> Kernels:
-    """Compiled kernels for float32 on the CPU, and torch for anything else."""
-    return CpuKernels() if weights.is_cpu and weights.dtype == torch.float32 else Kernels()
+    """Compiled kernels for float32 on the CPU or on CUDA, and torch for anything else."""
+    if weights.dtype != torch.float32:
+        return Kernels()
+    if weights.is_cuda:
+        return gpu_kernels(weights.device)
+    return CpuKernels() if weights.is_cpu else Kernels()

@@ -1,4 +1,4 @@
-"""The kernel interface, and its twin in torch, which serves CUDA and float64."""
+"""The kernel interface, and its twin in torch, which serves float64, and a GPU that Triton cannot."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from geoselect.geometry import ANTIPODE_CAP, TANGENT_EDGE, expmap0, mobius_add
-from geoselect.kernels.records import Contest, Factored, Place, Rates, Terms
+from geoselect.kernels.records import Contest, Factored, Logistic, Place, Rates, Terms
 from geoselect.pool import INNER
 from geoselect.series import asin_ratio, sin_ratio
 
 DISTANCES_AT_ONCE = 1 << 20
 """Scoring works through the candidates in pieces of about this many distances, and 16 times as many on a GPU."""
+GPU_SCORES = 1 << 26
 
 
 def pieces(candidates: Tensor, distances_each: int) -> Iterator[slice]:
@@ -24,6 +25,12 @@ def pieces(candidates: Tensor, distances_each: int) -> Iterator[slice]:
 def query_chunks(queries: int, scores_each: int) -> Iterator[slice]:
     """Runs of queries with a few million scores, but not so short that a product would wait for memory."""
     step = max(16, 4 * DISTANCES_AT_ONCE // scores_each)
+    return (slice(start, start + step) for start in range(0, queries, step))
+
+
+def gpu_chunks(queries: int, scores_each: int) -> Iterator[slice]:
+    """Runs of queries whose scores fill a GPU's cores, and little of its memory."""
+    step = max(1, GPU_SCORES // scores_each)
     return (slice(start, start + step) for start in range(0, queries, step))
 
 
@@ -77,6 +84,9 @@ class Kernels:
     In a space that scores by an inner product, minus that score stands for the squared distance.
     """
 
+    name = "torch"
+    picks_spaces = False
+    """Whether a training step should compute only the chosen spaces. In torch that makes a GPU wait for the host."""
     link_gradients: Callable[..., None] | None = None
     """A whole link step in one kernel, where the backend has one."""
 
@@ -131,6 +141,14 @@ class Kernels:
             found = near.add_(terms.log_weights[..., None]).logsumexp(1) if len(terms.log_weights) else near.sum(1)
             torch.mul(found.add_(terms.bias[piece]).add_(terms.query_bias[:, None]), terms.scale, out=out[:, piece])
         return out
+
+    def contrast(self, scores: Tensor, right: Tensor, logistic: Logistic | None) -> Tensor:
+        """The mean softmax or `logistic` loss of scores [B, 1 + M], the answer's first. `right` [B, M] are left out."""
+        true, rivals, softplus = scores[:, 0], scores[:, 1:], torch.nn.functional.softplus
+        if logistic is None:
+            return -torch.cat([true[:, None], rivals.masked_fill(right, -torch.inf)], 1).log_softmax(1)[:, 0].mean()
+        weights = (logistic.adversarial * rivals.detach()).masked_fill_(right, -1e30).softmax(1).masked_fill(right, 0)
+        return (logistic.answer_weight * softplus(-true) + (weights * softplus(rivals)).sum(1)).mean()
 
     def cross_entropy(
         self, place: Place, x: Tensor, candidates: Tensor, weights: Tensor, bias: Tensor, contest: Contest

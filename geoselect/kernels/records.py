@@ -33,6 +33,13 @@ class Contest(NamedTuple):
     rounded: bool = False  # whether inner products may be taken in bfloat16
 
 
+class Logistic(NamedTuple):
+    """Negatives are weighed by a softmax of `adversarial` times their scores, and the answer by `answer_weight`."""
+
+    adversarial: float
+    answer_weight: float
+
+
 class Rates(NamedTuple):
     """A step is rate * m / (sqrt(v) + floor), after v = second_beta * v + gain * g^2."""
 

@@ -1,8 +1,10 @@
 """The losses that set an answer against sampled negatives."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from geoselect.kernels.choosing import kernels_for
+from geoselect.kernels.records import Logistic
 from geoselect.link.settings import LinkSettings
 
 
@@ -13,8 +15,5 @@ def contrast(scores: Tensor, triples: Tensor, shared: Tensor, settings: LinkSett
     which is their mean at 0, and the answer by `answer_weight`.
     """
     negatives = torch.cat([triples[:, 3:], shared.repeat_interleave(len(triples) // len(shared), 0)], 1)
-    true, rivals, right = scores[:, 0], scores[:, 1:], negatives == triples[:, 2:3]
-    if settings.loss == "softmax":
-        return -torch.cat([true[:, None], rivals.masked_fill(right, -torch.inf)], 1).log_softmax(1)[:, 0].mean()
-    weights = (settings.adversarial * rivals.detach()).masked_fill_(right, -1e30).softmax(1).masked_fill(right, 0)
-    return (answer_weight * nn.functional.softplus(-true) + (weights * nn.functional.softplus(rivals)).sum(1)).mean()
+    logistic = None if settings.loss == "softmax" else Logistic(settings.adversarial, answer_weight)
+    return kernels_for(scores).contrast(scores, negatives == triples[:, 2:3], logistic)

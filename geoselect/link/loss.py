@@ -22,9 +22,9 @@ def batch_loss(
     head_rows, own_rows, shared_rows = lookup(model.embeddings, index).split(sizes)
     head_bias, own_bias, shared_bias = lookup(model.biases, index).split(sizes)
 
-    # Picking each space's queries would make a GPU wait for the host, so training computes all spaces.
+    everywhere = settings._trains_all_spaces or not model._kernels.picks_spaces
     kept = dropped(head_rows, settings.dropout, noise)
-    asked = model._queries(kept, triples[:, 1], lookup, everywhere=True, noise=noise)
+    asked = model._queries(kept, triples[:, 1], lookup, everywhere=everywhere, noise=noise)
     where, size = (asked.place, asked.points), len(triples) // len(shared)
     to_shared = model._kernels.shared_distances if size > 1 else model._kernels.own_distances
     near = model._kernels.own_distances(*where, own_rows.view(*own.shape, -1))

@@ -70,8 +70,8 @@ class LinkSettings(Settings):
     )
     products: Literal["float32", "bfloat16"] = Field(
         default="float32",
-        description="The precision of `cross_entropy`'s inner products on a CPU. "
-        "`bfloat16` is slow without AVX-512 BF16 or AMX.",
+        description="The precision of `cross_entropy`'s inner products. "
+        "On a CPU, `bfloat16` is slow without AVX-512 BF16 or AMX.",
     )
     self_answers: bool = Field(
         default=True,

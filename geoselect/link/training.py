@@ -21,6 +21,7 @@ from geoselect.link.recipes import BASELINES, suited_values
 from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
+from geoselect.memory import link_step, require_room
 from geoselect.settings import OWN
 from geoselect.spaces import UNSEEN_BIAS
 from geoselect.tables.whole import Pace
@@ -52,6 +53,7 @@ class LinkTraining(Training[Embedded]):
         self._loopless = np.tile(model.loopless.numpy(), 2)
         adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
+        require_room(model, device, paces or {}, link_step(settings, graph.entities))
         super().__init__(model, settings, device, distributed, paces)
         self._seen, self._share = np.flatnonzero(seen), settings.share
         self._valid = both_directions(graph.valid, graph.relations)
@@ -103,7 +105,7 @@ class LinkTraining(Training[Embedded]):
             candidates = np.union1d(own, rng.choice(self._seen, count, replace=False, shuffle=False))
             offset = np.full(len(candidates), np.log(len(self._seen) / count))
             offset[np.searchsorted(candidates, own)] = 0
-        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.biases)
+        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.biases, non_blocking=True)
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         if self._model.settings.loss == "cross_entropy":

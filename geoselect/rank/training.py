@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from geoselect.errors import InputError
+from geoselect.memory import rank_step, require_room
 from geoselect.own import scored
 from geoselect.rank.evaluation import RankEvaluation, exposure, item_ranks, shares_of_users
 from geoselect.rank.gated import GatedRanker
@@ -70,7 +71,9 @@ class RankTraining(Training[RankModel]):
             raise InputError("model=jury is not one training: call train_rank_jury")
         if settings.model in CLOSED_FORMS:
             settings = settings.model_copy(update={"epochs": 1})
-        model = _untrained(data, settings).to(device)
+        model = _untrained(data, settings)
+        require_room(model, device, {}, rank_step(settings, data.items))
+        model = model.to(device)
         if distributed:
             # Workers on different processors round the singular vectors differently.
             for table in model.parameters():

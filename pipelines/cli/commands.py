@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from pipelines.base.errors import GeoswiftError, UserError
-from pipelines.cli import answers
+from pipelines.cli import answers, diagnosis
 from pipelines.cli import jobs as job_commands
 
 app = typer.Typer(
@@ -265,6 +265,7 @@ def reproduce(
     reproduce(name, out=out, gpu=gpu)
 
 
+app.command()(diagnosis.doctor)
 app.command()(job_commands.submit)
 app.add_typer(job_commands.jobs, name="jobs")
 

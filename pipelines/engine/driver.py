@@ -17,6 +17,7 @@ from pipelines.base.errors import Damaged, StorageError, UserError
 from pipelines.base.settings import Value, defaults, resolve
 from pipelines.base.storage import Location
 from pipelines.cluster import resources
+from pipelines.cluster.gpus import require_cuda
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import ray_session, will_embed
@@ -79,10 +80,7 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
     data, layout = find_data(place), RunLayout(storage.locate(order.out))
     refuse_foreign(layout)
     if order.demand.gpus and will_embed():
-        import torch
-
-        if not torch.cuda.is_available():
-            raise UserError(f"--gpu was given, but torch {torch.__version__} finds no CUDA device; leave out --gpu.")
+        require_cuda()
     is_new = not storage.exists(layout.root)
     # Ray prints news of its nodes to standard output, which is for results.
     with locked(layout.root) as check_lock, redirect_stdout(sys.stderr):
@@ -114,6 +112,7 @@ class Driver:
         self._prepared: dict[str, Prepared] = {}
         self._hashes: dict[tuple[str, ...], str] = {}
         self._deaths: Counter[tuple[int, int]] = Counter()
+        self._warned = False
         self.demand, self._to_start, self._counted_at = order.demand, 1, 0.0
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
@@ -270,11 +269,18 @@ class Driver:
         """The trial's row; or None if its process was lost, and it should go on from its checkpoint."""
         if outcome.status == "unstored":
             raise StorageError(outcome.error)
+        if outcome.status == "refused":
+            raise UserError(outcome.error)
+        if spec.demand.gpus and outcome.backend == "torch" and not self._warned:
+            self._warned = True
+            progress.say("Warning: the GPU ran plain torch, and not the Triton kernels; see geoswift doctor --gpu.")
         if outcome.status == "lost":
             if not self._is_to_blame(spec, outcome.error or ""):
                 progress.say(f"Trial {spec.trial} lost a worker, and goes on from its last checkpoint")
                 return None
             reason = f"its process died {_MOST_DEATHS} times at the same point, most likely out of memory"
+            if outcome.cause:
+                reason = f"its workers lost each other {_MOST_DEATHS} times at the same point: {outcome.cause}"
             outcome = Outcome("failed", reason, traceback=outcome.error)
         if outcome.traceback:
             storage.write_bytes(self.layout.traceback(spec.trial), outcome.traceback.encode())

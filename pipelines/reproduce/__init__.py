@@ -31,10 +31,13 @@ REPRODUCTIONS: dict[str, str] = {
 def reproduce(name: str, *, out: str | os.PathLike[str], gpu: bool = False) -> None:
     """Run the trainings of one published table in `out`, and print it. The same call again resumes."""
     from pipelines.base import storage
-    from pipelines.cluster.start import ray_session
+    from pipelines.cluster.gpus import require_cuda
+    from pipelines.cluster.start import ray_session, will_embed
     from pipelines.reproduce.folder import claimed
 
     run = resolve_name(find_reproduction(name))
+    if gpu and will_embed():
+        require_cuda()
     with claimed(storage.locate(out), name.lower()), ray_session():
         run(os.fspath(out), gpu=gpu)
 

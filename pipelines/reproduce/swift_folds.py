@@ -16,6 +16,7 @@ import ray
 
 from pipelines.base import progress, storage
 from pipelines.base.version import own_version
+from pipelines.cluster.gpus import NoCuda, require_cuda
 from pipelines.cluster.resources import Demand, admit, live_nodes, possible_nodes
 from pipelines.reproduce.study import Given, Line, run_study
 from pipelines.runs.layout import subrun
@@ -86,6 +87,8 @@ def score(
     fold: Fold, rank: int, entries: Mapping[str, Sequence[Given]], metric: str, device: str
 ) -> dict[str, list[float]]:
     """The held-out metric of each entrant's candidates. Those that differ only in when they stop share one fit."""
+    if device != "cpu":
+        require_cuda(" on a worker")
     count, team = fold.trained, Team(device=device, threads=1)
 
     def measured(inputs: np.ndarray, c: float, *, standardise: bool) -> float:
@@ -157,7 +160,10 @@ class Folds:
         count = sum(map(len, files))
         while running:
             (finished,), _ = ray.wait(list(running))
-            storage.write_json(running.pop(finished), ray.get(finished))
+            try:
+                storage.write_json(running.pop(finished), ray.get(finished))
+            except NoCuda as error:  # Ray's form of it holds the worker's traceback.
+                raise getattr(error, "cause", error) from None
             if len(running) % 10 == 0:
                 progress.say(f"{doing}: {count - len(running)} of {count} folds done")
         for scores in ([storage.read_json(file) for file in own] for own in files):

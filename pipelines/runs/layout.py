@@ -43,6 +43,7 @@ _TRAILING = {
     "seconds": pa.float64(),
     "workers": pa.int64(),
     "parameters": pa.int64(),
+    "backend": pa.string(),
 }
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 

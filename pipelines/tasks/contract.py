@@ -94,7 +94,7 @@ class Training(Protocol):
         """This worker's checkpoint, taken between epochs."""
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Go on from `state()`, exactly as if never interrupted."""
+        """Go on from `state()`, as if never interrupted: exactly on a CPU."""
 
     def model(self) -> SavedModel:
         """The best epoch's model."""
@@ -104,6 +104,15 @@ class Training(Protocol):
 
     def parameters(self) -> int:
         """How many learned numbers the model holds."""
+
+
+@runtime_checkable
+class Backed(Protocol):
+    """A training that knows which kernels serve it."""
+
+    @property
+    def backend(self) -> str:
+        """`numba`, `triton` or `torch`."""
 
 
 @dataclass(frozen=True)

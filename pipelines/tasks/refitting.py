@@ -105,6 +105,10 @@ class GatedTraining:
             self._earlier.append(self._training.model().arrays())
             self._again()
 
+    @property
+    def backend(self) -> str:
+        return self._training.backend
+
     def best(self) -> Epoch | None:
         return self._chosen or (self._training.best and Epoch(**asdict(self._training.best)))
 

@@ -8,6 +8,8 @@ from swift.kernels.interface import Kernels
 def kernels_for(device: str) -> Kernels:
     if device == "cpu":
         return Kernels(CpuTransport, products)
-    from swift.kernels.plain import TorchTransport  # Importing torch takes seconds, which a fit on the CPU is spared.
+    # Importing torch takes seconds, which a fit on the CPU is spared.
+    from swift.kernels.gpu.contact import gpu_transport
+    from swift.kernels.plain import TorchTransport
 
-    return Kernels(TorchTransport, products)
+    return Kernels(gpu_transport if device.startswith("cuda") else TorchTransport, products)

@@ -54,6 +54,8 @@ class Sinkhorn(NamedTuple):
 class Transport(Protocol):
     """SWIFT's pass over one worker's columns. Its arrays are numpy's or torch's, so use only what both offer."""
 
+    name: str
+    """What runs it: `numba`, `triton` or `torch`."""
     scalings: list[Any]
     """Each mode's warm `v`, which carries over from step to step and is changed in place."""
 

@@ -20,11 +20,11 @@ _BLOCK_NUMBERS = 2**26
 """The size of a block's largest temporary."""
 
 
-def _over(top: Tensor, bottom: Tensor) -> Tensor:
+def over(top: Tensor, bottom: Tensor) -> Tensor:
     return torch.where(bottom > 0, top / bottom, 0)
 
 
-class _Block:
+class Block:
     """A span of columns. Subclasses say which cells they reconstruct and how `K` links those to the nonzeros."""
 
     def __init__(self, span: Span, kernel: Tensor, scalings: Tensor) -> None:
@@ -54,17 +54,17 @@ class _Block:
         """Sweep; return `Delta / xh` up to a gain for each column, and that gain, which corrects the mass."""
         phi, zeros = options.phi, torch.zeros_like(self.peaks)
         for _ in range(options.sweeps):
-            u = _over(xh, self.spread(self.v)).log_().mul_(phi).exp_()
+            u = over(xh, self.spread(self.v)).log_().mul_(phi).exp_()
             g, old = self.collect(u), self.v.clone()
-            fresh = _over(self.x, g).log_().mul_(phi).exp_()
+            fresh = over(self.x, g).log_().mul_(phi).exp_()
             peak = zeros.to(fresh.dtype).scatter_reduce(0, self.owners, fresh, "amax")
             self.v[:] = torch.where(g > 0, fresh / peak[self.owners], 1)
         before, after = (zeros.index_add(0, self.owners, v.double() * g) for v in (old, fresh))
-        gain = peak * _over(before, after) ** (phi / (1 + phi))
-        return _over(u, xh) * self.spread(self.v), gain
+        gain = peak * over(before, after) ** (phi / (1 + phi))
+        return over(u, xh) * self.spread(self.v), gain
 
 
-class _DenseBlock(_Block):
+class DenseBlock(Block):
     def spread(self, v: Tensor) -> Tensor:
         return embedding_bag(self.rows, self.kernel, self.starts, mode="sum", per_sample_weights=v)
 
@@ -77,19 +77,19 @@ class _DenseBlock(_Block):
         sizes = products.sum(1)
         own, w = (
             torch.where(shares > NEGLIGIBLE[options.precision], shares, 0).to(self.kernel.dtype)
-            for shares in (_over(stack[self.own], sums), _over(products, sizes[:, None]))
+            for shares in (over(stack[self.own], sums), over(products, sizes[:, None]))
         )
         ratio, gain = self.solve(w @ own.T, options)
         ratio *= gain.to(ratio.dtype)[:, None]
         scales = (sizes * self.peaks)[:, None] ** (options.phi / (1 + options.phi))
         top = scales.max()
-        out[self.own] += top * (own * (ratio.T @ (w * _over(scales, top)).to(w.dtype))).double()
+        out[self.own] += top * (own * (ratio.T @ (w * over(scales, top)).to(w.dtype))).double()
         credit = scales * (w * (ratio @ own))
         for rows in self.anchors.T:
             out.index_add_(0, rows, credit)
 
 
-class _NeighbourBlock(_Block):
+class NeighbourBlock(Block):
     def __init__(self, span: Span, kernel: Tensor, scalings: Tensor, neighbours: Tensor) -> None:
         super().__init__(span, kernel, scalings)
         cells, self.links = torch.unique(self.owners[:, None] * span.size + neighbours[self.rows], return_inverse=True)
@@ -112,26 +112,31 @@ class _NeighbourBlock(_Block):
             out.index_add_(0, rows, credit)
 
 
-def _blocks(columns: Columns, cost: Cost | None, options: Options, device: str) -> tuple[list[_Block], Tensor]:
-    """A mode's blocks, and the scalings of which each holds a part."""
-    if cost is None:  # No transport is each index being its own only neighbour.
-        cost = Cost(np.zeros((columns.size, 1)), np.arange(columns.size, dtype=np.int32)[:, None])
-    precision = options.precision if cost.values.shape[1] > 1 or cost.neighbours is None else "float64"
-    kernel = torch.as_tensor(cost.kernel(options.rho, precision), device=device)
-    numbers = len(columns.rows) * kernel.shape[1]
-    if cost.neighbours is None:
-        parts, v = spans(columns, numbers // _BLOCK_NUMBERS + 1, 0), kernel.new_ones(len(columns.rows))
-        return [_DenseBlock(span, kernel, v) for span in parts if len(span.anchors)], v
-    parts = spans(split_islands(columns, cost), numbers * options.rank // _BLOCK_NUMBERS + 1, 0)
-    neighbours, v = torch.as_tensor(cost.neighbours, device=device), kernel.new_ones(len(columns.rows)).double()
-    return [_NeighbourBlock(span, kernel, v, neighbours) for span in parts if len(span.anchors)], v
-
-
 class TorchTransport:
+    name = "torch"
+    dense: type[DenseBlock] = DenseBlock
+    neighbours: type[NeighbourBlock] = NeighbourBlock
+
     def __init__(self, modes: Sequence[Columns], costs: Sequence[Cost | None], options: Options, team: Team) -> None:
         self._options, self._device = options, team.device
-        built = [_blocks(*pair, options, team.device) for pair in zip(modes, costs, strict=True)]
+        built = [self._mode(*pair) for pair in zip(modes, costs, strict=True)]
         self._blocks, self.scalings = [block for blocks, _ in built for block in blocks], [v for _, v in built]
+
+    def _mode(self, columns: Columns, cost: Cost | None) -> tuple[list[Block], Tensor]:
+        """A mode's blocks, and the scalings of which each holds a part."""
+        options, device = self._options, self._device
+        if cost is None:  # No transport is each index being its own only neighbour.
+            cost = Cost(np.zeros((columns.size, 1)), np.arange(columns.size, dtype=np.int32)[:, None])
+        precision = options.precision if cost.values.shape[1] > 1 or cost.neighbours is None else "float64"
+        kernel = torch.as_tensor(cost.kernel(options.rho, precision), device=device).contiguous()
+        numbers = len(columns.rows) * kernel.shape[1]
+        if cost.neighbours is None:
+            parts, v = spans(columns, numbers // _BLOCK_NUMBERS + 1, 0), kernel.new_ones(len(columns.rows))
+            return [self.dense(span, kernel, v) for span in parts if len(span.anchors)], v
+        parts = spans(split_islands(columns, cost), numbers * options.rank // _BLOCK_NUMBERS + 1, 0)
+        kernel, neighbours = kernel.double(), torch.as_tensor(cost.neighbours, device=device)
+        v = kernel.new_ones(len(columns.rows))
+        return [self.neighbours(span, kernel, v, neighbours) for span in parts if len(span.anchors)], v
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self._device)

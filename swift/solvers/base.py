@@ -47,6 +47,8 @@ class Solver(ABC):
 
     norm = 1
     """The norm in which the columns of the other factors are 1."""
+    backend = "numba"
+    """What runs its passes over the tensor."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.kernels = problem, kernels_for(problem.team.device)

@@ -28,7 +28,7 @@ class Wasserstein(Solver):
             ]
         modes, costs = [problem.modes[mode] for mode in self._moved], [problem.costs[mode] for mode in self._moved]
         self._transport = self.kernels.transport(modes, costs, problem.options, problem.team)
-        self.stack = self._transport.upload(self.stack)
+        self.stack, self.backend = self._transport.upload(self.stack), self._transport.name
 
     def scale(self, loss: float) -> float:
         """What the model saves over an empty one, which on a very sparse tensor is a tiny part of the loss."""

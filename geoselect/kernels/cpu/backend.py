@@ -74,6 +74,7 @@ class _Distances(torch.autograd.Function):
 
 
 class CpuKernels(Kernels):
+    name = "numba"
     link_gradients = staticmethod(link_step.gradients)
 
     def queries(self, place: Place, heads: Tensor, relation: Tensor, maps: tuple[Tensor, Tensor, Tensor]) -> Tensor:

@@ -19,7 +19,8 @@ _NOT_FROM_PYTHON: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _ROOT = Path(__file__).parents[2]
-_INLINED = (*_ROOT.glob("kernels/**/*.py"), *(_ROOT / name for name in ("geometry.py", "series.py", "pool.py")))
+_SHARED = "kernels/records.py", "geometry.py", "series.py", "pool.py"
+_INLINED = (*_ROOT.glob("kernels/cpu/**/*.py"), *(_ROOT / name for name in _SHARED))
 
 
 @cache

@@ -18,11 +18,12 @@ from pyarrow import fs
 from pipelines.base import storage
 from pipelines.base.errors import StorageError, UserError
 from pipelines.base.storage import Location
+from pipelines.cluster.gpus import require_cuda
 from pipelines.engine.trials import checkpoint, pruning
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import as_table, history_schema
 from pipelines.tasks import own
-from pipelines.tasks.contract import Epoch, Metrics, Task, Training, Updating, Worker
+from pipelines.tasks.contract import Backed, Epoch, Metrics, Task, Training, Updating, Worker
 from pipelines.tasks.model_files import read_arrays, write_arrays, write_model
 
 _LEAST_GAP_S = 1.0
@@ -37,6 +38,8 @@ _loaded: dict[tuple[str, Worker], Any] = {}
 def run_trial(spec: Spec, worker: Worker) -> Outcome:
     """Every worker of the trial calls this. Errors are raised, so that no worker is left waiting for another."""
     task: Task = resolve_name(spec.task)
+    if worker.device != "cpu":
+        require_cuda(" on a worker")
     use_threads(spec.demand.cpus)
     own.unpack(spec.own)
     # A node that joined after the driver's probe has not been checked.
@@ -75,7 +78,8 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
                 write_arrays(spec.layout.compared(spec.trial), {name: model.arrays[name] for name in model.compared})
     status = "pruned" if stopped else "complete"
     seconds, parameters = time.perf_counter() - began, training.parameters()
-    return Outcome(status, stopped, valid, test, best.epoch if best else None, seconds, parameters=parameters)
+    backend, epoch = training.backend if isinstance(training, Backed) else None, best.epoch if best else None
+    return Outcome(status, stopped, valid, test, epoch, seconds, parameters=parameters, backend=backend)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pipelines.base.errors import StorageError, UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
+from pipelines.cluster.gpus import NoCuda
 from pipelines.cluster.resources import Demand
 from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Metrics, Row
@@ -40,7 +41,7 @@ class Spec:
 @dataclass(frozen=True)
 class Outcome:
     status: str
-    """A row's status; or `lost` when a process died, or `unstored` when storage failed."""
+    """A row's status; or `lost` when a process died, `unstored` when storage failed, or `refused` without CUDA."""
     error: str | None = None
     valid: Metrics = field(default_factory=dict)
     test: Metrics = field(default_factory=dict)
@@ -49,6 +50,9 @@ class Outcome:
     traceback: str | None = None
     user_error: bool = False
     parameters: int | None = None
+    backend: str | None = None
+    cause: str | None = None
+    """Of a `lost` trial in which no process is known to have died: what its workers reported."""
 
     def cells(self) -> Row:
         """What it adds to its trial's row."""
@@ -60,6 +64,7 @@ class Outcome:
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,
             "parameters": self.parameters,
+            "backend": self.backend,
         }
 
 
@@ -67,11 +72,15 @@ def outcome_of(error: BaseException, seconds: float | None = None, trace: str | 
     message = " ".join(str(error).split())[:500]
     if isinstance(error, StorageError):
         return Outcome("unstored", message)
+    if isinstance(error, NoCuda):
+        return Outcome("refused", message)
     if isinstance(error, FloatingPointError):
         return Outcome("diverged", message or "the training diverged", seconds=seconds)
     if isinstance(error, UserError):
         return Outcome("failed", message, seconds=seconds, user_error=True)
     name = type(error).__name__
+    if "CUDA out of memory" in message or "CUDA error: out of memory" in message:
+        name, message = "out of memory", "the GPU is full; lower --trials-per-gpu, the model's size or batch_size"
     # torch reports a failed allocation on a CPU as a plain RuntimeError.
     if isinstance(error, MemoryError) or name == "OutOfMemoryError" or "can't allocate memory" in message:
         name = "out of memory"

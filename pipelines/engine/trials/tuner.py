@@ -18,6 +18,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from pipelines.cluster.gpus import free_gpu_memory
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import environment
 from pipelines.engine.trials.loop import run_trial
@@ -63,7 +64,10 @@ class _Trial(tune.Trainable):
                 outcome = run_trial(spec, Worker("cuda" if spec.demand.gpus else "cpu"))
         except Exception as error:  # Caught here, the process lives on for the next trial.
             outcome = outcome_of(error, time.perf_counter() - began)
-            self._spoiled = "CUDA error" in str(error)
+            self._spoiled = any(sign in str(error) for sign in ("CUDA error", "Triton Error [CUDA]"))
+        if spec.demand.gpus and spec.demand.workers == 1:
+            with suppress(RuntimeError):  # After a CUDA error, which the outcome holds.
+                free_gpu_memory()
         return {"outcome": _Box(outcome), "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -15,6 +15,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
 from pipelines.cluster import private
+from pipelines.cluster.gpus import require_cuda
 from pipelines.cluster.start import environment
 from pipelines.engine.trials.loop import run_trial
 from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
@@ -26,6 +27,9 @@ _SWITCHES = {
     # Another process to start, for a warning that our checkpoints do not wait for.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
+_EXCHANGE = "gloo", "NCCL", "DistNetworkError"
+_NCCL_ITSELF = "ncclInvalid", "ncclUnhandledCudaError", "Duplicate GPU", "NCCL built in"
+"""A wrong set-up or a fault of the worker's own GPU, which another try would meet again."""
 
 
 class _NeighboursBackend(Backend):
@@ -51,6 +55,7 @@ def _on_worker(config: dict[str, Any]) -> Outcome:
     if spec.demand.gpus:
         from ray.train.torch import get_device
 
+        require_cuda(" on a worker")
         torch.cuda.set_device(device := str(get_device()))
     if count > 1 and not torch.distributed.is_initialized():
         store = torch.distributed.FileStore(config["meeting_file"], count)
@@ -94,10 +99,20 @@ def run_on_workers(spec: Spec) -> Outcome:
 
 
 def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
-    for failure in getattr(error, "worker_failures", {}).values():
-        failure, trace = private.unwrapped(failure)
-        # The peers of a dead worker fail too, in their next exchange with it.
-        from_peer = any(word in f"{type(failure).__name__} {failure}" for word in ("gloo", "NCCL", "DistNetworkError"))
-        if not from_peer and not type(failure).__module__.startswith("ray.train."):
+    failures = [private.unwrapped(each) for each in getattr(error, "worker_failures", {}).values()]
+    reported = [(each, trace) for each, trace in failures if not type(each).__module__.startswith("ray.train.")]
+    for failure, trace in reported:
+        if not _from_peer(failure):
             return outcome_of(failure, seconds, trace)
+    if reported and len(reported) == len(failures):
+        return Outcome("lost", str(error), cause=outcome_of(reported[0][0]).error)
+    # Across nodes, Ray Train starts the process group itself, and no worker reports that it could not.
+    if not failures and "NCCL" in str(error):
+        return Outcome("lost", str(error), cause=" ".join(str(error).split())[-300:])
     return Outcome("lost", str(error))
+
+
+def _from_peer(failure: BaseException) -> bool:
+    """Whether this may be how the peers of a dead worker fail, in their next exchange with it."""
+    text = f"{type(failure).__name__} {failure}"
+    return any(word in text for word in _EXCHANGE) and not any(word in text for word in _NCCL_ITSELF)

@@ -95,6 +95,10 @@ class TensorTraining:
         names = ("valid.probabilities", "valid.classes", "valid.folds")
         return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
+    @property
+    def backend(self) -> str:
+        return self._fits[-1].backend
+
     def best(self) -> Epoch | None:
         return self._best
 

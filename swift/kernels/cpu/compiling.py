@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import njit
 
-_SOURCES = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+_SOURCES = [*sorted(Path(__file__).parent.rglob("[!.]*.py")), Path(__file__).parents[1] / "interface.py"]
 _DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()[:16]
 
 _FLAGS: dict[str, Any] = {
@@ -24,7 +24,7 @@ helper: Callable[[Any], Any] = njit(**_INLINED)
 
 
 def compiled(function: Any) -> Any:
-    """For functions that Python calls. They are cached on disk until any file of `swift.kernels` changes.
+    """For functions that Python calls. They are cached on disk until a file here, or the interface, changes.
 
     numba watches only the function's own file, and not those of the helpers, records and constants compiled into it.
     It names the cache's files after the function, so the digest goes into that name.

@@ -75,6 +75,8 @@ def _mode(
 
 
 class CpuTransport:
+    name = "numba"
+
     def __init__(self, modes: Sequence[Columns], costs: Sequence[Cost | None], options: Options, team: Team) -> None:
         reach = [1 if cost is None else cost.values.shape[1] for cost in costs]
         work = sum(len(columns.rows) * cells for columns, cells in zip(modes, reach, strict=True))

@@ -1,0 +1,57 @@
+"""What a training needs of a GPU, so that one which cannot fit is refused before it allocates."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from geoselect.kernels.portable import GPU_SCORES
+from geoselect.link.settings import LinkSettings
+from geoselect.pool import Pool
+from geoselect.rank.settings import RankSettings
+from geoselect.tables.whole import Pace
+
+_MOMENTS = {"adam": 2, "adagrad": 1, "rowwise": 0}
+_COPIES = 3
+"""Of each row and distance in a step: the value, its gradient and a temporary."""
+
+
+def link_step(settings: LinkSettings, entities: int) -> int:
+    """About how many numbers a step holds."""
+    pool, batch = Pool.parse(settings.pool), settings.batch_size
+    if settings.loss == "cross_entropy":
+        rivals = min(settings.candidates or entities, entities)
+        return _COPIES * (5 * batch + rivals) * pool.dimensions + min(batch * rivals, GPU_SCORES)
+    rows = batch * (5 + settings.hard_negatives) + math.ceil(batch / settings.share) * settings.negatives
+    return _COPIES * (rows * pool.dimensions + batch * len(pool) * (1 + settings.hard_negatives + settings.negatives))
+
+
+def rank_step(settings: RankSettings, items: int) -> int:
+    """About how many numbers a step holds. Under smoothing it is computed in pieces, which are not counted."""
+    if settings.model not in ("geoselect", "paper") or settings.smoothing:
+        return 0
+    pool, batch, shared = Pool.parse(settings.pool), settings.batch_size, settings.loss == "softmax"
+    rivals = min(settings.candidates, items) if shared else 1 + settings.negatives
+    return _COPIES * ((batch + rivals * (1 if shared else batch)) * pool.dimensions + batch * len(pool) * rivals)
+
+
+def bytes_needed(model: nn.Module, paces: Mapping[str, Pace], step: int) -> tuple[int, int]:
+    """For the weights, their best epoch's copy and their moments; and for a `step`."""
+    learned = ((name, each) for name, each in model.named_parameters() if each.requires_grad)
+    moments = sum(_MOMENTS[paces.get(name, Pace()).rule] * each.nbytes for name, each in learned)
+    return 2 * sum(each.nbytes for each in (*model.parameters(), *model.buffers())) + moments, 4 * step
+
+
+def require_room(model: nn.Module, device: str, paces: Mapping[str, Pace], step: int) -> None:
+    """Raises `MemoryError` if `device` is a GPU with too little free for a model that is not yet there."""
+    if torch.device(device).type != "cuda":
+        return
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    free, (weights, passing) = torch.cuda.mem_get_info(device)[0] + cached, bytes_needed(model, paces, step)
+    if weights + passing > free:
+        cure = "set a smaller pool" if weights > passing else "lower batch_size, negatives or candidates"
+        raise MemoryError(
+            f"the weights need {weights / 1e9:,.1f} GB and a step {passing / 1e9:,.1f} GB, and the GPU has "
+            f"{free / 1e9:,.1f} GB free: {cure}, or share the GPU less"
+        )

@@ -1,0 +1,1 @@
+"""The kernels in Triton, for CUDA. `contact` can be imported without Triton."""
