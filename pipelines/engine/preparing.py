@@ -67,7 +67,16 @@ def _cache_key(task: Task, data: Location, settings: Any, data_hash: str) -> str
 @functools.cache
 def _code_hash(task_folder: Path) -> str:
     """In a checkout the code changes while the version does not."""
-    folders = (task_folder, *(Path(__file__).parent.with_name(name) for name in ("tasks", "data")))
+    own = Path(__file__).parent.parent
+    # Which of a library's files a preparation runs is easily missed, so all count.
+    folders = (
+        task_folder,
+        own / "tasks",
+        own / "data",
+        own / "base",
+        own.with_name("geoselect"),
+        own.with_name("swift"),
+    )
     return content_hash([storage.locate(file) for folder in folders for file in sorted(folder.rglob("*.py"))])
 
 

@@ -2,8 +2,6 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
-
 from pipelines.base import storage
 from pipelines.engine import preparing
 
@@ -30,11 +28,15 @@ def test_files_beside_the_data_are_staged_with_it(tmp_path, monkeypatch):
     assert {str(file.relative_to(run)) for file in run.rglob("*.*")} == {"s/x.tns", "s/side/y.csv"}
 
 
-@pytest.mark.parametrize("edited", ["data/reading/text.py", "data/coding.py", "tasks/coded.py", "tasks/link/data.py"])
-def test_prepared_data_is_not_reused_after_its_code_is_edited(tmp_path, monkeypatch, edited):
-    root = Path(preparing.__file__).parents[1]
-    copy = shutil.copytree(root, tmp_path / "pipelines", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(preparing, "__file__", str(copy / "engine/preparing.py"))
-    before = preparing._code_hash.__wrapped__(copy / "tasks/link")
-    (copy / edited).write_text((copy / edited).read_text() + "\n")
-    assert preparing._code_hash.__wrapped__(copy / "tasks/link") != before
+def test_prepared_data_is_not_reused_after_its_code_is_edited(tmp_path, monkeypatch):
+    root = Path(preparing.__file__).parents[2]
+    for package in ("pipelines", "geoselect", "swift"):
+        shutil.copytree(root / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(preparing, "__file__", str(tmp_path / "pipelines/engine/preparing.py"))
+    own = ["data/reading/text.py", "data/coding.py", "tasks/coded.py", "tasks/link/data.py", "base/storage.py"]
+    libraries = ["swift/tensors.py", "swift/cosine.py", "geoselect/link/evaluation.py"]
+    hashes = [preparing._code_hash.__wrapped__(tmp_path / "pipelines/tasks/link")]
+    for file in [*(tmp_path / "pipelines" / name for name in own), *(tmp_path / name for name in libraries)]:
+        file.write_text(file.read_text() + "\n")
+        hashes.append(preparing._code_hash.__wrapped__(tmp_path / "pipelines/tasks/link"))
+    assert len(set(hashes)) == len(hashes)
