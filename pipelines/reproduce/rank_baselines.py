@@ -79,7 +79,7 @@ def _contest(contest: Contest, bench: Trainings) -> list[Row]:
     from pipelines.reproduce.implicit_als import Fits
 
     settings = TASK.settings()
-    coded, _ = code_interactions(open_splits(find_data(bench.data), settings), settings, on_ray=False)
+    coded, _ = code_interactions(open_splits(find_data(bench.data), settings), settings)
     tuned = _tuned(contest, bench, interactions(coded)._sizes)
     picks, models = [pick for pick, _ in tuned], len(contest.grids)
     if contest.variants:

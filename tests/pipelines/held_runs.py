@@ -11,7 +11,7 @@ class HeldRun(Run):
         """With the values of its `experts`, a jury."""
         own, self.task, self.location = get_task(task), task, storage.locate(f"{data}.run")
         settings = own.settings(**values)
-        coded = own.code(own.open(storage.locate(data), settings), settings, on_ray=False)[0]
+        coded = own.code(own.open(storage.locate(data), settings), settings)[0]
 
         def trained(settings):
             training = own.start(coded, settings, Worker())

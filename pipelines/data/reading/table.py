@@ -1,14 +1,14 @@
-"""A table of one or many files, read in this process or through Ray Data."""
+"""A table of one or many files, read in blocks."""
 
 from __future__ import annotations
 
 import copy
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,10 +24,6 @@ from pipelines.data.reading.memory import HeldPart
 from pipelines.data.reading.parts import Part
 from pipelines.data.reading.settings import Beside, Column, ReadSettings
 
-if TYPE_CHECKING:
-    import ray.data
-
-_MISTAKE = "__mistake__"
 _SHOWN_ROWS = 3
 
 
@@ -37,7 +33,8 @@ class Source:
 
     location: Location
     parts: tuple[Part, ...]
-    _skipped: Counter[str] = field(default_factory=Counter, compare=False)
+    skipped: Counter[str] = field(default_factory=Counter, compare=False)
+    """How many rows `complete` has left out, by the column that was empty."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -103,7 +100,8 @@ class Source:
         """Complete once the rows have been read."""
         skipped = [
             f"{self.location.path}: left out {count:,} {'row' if count == 1 else 'rows'} with an empty {name}."
-            for name, count in self._skipped.items()
+            for name in (column.name for column in self.parts[0].columns)
+            if (count := self.skipped[name])
         ]
         return [part.doubt for part in self.parts if part.doubt][:1] + skipped
 
@@ -131,59 +129,37 @@ class Source:
                 and column.name in self.places
                 and block[column.name].null_count
             ):
-                self._skipped[column.name] += block[column.name].null_count
+                self.skipped[column.name] += block[column.name].null_count
                 block = block.filter(pc.is_valid(block[column.name]))
         return block
 
-    def blocks(self) -> Iterator[pa.Table]:
-        """The rows in the files' order, a few megabytes at a time, without Ray."""
-        self._skipped.clear()
-        rows = 0
+    def cut(self, count: int) -> list[Source]:
+        """At most `count` tables of whole files, which follow each other and can be read apart."""
+        count = min(max(count, 1), len(self.parts))
+        edges = (len(self.parts) * step // count for step in range(count + 1))
+        return [Source(self.location, self.parts[start:end]) for start, end in itertools.pairwise(edges)]
+
+    def stream(self) -> Iterator[pa.Table]:
+        """The rows in the files' order, a few megabytes at a time. There may be none."""
+        self.skipped.clear()
         for part in self.parts:
-            for block in filter(len, map(self.complete, part.blocks())):
-                rows += len(block)
-                yield block
+            yield from filter(len, map(self.complete, part.blocks()))
+
+    def blocks(self) -> Iterator[pa.Table]:
+        """As `stream`, but a table without rows is a mistake."""
+        rows = 0
+        for block in self.stream():
+            rows += len(block)
+            yield block
         if not rows:
             raise self.empty()
 
     def read(self) -> pa.Table:
-        """All rows in the files' order, without Ray."""
+        """All rows in the files' order."""
         return pa.concat_tables(self.blocks())
 
-    def dataset(self, transform: Callable[[pa.Table], pa.Table] | None = None) -> ray.data.Dataset:
-        """All rows, checked and materialised by one streaming Ray task for each file, in no fixed order.
-
-        `transform` runs on each block inside those tasks. The caller passes each block through `complete`.
-        """
-        import ray.data
-
-        parts = ray.put(self.parts)
-
-        def read(batch: pa.Table) -> Iterator[pa.Table]:
-            # A mistake travels as a row: raised here, it would reach the user wrapped in Ray's tracebacks.
-            try:
-                for index in batch["item"].to_pylist():
-                    for block in ray.get(parts)[index].blocks():
-                        block = transform(block) if transform else block
-                        yield block.append_column(_MISTAKE, pa.nulls(len(block), pa.string()))
-            except UserError as error:
-                yield pa.table({_MISTAKE: [str(error)]})
-
-        count = len(self.parts)
-        rows = (
-            ray.data.from_items(list(range(count)), override_num_blocks=count)
-            .map_batches(read, batch_size=None, batch_format="pyarrow")
-            .materialize()
-        )
-        if not rows.count():
-            raise self.empty()
-        mistakes = rows.map_batches(_mistakes, batch_size=None, batch_format="pyarrow").take_all()
-        if mistakes:
-            raise UserError(min(row[_MISTAKE] for row in mistakes))
-        return rows.drop_columns([_MISTAKE])
-
     def empty(self) -> UserError:
-        lacks = "only rows with an empty id" if self._skipped else "a header and no rows"
+        lacks = "only rows with an empty id" if self.skipped else "a header and no rows"
         return UserError(f"{self.location.path} has {lacks}; expected {expected(self.parts[0].columns)}.")
 
 
@@ -241,7 +217,3 @@ def column_names(
 ) -> tuple[str, ...]:
     """A table's header, or `"1", "2", ...` if it has none. Optional `hints` help to recognise a header."""
     return open_table(location, hints, settings).parts[0].names
-
-
-def _mistakes(block: pa.Table) -> pa.Table:
-    return block.select([_MISTAKE]).drop_null()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -53,17 +54,16 @@ def doubts(
     settings: GraphSettings,
     entities: pa.Array,
     relations: pa.Array,
-    ends: np.ndarray,
-    kinds: np.ndarray,
+    uses: Mapping[str, np.ndarray],
 ) -> list[str]:
-    """Warnings on a table whose rows have the codes `ends` [rows, 2] and `kinds` [rows]."""
-    heads, tails = (np.bincount(column, minlength=len(entities)) > 0 for column in ends.T)
+    """Warnings on a table that `uses` each id so often in each column."""
+    heads, tails, kinds = uses["head"] > 0, uses["tail"] > 0, uses["relation"]
     found = look_alikes(entities, "entities") + look_alikes(relations, "relations")
     if not (settings.head_prefix or settings.tail_prefix):
         found += _id_spaces(source, entities.filter(heads & tails))
     if source.parts[0].kind != "table":
         return found
-    if not settings.head_column and source.unused and counts_rows(entities.filter(heads), len(ends)):
+    if not settings.head_column and source.unused and counts_rows(entities.filter(heads), int(kinds.sum())):
         place = source.places["head"]
         cure = "head_column=2 relation_column=3 tail_column=4" if place == 0 else "head_column"
         return [*found, f"The heads, in {source.called(place)}, look like row numbers; if they are, set {cure}."]
@@ -88,7 +88,7 @@ def _too_many_relations(
     source: Source, heads: np.ndarray, tails: np.ndarray, as_entity: np.ndarray, kinds: np.ndarray
 ) -> list[str]:
     """Relations are few, or else heads and tails are much the same things. `as_entity` is -1 for most relations."""
-    used = np.flatnonzero(np.bincount(kinds))
+    used = np.flatnonzero(kinds)
     places, count = {name: place + 1 for name, place in source.places.items()}, len(used)
     told = f"There are {count:,} relations in {source.called(source.places['relation'])}"
     if count >= _FEWEST_RELATIONS and not source.parts[0].named and 2 * (heads & tails).sum() <= (heads | tails).sum():
@@ -103,6 +103,6 @@ def _too_many_relations(
                 f"{told}, and only {heads.sum():,} heads; if the order is relation, head, tail, set "
                 f"relation_column={places['head']} head_column={places['relation']}."
             ]
-    if count >= 2 * TELLING_ROWS and count >= 0.9 * len(kinds):
+    if count >= 2 * TELLING_ROWS and count >= 0.9 * kinds.sum():
         return [f"{told}, nearly one for each row; if those are ids or weights of edges, set relation_column."]
     return []

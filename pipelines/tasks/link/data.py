@@ -6,20 +6,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 import geoselect
 from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.coding import code_ids, distinct_rows, look_up, read_blocks, rows_among, understood
+from pipelines.data.buckets import Buckets, code_ids, read_blocks
+from pipelines.data.coding import distinct_rows, keys_among, look_up, rows_of_keys, starts_of_runs, understood
+from pipelines.data.crew import Crew
 from pipelines.data.reading import Column, Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.link.columns import COLUMNS, doubts
+from pipelines.tasks.link.holding_out import hold_out
 from pipelines.tasks.link.kinds import type_codes
 from pipelines.tasks.link.settings import GraphSettings, TripleSettings
+from pipelines.tasks.prepared import crew_for, settle
 
 SCHEMA = {"head": "entities", "relation": "relations", "tail": "entities"}
+_DRIVERS_BYTES = 12
+"""For each triple, while Ray Data prepares: the split's random order, its inverse, and the result."""
+_OVERLAPS = (("valid", "train"), ("test", "train"), ("test", "valid"))
 
 
 def open_triples(
@@ -73,80 +81,87 @@ def read_false_triples(file: Location, data: Coded, trained: TripleSettings) -> 
     return distinct_rows(rows, data.sizes), warnings
 
 
-def code_graph(sources: dict[str, Source], settings: GraphSettings, *, on_ray: bool) -> tuple[Coded, Summary]:
-    tables = read_blocks(sources, on_ray=on_ray)
-    entities, ends = code_ids(tables, ["head", "tail"])
-    relations, kinds = code_ids(tables, ["relation"])
-    del tables
-    sizes = [len(entities), len(relations), len(entities)]
-    notes, warnings = understood(sources)
-    first = next(iter(sources))
-    warnings += doubts(sources[first], settings, entities, relations, ends[first], kinds[first][:, 0])
-    splits, read = {}, 0
-    for split in sources:
-        rows = np.insert(ends.pop(split), 1, kinds.pop(split)[:, 0], axis=1)
-        splits[split] = distinct_rows(rows, sizes)
-        read += len(rows)
-        if repeats := len(rows) - len(splits[split]):
-            found = f"{len(rows):,} read, {counted(repeats, 'duplicate')}, {len(splits[split]):,} kept"
-            warnings.append(f"{'Triples' if split == 'all' else split}: {found}.")
-    duplicates = read - sum(map(len, splits.values()))
+def code_graph(
+    sources: dict[str, Source], settings: GraphSettings, out: Location | None = None
+) -> tuple[Coded, Summary]:
+    """With `out`, Ray Data does the work and writes the rows there as shards; the result then holds none."""
+    with crew_for(sources, out, _DRIVERS_BYTES) as crew:
+        read, _ = read_blocks(crew, sources, SCHEMA)
+        ids, uses, buckets = code_ids(crew, read)
+        sizes, tables = [len(ids[vocabulary]) for vocabulary in SCHEMA.values()], read.tables
+        notes, warnings = understood(sources)
+        warnings += doubts(sources[tables[0]], settings, ids["entities"], ids["relations"], uses)
+        del uses
 
-    if missing := [split for split in SPLITS[1:] if split not in splits]:
-        whole = splits.pop("all" if "all" in splits else "train")
-        splits |= _hold_out(whole, missing, len(entities), settings)
-        taken = " and ".join(f"{len(splits[split]):,} {split}" for split in missing)
-        notes.append(f"{taken} triples were held out at random from {len(whole):,} (split_seed={settings.split_seed}).")
+        distinct = crew.map(lambda bucket: _drop_repeats(buckets, tables, bucket), range(buckets.count))
+        crew.forget("dealt")
+        lengths, duplicates = {table: [own[table] for own in distinct] for table in tables}, 0
+        for table in tables:
+            if repeats := read.rows(table) - (kept := sum(lengths[table])):
+                found = f"{read.rows(table):,} read, {counted(repeats, 'duplicate')}, {kept:,} kept"
+                warnings.append(f"{'Triples' if table == 'all' else table}: {found}.")
+                duplicates += repeats
 
-    graph = Coded(SCHEMA, {"entities": entities, "relations": relations}, {s: splits[s] for s in SPLITS}, missing)
-    unseen = {name: graph.seen(name) == 0 for name in graph.ids}
+        whole, missing = "all" if "all" in tables else "train", [split for split in SPLITS[1:] if split not in tables]
+        if missing:
+            hold_out(crew, f"distinct/{whole}", lengths[whole], sizes, missing, settings)
+        settled = settle(crew, buckets.count, lambda b: _split(crew, tables, whole, missing, b), SCHEMA, sizes, out)
+        if missing:
+            taken = " and ".join(f"{settled.counts[split]:,} {split}" for split in missing)
+            among = f"{sum(lengths[whole]):,} (split_seed={settings.split_seed})"
+            notes.append(f"{taken} triples were held out at random from {among}.")
+        for (split, earlier), shared in zip(_OVERLAPS, np.sum(settled.remembered, axis=0).tolist(), strict=True):
+            if shared:
+                subject = counted(shared, f"{split} triple is", f"{split} triples are")
+                warnings.append(f"{subject} also in {earlier}, which flatters the figures; remove the overlap.")
+        for name, singular in (("entities", "entity"), ("relations", "relation")):
+            if settled.unseen[name].any():
+                warnings.append(_unseen(crew, buckets.count, sizes, ids[name], settled.unseen[name], name, singular))
     counts = {
-        "entities": len(entities),
-        "relations": len(relations),
-        **{split: len(rows) for split, rows in graph.splits.items()},
+        **{name: len(own) for name, own in ids.items()},
+        **settled.counts,
         "duplicates": duplicates,
-        "unseen_entities": int(unseen["entities"].sum()),
+        "unseen_entities": int(settled.unseen["entities"].sum()),
     }
-    return graph, Summary(counts, notes, warnings + _leaks(graph) + _unseen(graph, unseen))
+    return Coded(SCHEMA, ids, settled.splits, missing), Summary(counts, notes, warnings)
 
 
-def _hold_out(triples: np.ndarray, splits: list[str], entities: int, settings: GraphSettings) -> dict[str, np.ndarray]:
-    """Draw the missing splits, as far as can be from triples whose entities and relation stay in training."""
-    random = np.random.default_rng(settings.split_seed)
-    order = random.permutation(len(triples))
-    turn = np.empty_like(order)
-    turn[order] = np.arange(len(order))
-    needed = np.zeros(len(triples) + 1, bool)
-    for columns, size in (((0, 2), entities), ((1,), triples[:, 1].max() + 1)):
-        last_turn = np.full(size, -1)
-        for column in columns:
-            np.maximum.at(last_turn, triples[:, column], turn)
-        needed[last_turn] = True
-    shares = {"valid": settings.valid_share, "test": settings.test_share}
-    wanted = [min(int(len(triples) * shares[split]), settings.holdout_limit) for split in splits]
-    held = random.permutation(np.concatenate([order[~needed[:-1]], order[needed[:-1]]])[: sum(wanted)])
-    parts = np.split(held, np.cumsum(wanted)[:-1])
-    held_out = {split: triples[np.sort(part)] for split, part in zip(splits, parts, strict=True)}
-    return {"train": np.delete(triples, held, axis=0), **held_out}
+def _drop_repeats(buckets: Buckets, tables: Sequence[str], bucket: int) -> dict[str, int]:
+    lengths = {}
+    for table in tables:
+        keys = np.sort(buckets.rows(table, bucket)["key"].to_numpy())
+        keys = keys[starts_of_runs(keys)]
+        buckets.crew.put(f"distinct/{table}-{bucket}", {"key": keys})
+        lengths[table] = len(keys)
+    return lengths
 
 
-def _leaks(graph: Coded) -> list[str]:
-    warnings = []
-    for split, earlier in (("valid", "train"), ("test", "train"), ("test", "valid")):
-        if shared := int(rows_among(graph.splits[split], graph.splits[earlier], graph.sizes).sum()):
-            subject = counted(shared, f"{split} triple is", f"{split} triples are")
-            warnings.append(f"{subject} also in {earlier}, which flatters the figures; remove the overlap.")
-    return warnings
+def _split(
+    crew: Crew, tables: Sequence[str], whole: str, missing: list[str], bucket: int
+) -> tuple[dict[str, np.ndarray], list[int]]:
+    """The bucket's keys by split, and the size of each overlap."""
+    keys = {table: crew.array(f"distinct/{table}-{bucket}") for table in tables}
+    if missing:
+        triples, drawn = keys.pop(whole), crew.array("drawn/splits", bucket)
+        keys |= {split: triples[drawn == number] for number, split in enumerate(["train", *missing])}
+    for split in SPLITS[1:]:
+        crew.put(f"held/{split}-{bucket}", {"key": keys[split]})
+    return keys, [int(keys_among(keys[split], keys[earlier]).sum()) for split, earlier in _OVERLAPS]
 
 
-def _unseen(graph: Coded, unseen: dict[str, np.ndarray]) -> list[str]:
-    warnings = []
-    for name, singular, columns in (("entities", "entity", [0, 2]), ("relations", "relation", [1])):
-        if unseen[name].any():
-            valid, test = (unseen[name][graph.splits[split][:, columns]].any(axis=1).sum() for split in SPLITS[1:])
-            example = graph.ids[name][int(unseen[name].argmax())].as_py()
-            warnings.append(
-                f"{counted(int(unseen[name].sum()), f'unseen {singular}', f'unseen {name}')} (not in train, such as "
-                f"{example[:60]!r}) in {valid:,} valid and {test:,} test triples; these triples still count."
-            )
-    return warnings
+def _unseen(
+    crew: Crew, buckets: int, sizes: Sequence[int], ids: pa.Array, unseen: np.ndarray, name: str, singular: str
+) -> str:
+    columns = [place for place, vocabulary in enumerate(SCHEMA.values()) if vocabulary == name]
+    crew.put("held/unseen", {"unseen": unseen})
+
+    def count(bucket: int) -> list[int]:
+        held = (rows_of_keys(crew.array(f"held/{split}-{bucket}"), sizes) for split in SPLITS[1:])
+        return [crew.array("held/unseen")[rows[:, columns]].any(axis=1).sum() for rows in held]
+
+    valid, test = np.sum(crew.map(count, range(buckets)), axis=0)
+    return (
+        f"{counted(int(unseen.sum()), f'unseen {singular}', f'unseen {name}')} (not in train, such as "
+        f"{ids[int(unseen.argmax())].as_py()[:60]!r}) in {valid:,} valid and {test:,} test triples; "
+        "these triples still count."
+    )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,21 +34,41 @@ _LONGEST_SCALE = 21
 """A third column without a name is taken for ratings if it has at most so many values."""
 
 
-def dislikes(sources: Mapping[str, Source], tables: Mapping[str, pa.Table]) -> list[str]:
+@dataclass(frozen=True)
+class Verdicts:
+    """What a block's ratings say, where no setting asks for them."""
+
+    spellings: frozenset[str]
+    """Enough of them to tell a scale from other numbers."""
+    low: int = 0
+    unrated: int = 0
+    least: tuple[float, ...] = ()
+    """The least rating, and the least above 0, as far as there are any."""
+
+
+def verdicts(cells: pa.ChunkedArray, *, named: bool) -> Verdicts:
+    texts, counts = pc.value_counts(cells).flatten()
+    spellings = frozenset(texts[: _LONGEST_SCALE + 1].to_pylist())
+    if not named and len(texts) > _LONGEST_SCALE:
+        return Verdicts(spellings)
+    ratings, unrated = Counter[float](), 0
+    for text, count in zip(texts.to_pylist(), counts.to_pylist(), strict=True):
+        unrated += count * bool(missing := re.match(NO_NUMBER, text))
+        with suppress(ValueError):
+            ratings[float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))] += count * (not missing)
+    ratings = +ratings
+    low = sum(count for rating, count in ratings.items() if rating <= 0)
+    likes = [rating for rating in ratings if rating > 0]
+    return Verdicts(spellings, low, unrated, tuple(min(own) for own in (list(ratings), likes) if own))
+
+
+def dislikes(sources: Mapping[str, Source], blocks: Mapping[str, Sequence[Verdicts]]) -> list[str]:
     """A warning, if rows that count as likes are rated 0, below or not at all."""
-    for split, table in tables.items():
-        if VERDICT.name not in table.column_names:
+    for split, own in blocks.items():
+        source, ratings = sources[split], [rating for block in own for rating in block.least]
+        if not source.parts[0].named and len({text for block in own for text in block.spellings}) > _LONGEST_SCALE:
             continue
-        source, counts = sources[split], pc.value_counts(table[VERDICT.name].unify_dictionaries())
-        if not source.parts[0].named and len(counts) > _LONGEST_SCALE:
-            continue
-        ratings, unrated = Counter[float](), 0
-        for text, count in zip(*(column.to_pylist() for column in counts.flatten()), strict=True):
-            unrated += count * bool(missing := re.match(NO_NUMBER, text))
-            with suppress(ValueError):
-                ratings[float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))] += count * (not missing)
-        ratings = +ratings
-        low = sum(count for rating, count in ratings.items() if rating <= 0)
+        low, unrated = sum(block.low for block in own), sum(block.unrated for block in own)
         if (likes := [rating for rating in ratings if rating > 0]) and (low or unrated):
             found = [f"{counted(low, 'row')} rated 0 or less"] * bool(low)
             found += [f"{counted(unrated, 'row')} with no rating"] * bool(unrated)
@@ -62,19 +82,19 @@ def dislikes(sources: Mapping[str, Source], tables: Mapping[str, pa.Table]) -> l
 
 
 def doubts(
-    source: Source, settings: InteractionSettings, users: pa.Array, items: pa.Array, owners: np.ndarray
+    source: Source, settings: InteractionSettings, users: pa.Array, items: pa.Array, uses: np.ndarray
 ) -> list[str]:
-    """Warnings on a table whose rows have the users' codes `owners`."""
+    """Warnings on a table that has `uses` rows of each user."""
     found = look_alikes(users, "users") + look_alikes(items, "items")
     if source.parts[0].kind != "table":
         return found
-    alone = len(owners) >= TELLING_ROWS and np.bincount(owners).max() == 1
+    alone = uses.sum() >= TELLING_ROWS and uses.max() == 1
     if not settings.item_separator and (listing := _listing(items, alone)):
         return [*found, listing]
     if not alone or not source.unused or settings.user_column or settings.min_rating is not None:
         return found
     place, cures = source.places["user"], []
-    if counts_rows(users.take(owners), len(owners)):
+    if counts_rows(users.filter(uses > 0), int(uses.sum())):
         picks = "user_column" if source.parts[0].named else "user_column=2 item_column=3"
         cures.append(f"{picks} if that only numbers the rows")
     if not source.parts[0].named:

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import geoselect
-from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.coding import code_ids, look_up, read_blocks, row_keys, rows_among, starts_of_runs, understood
+from pipelines.data.buckets import Buckets, code_ids
+from pipelines.data.coding import keys_among, rows_of_keys, starts_of_runs, understood
+from pipelines.data.crew import Crew
 from pipelines.data.reading import Source, find_splits, open_table
 from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Summary
-from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER, VERDICT, dislikes, doubts
-from pipelines.tasks.rank.holding_out import HOW, hold_out
+from pipelines.tasks.prepared import crew_for, settle
+from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER, VERDICT, doubts
+from pipelines.tasks.rank.holding_out import HOW, Draw, hold_out
 from pipelines.tasks.rank.settings import InteractionSettings
+from pipelines.tasks.rank.sifting import read_liked
 
 SCHEMA = {"user": "users", "item": "items"}
 MOVIELENS_FILES = ("u.data", "ratings.dat", "ratings.csv")
+_DRIVERS_BYTES = 40
+"""For each pair, while Ray Data prepares: its time and its weight, in memory and as Parquet."""
+_OVERLAPS = (("valid", "train"), ("test", "train"), ("test", "valid"))
+_MERGES = {"time": np.minimum, "rating": np.add}
 
 
 def open_splits(data: Location, settings: InteractionSettings) -> dict[str, Source]:
@@ -43,75 +50,54 @@ def open_splits(data: Location, settings: InteractionSettings) -> dict[str, Sour
 
 
 def code_interactions(
-    sources: dict[str, Source], settings: InteractionSettings, *, on_ray: bool
+    sources: dict[str, Source], settings: InteractionSettings, out: Location | None = None
 ) -> tuple[Coded, Summary]:
-    tables = read_blocks(sources, on_ray=on_ray)
-    notes, warnings = understood(sources)
-    first, read = next(iter(sources)), sum(map(len, tables.values()))
-    warnings += dislikes(sources, tables)
-    low = []
-    if settings.min_rating is not None:
-        below = pc.field("rating") < settings.min_rating
-        low = [table.filter(below) for split, table in tables.items() if split != "test"]
-        unrated = sum(table["rating"].null_count for table in tables.values())
-        tables = {split: _liked(table, sources[split], settings.min_rating) for split, table in tables.items()}
-        dropped = read - unrated - sum(map(len, tables.values()))
-        notes.append(f"Left out {counted(dropped, 'row')} with a rating below {settings.min_rating:g}.")
-        warnings += [f"Left out {counted(unrated, 'row')} with no rating."] * bool(unrated)
-    if settings.weighting != "equal":
-        before = sum(map(len, tables.values()))
-        tables = {split: _strong(table, sources[split]) for split, table in tables.items()}
-        if dropped := before - sum(map(len, tables.values())):
-            warnings.append(f"Left out {counted(dropped, 'row')} with a strength of 0 or less.")
-    users, user_codes = code_ids(tables, ["user"])
-    items, item_codes = code_ids(tables, ["item"])
-    sizes = [len(users), len(items)]
-    warnings += doubts(sources[first], settings, users, items, user_codes[first][:, 0])
-    aside = np.concatenate([_known_pairs(table, users, items) for table in low]) if low else None
+    """With `out`, Ray Data does the work and writes the pairs there as shards; the result then holds none."""
+    with crew_for(sources, out, _DRIVERS_BYTES) as crew:
+        read, own_notes, own_warnings = read_liked(crew, sources, SCHEMA, settings)
+        ids, uses, buckets = code_ids(crew, read)
+        sizes, tables = [len(ids["users"]), len(ids["items"])], read.tables
+        notes, warnings = understood(sources)
+        notes += own_notes
+        warnings += own_warnings + doubts(sources[tables[0]], settings, ids["users"], ids["items"], uses["user"])
+        del uses
 
-    splits, values = {}, {}
-    for split, table in tables.items():
-        pairs = np.hstack([user_codes[split], item_codes[split]])
-        splits[split], values[split] = _merge_repeats(pairs, table, sizes)
-    repeats = sum(map(len, tables.values())) - sum(map(len, splits.values()))
-    if repeats:
-        warnings.append(f"Merged {counted(repeats, 'duplicate')} of a user-item pair into the first.")
-    for split, earlier in (("valid", "train"), ("test", "train"), ("test", "valid")):
-        if split in splits and earlier in splits:
-            leaked = rows_among(splits[split], splits[earlier], sizes)
-            splits[split], values[split] = splits[split][~leaked], values[split][~leaked]
-            if leaked.any():
-                subject = counted(int(leaked.sum()), f"{split} pair is", f"{split} pairs are")
+        merged = crew.map(lambda bucket: _merge_repeats(buckets, tables, bucket), range(buckets.count))
+        aside = None if settings.min_rating is None else rows_of_keys(buckets.aside(), sizes)
+        crew.forget("dealt")
+        if repeats := sum(map(read.rows, tables)) - sum(sum(lengths.values()) for lengths, _ in merged):
+            warnings.append(f"Merged {counted(repeats, 'duplicate')} of a user-item pair into the first.")
+        for (split, earlier), leaked in zip(_OVERLAPS, np.sum([own for _, own in merged], 0).tolist(), strict=True):
+            if leaked:
+                subject = counted(leaked, f"{split} pair is", f"{split} pairs are")
                 warnings.append(f"{subject} also in {earlier}, and left out of {split}: seen items are never ranked.")
 
-    if missing := [split for split in SPLITS[1:] if split not in splits]:
-        whole = "all" if "all" in splits else "train"
-        pairs, own = splits.pop(whole), values.pop(whole)
-        for split, chosen in hold_out(pairs[:, 0], np.nan_to_num(own[:, 0]), missing, settings).items():
-            splits[split], values[split] = pairs[chosen], own[chosen]
-        taken = " and ".join(f"{len(splits[split]):,} {split}" for split in missing)
+        whole, missing = "all" if "all" in tables else "train", [split for split in SPLITS[1:] if split not in tables]
+        lengths, draw = [own[whole] for own, _ in merged], None
+        if missing:
+            draw = hold_out(crew, lengths, lambda b: _times(crew.get(f"distinct/{whole}-{b}")), missing, settings)
+        settled = settle(crew, buckets.count, lambda b: _split(crew, tables, whole, draw, sizes, b), SCHEMA, sizes, out)
+        crew.forget("distinct", "drawn")
+        details = _details(crew, buckets.count, settled.counts, settings)
+    if missing:
+        taken = " and ".join(f"{settled.counts[split]:,} {split}" for split in missing)
         seeded = f" (split_seed={settings.split_seed})" * (settings.split != "moment")
         notes.append(f"{taken} pairs were held out {HOW[settings.split]}{seeded}.")
-
-    ids = {"users": users, "items": items}
-    coded = Coded(SCHEMA, ids, {split: splits[split] for split in SPLITS}, missing, aside, _details(values, settings))
-    unseen = {name: int((coded.seen(name) == 0).sum()) for name in coded.ids}
+    unseen = {name: int(own.sum()) for name, own in settled.unseen.items()}
     for name, count in unseen.items():
         if count:
             warnings.append(f"{counted(count, f'unseen {name[:-1]}')} (held out, and not in train); they still count.")
-    sated = int((np.bincount(coded.joined(SPLITS)[:, 0]) == len(items)).sum())
-    if sated:
+    if sated := sum(settled.remembered):
         warnings.append(f"{counted(sated, 'user has', 'users have')} seen every item.")
     counts = {
-        "users": len(users),
-        "items": len(items),
-        "interactions": sum(map(len, coded.splits.values())),
-        **{split: len(rows) for split, rows in coded.splits.items()},
+        **{name: len(own) for name, own in ids.items()},
+        "interactions": sum(settled.counts.values()),
+        **settled.counts,
         "duplicates": repeats,
         "users_with_every_item": sated,
         **{f"unseen_{name}": count for name, count in unseen.items()},
     }
-    return coded, Summary(counts, notes, warnings)
+    return Coded(SCHEMA, ids, settled.splits, missing, aside, details), Summary(counts, notes, warnings)
 
 
 def interactions(data: Coded) -> geoselect.Interactions:
@@ -121,46 +107,72 @@ def interactions(data: Coded) -> geoselect.Interactions:
     return geoselect.Interactions(data.sizes[0], data.sizes[1], train, data.validating, **given)
 
 
-def _liked(table: pa.Table, source: Source, least: float) -> pa.Table:
-    liked = table.filter(pc.greater_equal(table["rating"], least))
-    if not len(liked):
-        highest = pc.max(table["rating"]).as_py()
-        cure = "rating_column to another column" if highest is None else f"min_rating to {highest:g} or less"
-        raise UserError(f"{source.location.path} has no rating of {least:g} or more; set {cure}.")
-    return liked
+def _merge_repeats(buckets: Buckets, tables: Sequence[str], bucket: int) -> tuple[dict[str, int], list[int]]:
+    """Keep the distinct pairs in sorted order, with their earliest time and summed rating, but no earlier table's.
+
+    Gives how many are distinct in each table, and the size of each overlap.
+    """
+    merged = {}
+    for table in tables:
+        rows = buckets.rows(table, bucket)
+        keys = rows["key"].to_numpy()
+        order = np.argsort(keys, kind="stable")
+        starts = np.flatnonzero(starts_of_runs(keys[order]))
+        given = (name for name in _MERGES if name in rows.column_names)
+        values = {name: _MERGES[name].reduceat(rows[name].to_numpy()[order], starts) for name in given}
+        merged[table] = {"key": keys[order[starts]], **values}
+    lengths, overlaps = {table: len(own["key"]) for table, own in merged.items()}, [0] * len(_OVERLAPS)
+    for place, (split, earlier) in enumerate(_OVERLAPS):
+        if split in merged and earlier in merged:
+            leaked = keys_among(merged[split]["key"], merged[earlier]["key"])
+            merged[split] = {name: column[~leaked] for name, column in merged[split].items()}
+            overlaps[place] = int(leaked.sum())
+    for table, columns in merged.items():
+        buckets.crew.put(f"distinct/{table}-{bucket}", columns)
+    return lengths, overlaps
 
 
-def _strong(table: pa.Table, source: Source) -> pa.Table:
-    strong = table.filter(pc.field("rating") > 0) if "rating" in table.column_names else table
-    if not len(strong):
-        raise UserError(f"{source.location.path} has no strength above 0; set rating_column to another column.")
-    return strong
+def _times(pairs: pa.RecordBatch) -> np.ndarray:
+    return np.nan_to_num(pairs["time"].to_numpy()) if "time" in pairs.schema.names else np.zeros(len(pairs))
 
 
-def _known_pairs(table: pa.Table, users: pa.Array, items: pa.Array) -> np.ndarray:
-    """The codes of the rows whose user and item both have one."""
-    pairs = np.stack([look_up(table["user"], users), look_up(table["item"], items)], axis=1)
-    return pairs[(pairs >= 0).all(axis=1)]
+def _split(
+    crew: Crew, tables: Sequence[str], whole: str, draw: Draw | None, sizes: Sequence[int], bucket: int
+) -> tuple[dict[str, np.ndarray], int]:
+    """The bucket's keys by split, and how many of its users have seen every item."""
+    splits = {table: crew.get(f"distinct/{table}-{bucket}") for table in tables}
+    if draw is not None:
+        pairs = splits.pop(whole)
+        drawn = draw(bucket, pairs["key"].to_numpy() // sizes[1], _times(pairs))
+        splits |= {split: pairs.filter(chosen) for split, chosen in drawn.items()}
+    for split, own in splits.items():
+        crew.put(f"details/{split}-{bucket}", {name: own[name] for name in _MERGES if name in own.schema.names})
+    keys = {split: own["key"].to_numpy() for split, own in splits.items()}
+    _, counts = np.unique(np.concatenate(list(keys.values())) // sizes[1], return_counts=True)
+    return keys, int((counts == sizes[1]).sum())
 
 
-def _merge_repeats(pairs: np.ndarray, table: pa.Table, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct pairs in sorted order, and [n, 2] each one's earliest time and summed rating, or NaN."""
-    keys = row_keys(pairs, sizes)
-    order = np.argsort(keys)
-    starts = np.flatnonzero(starts_of_runs(keys[order]))
-    values = np.full((len(starts), 2), np.nan)
-    for place, (name, merge) in enumerate((("time", np.minimum), ("rating", np.add))):
-        if name in table.column_names:
-            values[:, place] = merge.reduceat(table[name].to_numpy()[order], starts)
-    return pairs[order[starts]], values
-
-
-def _details(values: dict[str, np.ndarray], settings: InteractionSettings) -> pa.Table | None:
+def _details(crew: Crew, buckets: int, counts: dict[str, int], settings: InteractionSettings) -> pa.Table | None:
     """Held-out files count as later than train. If they have no strengths, their pairs weigh the median."""
-    (times, strengths), columns = np.concatenate([values[split] for split in SPLITS]).T, {}
-    if not np.isnan(times).all():
-        columns["time"] = np.nan_to_num(times, nan=np.nextafter(np.nanmax(times), np.inf))
+
+    def gathered(name: str) -> np.ndarray:
+        column = np.full(sum(counts.values()), np.nan)
+        for place, split in enumerate(SPLITS):
+            start = sum(counts[earlier] for earlier in SPLITS[:place])
+            for bucket in range(buckets):
+                if name in (piece := crew.get(f"details/{split}-{bucket}")).schema.names:
+                    column[start : start + len(piece)] = piece[name].to_numpy()
+                    start += len(piece)
+        return column
+
+    columns = {}
+    if "time" in crew.get("details/train-0").schema.names:
+        times = gathered("time")
+        times[np.isnan(times)] = np.nextafter(np.nanmax(times), np.inf)
+        columns["time"] = times
     if settings.weighting != "equal":
-        weights = np.nan_to_num(strengths, nan=np.median(values["train"][:, 1]))
-        columns["weight"] = np.log1p(weights) if settings.weighting == "log" else weights
+        weights = gathered("rating")
+        if (lacking := np.isnan(weights)).any():
+            weights[lacking] = np.median(weights[: counts["train"]])
+        columns["weight"] = np.log1p(weights, out=weights) if settings.weighting == "log" else weights
     return pa.table(columns) if columns else None

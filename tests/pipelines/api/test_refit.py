@@ -24,7 +24,7 @@ SERIES = {"split": "time", "test_share": 0.1}
 def started(name, file, **values):
     task = get_task(name)
     settings = task.settings(**{"epochs": 3, "valid_every": 1, **SMALL[name], **values})
-    data, _ = task.code(task.open(storage.locate(file), settings), settings, on_ray=False)
+    data, _ = task.code(task.open(storage.locate(file), settings), settings)
     return SimpleNamespace(training=task.start(data, settings, Worker()), data=data, settings=settings, task=task)
 
 

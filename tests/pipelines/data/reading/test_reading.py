@@ -272,14 +272,14 @@ def test_split_files_are_found_by_name(tmp_path):
         find_splits(at(tmp_path))
 
 
-def test_ray_reads_the_same_rows_and_reports_mistakes_in_one_line(ray_instance, tmp_path):
+def test_a_table_is_cut_into_whole_files_in_their_order(tmp_path):
     (tmp_path / "part-0.csv").write_text("user,item\nu1,007\nu2,x y")
-    (tmp_path / "part-1.csv").write_text("item,user\nNA,u1")
-    rows = open_table(at(tmp_path), PAIR).dataset().take_all()
-    assert sorted((row["user"], row["item"]) for row in rows) == sorted(CLEAN)
-    (tmp_path / "part-2.csv").write_text("user,item\nu1,a\nu2,")
-    with pytest.raises(UserError, match=r"^\S+part-2.csv, line 3: the item is empty[^\n]*$"):
-        open_table(at(tmp_path), PAIR).dataset()
+    (tmp_path / "part-1.csv").write_text("user,item\n")
+    (tmp_path / "part-2.csv").write_text("item,user\nNA,u1")
+    source = open_table(at(tmp_path), PAIR)
+    for wanted, count in ((0, 1), (2, 2), (9, 3)):
+        assert len(pieces := source.cut(wanted)) == count
+        assert pa.concat_tables(block for piece in pieces for block in piece.stream()) == source.read()
 
 
 def test_movielens_is_found_among_its_published_folds(tmp_path):

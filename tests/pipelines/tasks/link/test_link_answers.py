@@ -44,7 +44,7 @@ def score_by_the_note(tables, settings, given, relation, direction, answer):
 def test_scores_can_be_computed_from_the_export_by_its_note(tmp_path, values):
     (tmp_path / "g.tsv").write_text("NA\tnear\tnull\nnan\tnear\tNone\nNA\tfar\tNone")
     settings = TASK.settings(**{"pool": "P4+D5+E4", "init_scale": 0.1} | values)
-    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings, on_ray=False)
+    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings)
     model = geoselect.LinkModel(4, 2, settings).eval()
     model.biases.data.normal_(generator=torch.Generator().manual_seed(0))
     model.loopless[1] = True
@@ -64,7 +64,7 @@ def test_scores_can_be_computed_from_the_export_by_its_note(tmp_path, values):
 def test_a_baselines_scores_can_be_computed_from_the_export_by_its_note(tmp_path, name):
     (tmp_path / "g.tsv").write_text("a\tnear\tb\nc\tnear\td\na\tfar\td")
     settings = TASK.settings(model=name, pool="E6", init_scale=0.3)
-    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings, on_ray=False)
+    data, _ = code_graph(open_splits(storage.locate(tmp_path / "g.tsv"), settings), settings)
     model = geoselect.Baseline(4, 2, settings)
     export = TASK.answers(SavedModel(model.arrays(), data.tables()), settings).export()
     entities, relation = export.tables["entities"].to_pylist(), export.tables["relations"].to_pylist()[3]

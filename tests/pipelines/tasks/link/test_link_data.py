@@ -20,7 +20,7 @@ def folder_of(path, **files):
 
 def coded(path, **values):
     settings = TASK.settings(**values)
-    return code_graph(open_splits(storage.locate(path), settings), settings, on_ray=False)[0]
+    return code_graph(open_splits(storage.locate(path), settings), settings)[0]
 
 
 def prepared(path, settings):

@@ -18,7 +18,7 @@ from pipelines.tasks.rank.data import code_interactions, open_splits
 
 def fitted(file, **values):
     settings = TASK.settings(**{"epochs": 2, **values})
-    data, summary = code_interactions(open_splits(storage.locate(file), settings), settings, on_ray=False)
+    data, summary = code_interactions(open_splits(storage.locate(file), settings), settings)
     training = TASK.start(data, settings, Worker())
     list(training.epochs())
     return TASK.answers(training.model(), settings), training, summary

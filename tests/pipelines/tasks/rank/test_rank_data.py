@@ -14,7 +14,7 @@ from pipelines.tasks.rank.data import code_interactions, interactions, open_spli
 
 def splits_of(path, **values):
     settings = TASK.settings(**values)
-    data, _ = code_interactions(open_splits(storage.locate(path), settings), settings, on_ray=False)
+    data, _ = code_interactions(open_splits(storage.locate(path), settings), settings)
     users, items = (data.ids[name].to_pylist() for name in ("users", "items"))
     return {split: [(users[u], items[i]) for u, i in rows] for split, rows in data.splits.items()}
 
