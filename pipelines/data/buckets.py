@@ -120,7 +120,7 @@ def code_ids(crew: Crew, read: Blocks) -> tuple[dict[str, pa.Array], dict[str, n
     """
     crew.map(lambda group: _merge_group(crew, read, group), range(read.groups))
     crew.forget("ids")
-    ids, uses, totals = {}, {}, {}
+    ids, uses, totals = {}, dict[str, np.ndarray](), {}
     for vocabulary, columns in _columns(read.schema).items():
         groups = [crew.get(f"groups/{vocabulary}-{group}") for group in range(read.groups)]
         if sum(pc.sum(pc.binary_length(group["id"]), min_count=0).as_py() for group in groups) >= 2**31 - 1:

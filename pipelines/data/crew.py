@@ -14,7 +14,8 @@ from pipelines.base import storage
 from pipelines.base.errors import GeoswiftError
 from pipelines.base.storage import Location
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Columns = Mapping[str, np.ndarray | pa.Array]
 
 
