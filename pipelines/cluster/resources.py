@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import time
@@ -66,6 +67,10 @@ def widest(demand: Demand, nodes: Nodes) -> Demand:
 
 def narrowed_to_free(demand: Demand) -> Demand:
     """The same workers with fewer CPUs, if others hold some and leave room for that. Ray would wait for them all."""
+    if (free := free_resources()) is None or trials_that_fit(demand, free):
+        return demand
+    # An actor or a stream that only this process's garbage refers to keeps its CPU, and waiting collects no garbage.
+    gc.collect()
     deadline = time.monotonic() + _RELEASE_S
     while (free := free_resources()) is not None and not trials_that_fit(demand, free):
         if time.monotonic() > deadline:

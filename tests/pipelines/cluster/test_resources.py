@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 from pathlib import Path
@@ -10,11 +11,13 @@ from pipelines.cluster.resources import (
     Demand,
     admit,
     demand_of,
+    narrowed_to_free,
     possible_nodes,
     trials_that_fit,
     trials_to_start,
     widest,
 )
+from tests.pipelines.cluster.harness import wait_until
 
 HEAD, GPU_NODE = {"CPU": 2}, {"CPU": 4, "GPU": 1}
 
@@ -44,6 +47,22 @@ def test_what_the_autoscaler_can_start_is_admitted_and_no_more():
 
 def test_a_lone_training_takes_the_cpus_that_fit():
     assert widest(Demand(workers=3), [HEAD, GPU_NODE]) == Demand(workers=3, cpus=2)
+
+
+def test_a_cpu_that_only_garbage_holds_counts_as_free(ray_instance, monkeypatch):
+    import ray
+
+    monkeypatch.setattr(resources, "_RELEASE_S", 60)
+    gc.disable()
+    try:
+        circle = [ray.remote(num_cpus=1)(type("Idle", (), {})).remote()]
+        circle.append(circle)
+        ray.get(circle[0].__ray_ready__.remote())
+        wait_until(lambda: ray.available_resources().get("CPU") == 1)
+        del circle
+        assert narrowed_to_free(Demand(cpus=2)) == Demand(cpus=2)
+    finally:
+        gc.enable()
 
 
 @pytest.fixture
