@@ -49,6 +49,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from geoselect.epochs import Epoch
     from geoselect.gate import Choice, Gate
     from geoselect.jury.discovery import discover
     from geoselect.jury.fitting import fit_jury, train_jury
@@ -68,12 +69,11 @@ if TYPE_CHECKING:
     from geoselect.rank.interactions import Interactions
     from geoselect.rank.models import RankModel
     from geoselect.rank.training import RankTraining
-    from geoselect.training import Epoch
 else:
     _HOMES = {
         "Baseline": "link.baselines",
         "Choice": "gate",
-        "Epoch": "training",
+        "Epoch": "epochs",
         "Gate": "gate",
         "Graph": "link.graph",
         "Interactions": "rank.interactions",

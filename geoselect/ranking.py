@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -29,10 +29,15 @@ class Known:
         places = np.repeat(np.arange(len(keys)), counts)
         return places, self._candidates[np.arange(len(places)) + (stops - counts.cumsum())[places]]
 
-    def hide(self, scores: Tensor, keys: np.ndarray) -> None:
-        """Set the known candidates in the keys' rows of `scores` to minus infinity."""
-        places, candidates = (torch.as_tensor(x, device=scores.device).long() for x in self.pairs(keys))
-        scores[places, candidates] = -torch.inf
+    def hide(self, scores: Tensor, keys: np.ndarray, first: int = 0) -> None:
+        """Set the known candidates in the keys' rows of `scores`, which begin at candidate `first`, to -infinity."""
+        hide(scores, *self.pairs(keys), first)
+
+
+def hide(scores: Tensor, rows: np.ndarray, candidates: np.ndarray, first: int = 0) -> None:
+    inside = (candidates >= first) & (candidates < first + scores.shape[1])
+    at = (torch.as_tensor(x[inside], device=scores.device).long() for x in (rows, candidates - first))
+    scores[tuple(at)] = -torch.inf
 
 
 def chunks(rows: int, candidates: int, size: int | None) -> Iterator[slice]:
@@ -64,7 +69,7 @@ def mean_ranks(kernels: Kernels, scores: Tensor, answers: np.ndarray, known: Kno
     return (kernels.leads(scores, own) + scores.shape[1] + 1) / 2
 
 
-def best(scores: Tensor, n: int) -> tuple[np.ndarray, np.ndarray]:
+def best(scores: Tensor, n: int, first: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The n best candidates of each row and their scores, both [B, min(n, M)]. Equal scores come in order of code.
 
     Where too few are left after hiding, the rest have candidate -1 and score minus infinity.
@@ -75,4 +80,13 @@ def best(scores: Tensor, n: int) -> tuple[np.ndarray, np.ndarray]:
     values, found = scores.topk(min(n + 1, scores.shape[1]))
     tied = (values[:, 1:] == values[:, :-1]).any(1)
     found[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : found.shape[1]]
-    return found.masked_fill(values == -torch.inf, -1)[:, :n].cpu().numpy(), values[:, :n].cpu().numpy()
+    return (found + first).masked_fill(values == -torch.inf, -1)[:, :n].cpu().numpy(), values[:, :n].cpu().numpy()
+
+
+def best_of(lists: Sequence[tuple[np.ndarray, np.ndarray]], n: int) -> tuple[np.ndarray, np.ndarray]:
+    """`best` of all candidates, from that of runs of them in their order."""
+    if len(lists) == 1:
+        return lists[0]
+    found, values = (np.hstack(each) for each in zip(*lists, strict=True))
+    order = np.argsort(-values, axis=1, kind="stable")[:, :n]
+    return np.take_along_axis(found, order, 1), np.take_along_axis(values, order, 1)

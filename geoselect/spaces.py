@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
@@ -18,6 +19,7 @@ from geoselect.errors import InputError
 from geoselect.kernels.choosing import kernels_for
 from geoselect.pool import Pool
 from geoselect.settings import Settings
+from geoselect.tables.mapped import is_mapped
 
 UNSEEN_BIAS = -1000.0
 """A candidate that training never meets stays at the origin, close to every query. This bias ranks it last."""
@@ -35,6 +37,14 @@ def table(rows: int, columns: int, deviation: float, seed: list[int]) -> nn.Para
     """Normal draws. A row's values do not depend on how many rows follow it."""
     values = np.random.default_rng(seed).standard_normal((rows, columns), np.float32)
     return nn.Parameter(torch.from_numpy(values).mul_(deviation))
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    """A copy; but an array that stays in its file does so as a tensor too, which nothing may write to."""
+    if not is_mapped(array):
+        return torch.tensor(array)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array)
 
 
 @contextmanager
@@ -66,7 +76,7 @@ class Stored(nn.Module):
         return sum(each.numel() for each in self.parameters() if each.requires_grad)
 
     def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        self.load_state_dict({name: torch.tensor(arrays[name]) for name in self.state_dict()}, assign=True)
+        self.load_state_dict({name: as_tensor(arrays[name]) for name in self.state_dict()}, assign=True)
         return self.cpu().eval()
 
     def _altered(self, **changes: Any) -> Self:

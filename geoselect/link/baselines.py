@@ -14,7 +14,7 @@ from geoselect.kernels.records import Place
 from geoselect.link.bilinear import complex_product, cubes, dropped
 from geoselect.link.contrast import contrast
 from geoselect.link.recipes import BY_DISTANCE, COMPLEX
-from geoselect.link.scorer import Embedded
+from geoselect.link.scorer import Among, Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import INNER, Pool
 from geoselect.spaces import table
@@ -57,7 +57,7 @@ class Baseline(Embedded):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Baseline:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        return cls(len(arrays["embeddings"]), len(arrays["operators"]) // 2, settings)._load(arrays)
+        return cls(0, len(arrays["operators"]) // 2, settings)._load(arrays)
 
     def _vectors(self, operators: Tensor) -> Tensor:
         if self.settings.model != "rotate":
@@ -131,9 +131,9 @@ class Baseline(Embedded):
             loss = self._kernels.cross_entropy(place, queries, rows, settings.scale / INNER * ones, offset, contest)
         return loss + self._penalties(heads, triples[:, 1], vectors, tails, lookup)
 
-    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor:
+    def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor:
         queries = self._query(self.embeddings[heads], self._vectors(self.operators[relations]))
-        return self._compare(queries, self.embeddings).add_(self.biases[:, 1].contiguous())
+        return self._compare(queries, self.embeddings[among]).add_(self.biases[among, 1].contiguous())
 
     def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         queries = self._query(read(self.embeddings, heads), self._vectors(read(self.operators, relations)))

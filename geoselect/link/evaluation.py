@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,14 @@ from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
 from geoselect.kernels.choosing import kernels_for
-from geoselect.link.graph import both_directions, checked, known_answers, query_keys
-from geoselect.link.scorer import LinkScorer
-from geoselect.ranking import Known, chunks, mean_ranks
+from geoselect.link.graph import Graph, both_directions, checked, known_answers, query_keys, touching
+from geoselect.link.scorer import Embedded, LinkScorer
+from geoselect.ranking import Known, chunks, hide, mean_ranks, require_finite
+from geoselect.tables.mapped import let_go
 
 METRICS = ("mrr", "hits_1", "hits_3", "hits_10")
+_ROUNDING = 2e-6
+"""Products of different shapes round differently, which must not put an answer ahead of the rows that equal its own."""
 
 
 def summarise(ranks: np.ndarray) -> dict[str, float]:
@@ -27,11 +31,39 @@ def directed_ranks(model: LinkScorer, queries: np.ndarray, known: Known, chunk: 
     ranks = np.empty(len(queries))
     # Queries of one relation share their curvatures and often their spaces, which the kernels make use of.
     order = np.argsort(queries[:, 1], kind="stable")
+    if (size := next(iter(model._pieces())).stop) < model.entities:
+        assert isinstance(model, Embedded)
+        ranks[order] = _ranks_by_pieces(model, queries[order], known, list(chunks(len(queries), size, chunk)))
+        return ranks
     for piece in chunks(len(queries), model.entities, chunk):
         some = queries[order[piece]]
         scores, keys = model.scores(some[:, 0], some[:, 1]), query_keys(some, model.relations)
         ranks[order[piece]] = mean_ranks(kernels_for(scores), scores, some[:, 2], known, keys)
     return ranks
+
+
+def _ranks_by_pieces(model: Embedded, queries: np.ndarray, known: Known, groups: list[slice]) -> np.ndarray:
+    """A large table is read once: all queries meet one piece of it before the next."""
+    own, leads = [], np.zeros(len(queries))
+    for some in groups:
+        own.append(require_finite(model._own_scores(*queries[some].T)[:, None]))
+        let_go()
+    for piece in model._pieces():
+        for some, score in zip(groups, own, strict=True):
+            heads, relations, tails = queries[some].T
+            scores = require_finite(model._scores_among(heads, relations, piece))
+            known.hide(scores, query_keys(queries[some], model.relations), piece.start)
+            hide(scores, np.arange(len(tails)), tails, piece.start)
+            near, count = _ROUNDING * (1 + score.abs()), kernels_for(scores).leads
+            leads[some] += (count(scores.clone(), score + near) + count(scores, score - near)) / 2
+            let_go()
+    # As in `mean_ranks`, but each answer was hidden, and so counted as one behind itself.
+    return (leads + model.entities + 2) / 2
+
+
+def known_to(asked: np.ndarray, known: np.ndarray, entities: int, relations: int) -> Known:
+    """What to leave out when both ends of the `asked` triples are ranked."""
+    return known_answers(np.concatenate([touching(known, asked[:, ::2], entities), asked]), relations)
 
 
 @dataclass(frozen=True)
@@ -63,6 +95,22 @@ def evaluate_links(
     asked = checked("triples", triples, model.entities, model.relations)
     if len(asked) == 0:
         raise InputError("triples is empty: give at least one to evaluate")
-    true = np.concatenate([checked("known", known, model.entities, model.relations), asked])
-    ranks = directed_ranks(model, both_directions(asked, model.relations), known_answers(true, model.relations), chunk)
+    true = known_to(asked, checked("known", known, model.entities, model.relations), model.entities, model.relations)
+    ranks = directed_ranks(model, both_directions(asked, model.relations), true, chunk)
     return LinkEvaluation(asked, ranks[: len(asked)], ranks[len(asked) :])
+
+
+class Validation:
+    """A training's validation triples, filtered by `train` and `valid`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._queries = both_directions(graph.valid, graph.relations)
+        self._known = known_to(graph.valid, graph.train, graph.entities, graph.relations)
+
+    def __call__(self, model: LinkScorer, mine: slice, total: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
+        """Each worker ranks `mine` of the queries, and `total` adds up over the workers."""
+        if len(self._queries) == 0:
+            return {}
+        ranks = np.zeros(len(self._queries))
+        ranks[mine] = directed_ranks(model, self._queries[mine], self._known)
+        return summarise(total(ranks))

@@ -34,6 +34,13 @@ def query_keys(queries: np.ndarray, relations: int) -> np.ndarray:
     return queries[:, 0] * (2 * relations) + queries[:, 1]
 
 
+def touching(triples: np.ndarray, codes: np.ndarray, entities: int) -> np.ndarray:
+    """The triples with one of these entities at an end: all that can answer a query about them."""
+    asked = np.zeros(entities, bool)
+    asked[codes] = True
+    return triples[asked[triples[:, 0]] | asked[triples[:, 2]]]
+
+
 def known_answers(triples: np.ndarray, relations: int) -> Known:
     """The answers that the triples give to queries in either direction."""
     directed = both_directions(triples, relations)
@@ -64,4 +71,7 @@ class Graph:
 
     @property
     def _seen_entities(self) -> int:
-        return int(np.count_nonzero(np.bincount(self.train[:, ::2].ravel())))
+        return int(np.count_nonzero(self._degrees()))
+
+    def _degrees(self) -> np.ndarray:
+        return sum(np.bincount(self.train[:, end], minlength=self.entities) for end in (0, 2))  # type: ignore[return-value]

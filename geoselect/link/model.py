@@ -18,7 +18,7 @@ from geoselect.link.baselines import Baseline
 from geoselect.link.bilinear import complex_product, cubes, dropped
 from geoselect.link.own import OwnLink
 from geoselect.link.recipes import BASELINES
-from geoselect.link.scorer import Embedded, LinkScorer
+from geoselect.link.scorer import Among, Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import INNER, Pool
 from geoselect.settings import OWN
@@ -68,7 +68,7 @@ class LinkModel(Spaces, Embedded):
             return OwnLink.from_arrays(arrays, settings)
         if settings.model in BASELINES:
             return Baseline.from_arrays(arrays, settings)
-        return cls(len(arrays["embeddings"]), len(arrays["alpha"]) // 2, settings)._load(arrays)
+        return cls(0, len(arrays["alpha"]) // 2, settings)._load(arrays)
 
     @property
     def _learned(self) -> int:
@@ -175,13 +175,13 @@ class LinkModel(Spaces, Embedded):
         )
         return self.settings.scale * (found + self.biases[heads, :1] + self.biases[tails, 1])
 
-    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor:
+    def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor:
         asked = self._placed(heads, relations)
         logs = torch.zeros_like(asked.place.c[: 0 if self.settings.combine == "sum" else None, : self.settings.k])
         if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
             logs = asked.choice.weights.log()
-        terms = Terms(logs, self.biases[heads, 0], self.biases[:, 1], self.settings.scale)
-        return self._kernels.scores(asked.place, asked.points, self.embeddings, terms)
+        terms = Terms(logs, self.biases[heads, 0], self.biases[among, 1], self.settings.scale)
+        return self._kernels.scores(asked.place, asked.points, self.embeddings[among], terms)
 
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         arrays = self.arrays()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geoselect import own
-from geoselect.link.scorer import Embedded
+from geoselect.link.scorer import Among, Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.tables.whole import Lookup, read
 
@@ -53,8 +53,8 @@ class OwnLink(Embedded):
         finally:
             self.train(training)
 
-    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor:
-        return self._against(heads, relations, torch.arange(self.entities, device=heads.device))
+    def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor:
+        return self._against(heads, relations, torch.arange(self.entities, device=heads.device)[among])
 
     def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         distinct, places = tails.unique(return_inverse=True)

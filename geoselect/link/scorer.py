@@ -1,7 +1,7 @@
 """What every link model offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,12 @@ from geoselect.errors import InputError
 from geoselect.kernels.records import Contest
 from geoselect.link.settings import LinkSettings
 from geoselect.spaces import UNSEEN_BIAS, Stored
+from geoselect.tables import mapped
 from geoselect.tables.whole import Lookup, read
+
+Among = slice | Tensor
+_MOST_SCORED = 1 << 17
+"""Entities in a piece of a large table, so that many queries can share the cost of reading it."""
 
 
 class LinkScorer(Stored, ABC):
@@ -35,6 +40,14 @@ class LinkScorer(Stored, ABC):
     def pair_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
         """The scores [B, J] of each query's own `answers` [B, J], as in `scores` but for rounding."""
 
+    def _pieces(self) -> Iterable[slice]:
+        """The runs of entities to score at a time."""
+        return [slice(0, self.entities)]
+
+    def _scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
+        """The columns of `scores` for one of `_pieces`."""
+        return self.scores(entities, relations)
+
 
 class Embedded(LinkScorer):
     """A scorer that is learned by gradients, with a row for each entity."""
@@ -55,7 +68,16 @@ class Embedded(LinkScorer):
     def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
         if "loopless" in arrays:
             self.loopless = torch.tensor(arrays["loopless"])
+        # A model is made without entities to be loaded, since drawing their rows takes time and memory.
+        for name in ("embeddings", "biases") if self.entities == 0 else ():
+            self.entities, own = len(arrays[name]), getattr(self, name)
+            own.data = own.new_empty(1).expand(self.entities, own.shape[1])
         return super()._load(arrays)
+
+    def _pieces(self) -> Iterable[slice]:
+        if not hasattr(self, "embeddings") or self.embeddings.nbytes <= mapped.LARGE_BYTES:
+            return super()._pieces()
+        return mapped.pieces(self.entities, self.embeddings[0].nbytes, _MOST_SCORED)
 
     def _asked(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Tensor]:
         heads = self._codes("entities", entities, self.entities)
@@ -67,11 +89,21 @@ class Embedded(LinkScorer):
     def _barred(self, relations: Tensor) -> Tensor:
         return self.loopless[relations % self.relations]
 
-    @torch.no_grad()
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
+        return self._scores_among(entities, relations, slice(0, self.entities))
+
+    @torch.no_grad()
+    def _scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
         heads, asked = self._asked(entities, relations)
-        found = self._scores(heads, asked)
-        return found.scatter_add_(1, heads[:, None], (UNSEEN_BIAS * self._barred(asked)[:, None]).to(found.dtype))
+        found, places = self._scores(heads, asked, piece), (heads - piece.start).clamp(0, piece.stop - piece.start - 1)
+        barred = self._barred(asked) & (places + piece.start == heads)
+        return found.scatter_add_(1, places[:, None], (UNSEEN_BIAS * barred[:, None]).to(found.dtype))
+
+    @torch.no_grad()
+    def _own_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
+        """Each query's score [B] of one answer, by the same formula as in `scores`."""
+        (heads, asked), tails = self._asked(entities, relations), self._codes("answers", answers, self.entities)
+        return self._scores(heads, asked, tails).diagonal() + UNSEEN_BIAS * (self._barred(asked) & (heads == tails))
 
     @torch.no_grad()
     def pair_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
@@ -82,7 +114,7 @@ class Embedded(LinkScorer):
         return self._pair_scores(heads, asked, tails) + UNSEEN_BIAS * barred
 
     @abstractmethod
-    def _scores(self, heads: Tensor, relations: Tensor) -> Tensor: ...
+    def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor: ...
 
     @abstractmethod
     def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor: ...

@@ -33,16 +33,16 @@ class FusedStep:
         self._rows = {name: table.rows.numpy() for name, table in tables.items()}
         self._rows["raw_curvature"] = model.raw_curvature.detach().numpy()
         self._ends, self._planes = bounds(model.pool)
-        self._kept: dict[tuple, ndarray] = {}
+        self._kept: dict[str, ndarray] = {}
         # A worker that never gets a group must still know the shapes of what the others send.
         nothing = np.zeros((0, 2 * len(model.pool)), f32), np.zeros((0, model.pool.dimensions), f32)
         tables["embeddings"].factored = Factored(np.zeros(0, np.int64), *nothing, self._ends)
 
     def _room(self, name: str, *shape: int) -> ndarray:
         """An array that lasts from step to step, since fresh memory costs a page fault every 4 kB."""
-        if (name, shape) not in self._kept:
-            self._kept[name, shape] = np.zeros(shape, f32)
-        return self._kept[name, shape]
+        if name not in self._kept or self._kept[name].shape != shape:
+            self._kept[name] = np.zeros(shape, f32)
+        return self._kept[name]
 
     @np.errstate(all="ignore")  # A diverged model is reported by its loss.
     def __call__(self, triples: ndarray, shared: ndarray, weight: float) -> float:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from geoselect.errors import InputError
 from geoselect.link.baselines import Baseline
-from geoselect.link.evaluation import METRICS, directed_ranks, summarise
-from geoselect.link.graph import Graph, both_directions, known_answers
+from geoselect.link.evaluation import METRICS, Validation
+from geoselect.link.graph import Graph, both_directions
 from geoselect.link.growing import inherit
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
@@ -31,6 +31,11 @@ ROWWISE = {"embeddings": Pace(rule="rowwise"), "angles": Pace(8)}
 """An angle has radians to travel and a coordinate some hundredths. The factor was chosen on validation data."""
 
 
+def untrained(entities: int, relations: int, settings: LinkSettings) -> Embedded:
+    kind = OwnLink if settings._kind == OWN else Baseline if settings.model in BASELINES else LinkModel
+    return kind(entities, relations, settings)
+
+
 class LinkTraining(Training[Embedded]):
     """Trains a `LinkModel` on a graph's triples and their reciprocals, and keeps the epoch with the best MRR.
 
@@ -42,27 +47,24 @@ class LinkTraining(Training[Embedded]):
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
         if settings.model == "jury":
             raise InputError("model=jury is several trainings and a judge: use train_jury")
-        self._examples = both_directions(graph.train, graph.relations)
-        seen = np.bincount(self._examples[:, 0], minlength=graph.entities) > 0
-        kind = OwnLink if settings._kind == OWN else Baseline if settings.model in BASELINES else LinkModel
-        model = kind(graph.entities, graph.relations, settings)
+        model, seen = untrained(graph.entities, graph.relations, settings), graph._degrees() > 0
         model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
+        self._take(model, graph, device, distributed)
+        self._validation = Validation(graph)
+        self._offer(graph.train, np.flatnonzero(seen))
+
+    def _take(self, model: Embedded, graph: Graph, device: str, distributed: bool) -> None:
+        settings = model.settings
         if not settings.self_answers:
             loops = graph.train[graph.train[:, 0] == graph.train[:, 2], 1]
             model.loopless = torch.from_numpy(np.bincount(loops, minlength=graph.relations) == 0)
         self._loopless = np.tile(model.loopless.numpy(), 2)
         adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
-        require_room(model, device, paces or {}, link_step(settings, graph.entities))
+        require_room(model, device, paces or {}, link_step(settings, model.entities))
         super().__init__(model, settings, device, distributed, paces)
-        self._seen, self._share = np.flatnonzero(seen), settings.share
-        self._valid = both_directions(graph.valid, graph.relations)
-        self._known = known_answers(np.concatenate([graph.train, graph.valid]), graph.relations)
-        if settings.hard_negatives:
-            pairs = np.unique(self._examples[:, 1] * graph.entities + self._examples[:, 2])
-            self._answers = pairs % graph.entities
-            self._first_answer = np.searchsorted(pairs, np.arange(2 * graph.relations + 1) * graph.entities)
-        self._fused = None
+        self._share = settings.share
+        self._fused: FusedStep | None = None
         sampled = settings.loss != "cross_entropy"
         if (
             isinstance(model, LinkModel)
@@ -71,6 +73,15 @@ class LinkTraining(Training[Embedded]):
             and (kernel := model._kernels.link_gradients)
         ):
             self._fused = FusedStep(model, self._tables, self._noise, kernel)
+
+    def _offer(self, triples: np.ndarray, seen: np.ndarray) -> None:
+        """Train on these from now on, with negatives from the `seen` entities."""
+        entities, relations = self._model.entities, self._model.relations
+        self._examples, self._seen = both_directions(triples, relations), seen
+        if self._model.settings.hard_negatives:
+            pairs = np.unique(self._examples[:, 1] * entities + self._examples[:, 2])
+            self._answers = pairs % entities
+            self._first_answer = np.searchsorted(pairs, np.arange(2 * relations + 1) * entities)
 
     @classmethod
     def suited(cls, graph: Graph, **given: Any) -> LinkSettings:
@@ -123,9 +134,4 @@ class LinkTraining(Training[Embedded]):
         return self._fused(*self._draw(rng, batch, mine), len(batch[mine]) / len(batch))
 
     def _validate(self) -> Mapping[str, float]:
-        if len(self._valid) == 0:
-            return {}
-        ranks = np.zeros(len(self._valid))
-        mine = slice(self._worker, None, self._workers)
-        ranks[mine] = directed_ranks(self._model, self._valid[mine], self._known)
-        return summarise(self._sum_over_workers(ranks))
+        return self._validation(self._model, slice(self._worker, None, self._workers), self._sum_over_workers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
 from geoselect.kernels.cpu.ranks import item_places
-from geoselect.rank.interactions import checked
+from geoselect.rank.interactions import Interactions, checked
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import CUT_METRICS, METRICS
 from geoselect.ranking import Known, best, chunks, require_finite
@@ -98,3 +98,22 @@ def evaluate_ranking(
     seen = checked("known", known, model.users, model.items)
     ranks, shown = item_ranks(model, asked, Known(seen[:, 0], seen[:, 1]), cutoff, chunk)
     return RankEvaluation(asked, ranks, cutoff, exposure(shown, shares_of_users(seen, model.items)) if cutoff else {})
+
+
+class Validation:
+    """A training's validation pairs, filtered by `train`."""
+
+    def __init__(self, data: Interactions) -> None:
+        self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
+
+    def __call__(
+        self, model: RankModel, worker: int, workers: int, total: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, float]:
+        """Each worker ranks for its share of the users, and `total` adds up over the workers."""
+        valid, cutoff = self._data.valid, model.settings.cutoff
+        if len(valid) == 0:
+            return {}
+        ranks, mine = np.zeros(len(valid)), valid[:, 0] % workers == worker
+        ranks[mine], shown = item_ranks(model, valid[mine], self._known, cutoff)
+        listed = exposure(total(shown), shares_of_users(self._data.train, self._data.items)) if cutoff else {}
+        return RankEvaluation(valid, total(ranks), cutoff, listed).metrics

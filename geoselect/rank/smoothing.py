@@ -8,7 +8,10 @@ from torch import Tensor, nn
 
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.hops import Hop, normalised
-from geoselect.tables.whole import Lookup
+from geoselect.tables.columns import Columns
+from geoselect.tables.whole import Lookup, Pace
+
+PACES = dict.fromkeys(("sources.0", "sources.1"), Pace(exchanged=False))
 
 
 class Smoothing:
@@ -17,9 +20,11 @@ class Smoothing:
     A is the normalised adjacency matrix of users and items. LightGCN (He et al., 2020) takes the mean of its powers
     from 0 on; the last alone validates better here. A hop costs as much as the whole graph, so a step is large, and
     its pieces add up their gradients by the embeddings before those travel back.
+
+    A hop treats every column alike, so each of several workers spreads and learns only some columns of the sources.
     """
 
-    def __init__(self, model: GatedRanker, x: scipy.sparse.csr_array) -> None:
+    def __init__(self, model: GatedRanker, x: scipy.sparse.csr_array, distributed: bool) -> None:
         self._tables, self._hops = (model.user_embeddings, model.item_embeddings), model.settings.smoothing
         r, device = normalised(x), model.item_biases.device
         self._to_users, self._to_items = Hop(r, device), Hop(r.T, device)
@@ -27,15 +32,20 @@ class Smoothing:
         for table in self._tables:
             table.requires_grad_(False)
         self._grads = [torch.zeros_like(table) for table in self._tables]
+        self._columns = Columns(self._tables) if distributed else None
+        self._wide = [torch.zeros_like(table[: None if distributed else 0]) for table in self._tables]
 
     def _spread(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        for _ in range(self._hops):
+        for _ in range(self._hops if users.numel() else 0):
             users, items = self._to_users(items), self._to_items(users)
         return users, items
 
     @torch.no_grad()
     def forward(self) -> None:
         """Bring the model's embeddings up to date."""
+        if columns := self._columns:
+            columns.fill(self._tables, self._spread(*(each[:, columns.mine].contiguous() for each in self._sources)))
+            return
         for table, rows in zip(self._tables, self._spread(*self._sources), strict=True):
             table.data = rows
 
@@ -58,7 +68,11 @@ class Smoothing:
 
     def backward(self) -> None:
         """Give the sources the gathered gradients. A is symmetric."""
-        for source, grad in zip(self._sources, self._spread(*self._grads), strict=True):
-            source.grad = grad
+        columns = self._columns
+        spread = self._spread(*(columns.summed(self._grads) if columns else self._grads))
+        for source, grad, room in zip(self._sources, spread, self._wide, strict=True):
+            if columns:
+                room[:, columns.mine] = grad
+            source.grad = room if columns else grad
         for grad in self._grads:
             grad.zero_()

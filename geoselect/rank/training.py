@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
 from geoselect.errors import InputError
 from geoselect.memory import rank_step, require_room
 from geoselect.own import scored
-from geoselect.rank.evaluation import RankEvaluation, exposure, item_ranks, shares_of_users
+from geoselect.rank.evaluation import Validation
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.growing import inherit
 from geoselect.rank.interactions import Interactions
@@ -20,10 +21,9 @@ from geoselect.rank.model import KINDS
 from geoselect.rank.models import OwnRanker, RankModel
 from geoselect.rank.recipes import suited_values
 from geoselect.rank.settings import CLOSED_FORMS, CUT_METRICS, METRICS, RankSettings
-from geoselect.rank.smoothing import Smoothing
+from geoselect.rank.smoothing import PACES, Smoothing
 from geoselect.rank.solved import Solved
 from geoselect.rank.spectral import directions
-from geoselect.ranking import Known
 from geoselect.spaces import UNSEEN_BIAS
 from geoselect.training import Training, gated_loss
 
@@ -33,7 +33,7 @@ _PIECES = {"softmax": 128, "hinge": 8192}
 """Under smoothing, a step is computed in pieces of this many users or pairs."""
 
 
-def _untrained(data: Interactions, settings: RankSettings) -> RankModel:
+def untrained(data: Interactions, settings: RankSettings) -> RankModel:
     model = KINDS[settings._kind](data.users, data.items, settings)
     if isinstance(model, Solved):
         model.remember(data)
@@ -71,7 +71,7 @@ class RankTraining(Training[RankModel]):
             raise InputError("model=jury is not one training: call train_rank_jury")
         if settings.model in CLOSED_FORMS:
             settings = settings.model_copy(update={"epochs": 1})
-        model = _untrained(data, settings)
+        model = untrained(data, settings)
         require_room(model, device, {}, rank_step(settings, data.items))
         model = model.to(device)
         if distributed:
@@ -80,15 +80,23 @@ class RankTraining(Training[RankModel]):
                 torch.distributed.broadcast(table.data, 0)
         self._smoothing, x = None, data._matrix()
         if settings.smoothing and isinstance(model, GatedRanker):
-            self._smoothing, self._share = Smoothing(model, x), _PIECES[settings.loss]
-        super().__init__(model, settings, device, distributed)
+            self._smoothing, self._share = Smoothing(model, x, distributed), _PIECES[settings.loss]
+            self._never_idle = True
+        super().__init__(model, settings, device, distributed, PACES)
         self._lookup = self._smoothing.lookup(self._tables.lookup) if self._smoothing else self._tables.lookup
-        self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
-        self._keys = data.train[:, 0] * data.items + data.train[:, 1]
-        self._x, self._counts, self._lengths = x, np.bincount(data.train[:, 1]), x.sum(1).astype(np.float64)
-        self._seen = np.flatnonzero(self._counts)
-        self._examples = np.arange(len(data.train)) if settings.loss == "hinge" else np.flatnonzero(self._lengths)
-        self._typical = np.sqrt(self._lengths[self._lengths > 0]).mean()
+        self._validation, lengths = Validation(data), x.sum(1).astype(np.float64)
+        self._typical, self._draws = np.sqrt(lengths[lengths > 0]).mean(), settings.candidates
+        self._offer(data.train, x, lengths, np.flatnonzero(np.bincount(data.train[:, 1])))
+
+    def _offer(self, pairs: np.ndarray, x: scipy.sparse.csr_array, lengths: np.ndarray, seen: np.ndarray) -> None:
+        """Train from now on on these sorted pairs, which are the entries of `x`, with negatives from `seen`."""
+        self._pairs, self._x, self._lengths, self._seen = pairs, x, lengths, seen
+        self._keys, self._counts = (
+            pairs[:, 0] * x.shape[1] + pairs[:, 1],
+            np.bincount(pairs[:, 1], minlength=x.shape[1]),
+        )
+        hinge = self._model.settings.loss == "hinge"
+        self._examples = np.arange(len(pairs)) if hinge else np.flatnonzero(np.diff(x.indptr))
 
     @classmethod
     def suited(cls, data: Interactions, **given: Any) -> RankSettings:
@@ -132,7 +140,7 @@ class RankTraining(Training[RankModel]):
         """The cross-entropy of each user's items. A user with n of them weighs sqrt(n), as MAP weighs users alike."""
         (items, stands_for), own = self._candidates(rng, users), self._x[users[mine]].tocoo()
         rows, liked = own.coords
-        column = np.empty(self._data.items, np.int64)
+        column = np.empty(self._model.items, np.int64)
         column[items] = np.arange(len(items))
         weights = own.data / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
         weight, offset = (
@@ -141,7 +149,7 @@ class RankTraining(Training[RankModel]):
         places = self._tensor(rows.astype(np.int64) * len(items) + column[liked])
 
         def task_loss(scores: Tensor) -> Tensor:
-            if len(self._seen) > self._model.settings.candidates:
+            if len(self._seen) > self._draws:
                 # A user's own items are certain to be there, so each stands for itself alone.
                 scores = scores.flatten().index_add(0, places, offset[places % len(items)], alpha=-1).view_as(scores)
             return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
@@ -158,7 +166,7 @@ class RankTraining(Training[RankModel]):
 
         That is one over its chance to be drawn or to be another user's, so the users' items serve as rivals too.
         """
-        count = self._model.settings.candidates
+        count = self._draws
         if len(self._seen) <= count:
             return self._seen, np.ones(len(self._seen))
         items = np.union1d(self._x[users].indices, rng.choice(self._seen, count, replace=False, shuffle=False))
@@ -167,10 +175,10 @@ class RankTraining(Training[RankModel]):
 
     def _hinge(self, rng: np.random.Generator, rows: np.ndarray, mine: slice) -> Tensor:
         """max(0, margin + s(u, negative) - s(u, v)). The paper's eq. 17 prints the two scores the other way round."""
-        settings, pairs = self._model.settings, self._data.train[rows]
+        settings, pairs = self._model.settings, self._pairs[rows]
         weight = torch.tensor(self._x.data[rows[mine]], device=self._device)
         negatives = self._seen[rng.integers(len(self._seen), size=(len(pairs), settings.negatives))][mine]
-        keys = pairs[mine, :1] * self._data.items + negatives
+        keys = pairs[mine, :1] * self._model.items + negatives
         liked = self._tensor(self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys).bool()
 
         def task_loss(scores: Tensor) -> Tensor:
@@ -207,12 +215,4 @@ class RankTraining(Training[RankModel]):
         return loss
 
     def _validate(self) -> Mapping[str, float]:
-        valid = self._data.valid
-        if len(valid) == 0:
-            return {}
-        ranks, mine = np.zeros(len(valid)), valid[:, 0] % self._workers == self._worker
-        cutoff = self._model.settings.cutoff
-        ranks[mine], shown = item_ranks(self._model, valid[mine], self._known, cutoff)
-        shares = shares_of_users(self._data.train, self._data.items)
-        listed = exposure(self._sum_over_workers(shown), shares) if cutoff else {}
-        return RankEvaluation(valid, self._sum_over_workers(ranks), cutoff, listed).metrics
+        return self._validation(self._model, self._worker, self._workers, self._sum_over_workers)

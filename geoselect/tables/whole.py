@@ -30,6 +30,8 @@ class Pace:
     """Multiplies the learning rate."""
     rule: Literal["adam", "rowwise", "adagrad"] = "adam"
     """`rowwise` keeps no momentum, and one second moment for a whole row: a third of Adam's memory and traffic."""
+    exchanged: bool = True
+    """Whether the workers add up their gradients of it."""
 
 
 def read(table: Tensor, index: Tensor) -> Tensor:
@@ -41,7 +43,7 @@ class Table:
     """One parameter's rows and their moments. A training reads and changes rows through this alone."""
 
     def __init__(self, parameter: nn.Parameter, pace: Pace) -> None:
-        self.parameter, self._pace = parameter, pace
+        self.parameter, self._pace, self.exchanged = parameter, pace, pace.exchanged
         self.rows = parameter.detach().view(len(parameter) if parameter.ndim else 1, -1)
         width = 1 if pace.rule == "rowwise" else self.rows.shape[1]
         self.moments = self.rows.new_zeros(len(self.rows), 2 if pace.rule == "adam" else 1, width)
@@ -100,7 +102,8 @@ class Tables(dict[str, Table]):
         table = next((each for each in self.values() if each.parameter is parameter), None)
         return table.read(index) if table else read(parameter, index)
 
-    def _from_all_workers(self, exchange: Exchange, touched: Touched) -> Touched:
+    def _from_all_workers(self, exchange: Exchange, own: Touched) -> Touched:
+        touched = [x if table.exchanged else (x[0][:0], x[1][:0]) for table, x in zip(self.values(), own, strict=True)]
         factored = {table: table.factored for table in self.values() if table.factored}
         for each in factored.values():
             # Points have no row numbers, so any of their length stand in.
@@ -110,7 +113,7 @@ class Tables(dict[str, Table]):
         rest = ((index.numpy(), values.numpy()) for index, values in everyones[len(self) :])
         for table, each in factored.items():
             table.factored = Factored(*next(rest), next(rest)[1], each.ends)
-        return everyones[: len(self)]
+        return [x if table.exchanged else mine for table, mine, x in zip(self.values(), own, everyones, strict=False)]
 
     def step(self, lr: float) -> None:
         touched = [table.take_gradients() for table in self.values()]

@@ -22,6 +22,7 @@ from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import destination, refuse_inputs
 from pipelines.tasks.contract import Answers, Classifying, Evaluation, Marked, Request, Travelling
+from pipelines.tasks.model_files import write_rows
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -161,7 +162,7 @@ def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
     # The note goes first, so that an interrupted export is known for ours and can be repeated.
     storage.write_bytes(note, f"{_EXPORT_TITLE}Tables: {', '.join(tables)}\n\n{exported.note}".encode())
     for name, table in tables.items():
-        storage.write_table(storage.child(folder, name), table)
+        write_rows(storage.child(folder, name), table)
     return ["README.md", *tables]
 
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pipelines.api.answers import answers_of
+import numpy as np
+
+from geoselect.tables.mapped import is_mapped
 from pipelines.api.asking import Posed, as_frame, posed, posed_alike
 from pipelines.base.storage import PathOrUri
 from pipelines.data.frames import Data
 from pipelines.runs import Run, open_run
 from pipelines.tasks.contract import Request, Serving
+from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +30,9 @@ class Model:
     def __init__(self, run: Run | PathOrUri) -> None:
         opened = open_run(run)
         self.task: str = opened.task
-        self._answers = answers_of(opened)
+        saved = opened.model()
+        held = {name: np.array(array) if is_mapped(array) else array for name, array in saved.arrays.items()}
+        self._answers = get_task(self.task).answers(replace(saved, arrays=held), opened.settings())
         if isinstance(self._answers, Serving):
             with _TURN:
                 self._answers.warm()

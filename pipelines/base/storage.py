@@ -8,7 +8,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -163,13 +163,20 @@ def _storing(location: Location) -> Iterator[None]:
         ) from error
 
 
-def write_bytes(location: Location, content: bytes | pa.Buffer) -> None:
-    if is_local(location):
-        with writing(location) as stream:
-            stream.write(content)
-        return
-    # One upload is atomic already, and an object store's move is a copy.
+def streaming(location: Location) -> AbstractContextManager[pa.NativeFile]:
+    """As `writing`, for a large file whose reader notices if it was cut short: an object store's move is a copy."""
+    return writing(location) if is_local(location) else _uploading(location)
+
+
+@contextmanager
+def _uploading(location: Location) -> Iterator[pa.NativeFile]:
     with _storing(location), location.filesystem.open_output_stream(location.path, compression=None) as stream:
+        yield stream
+
+
+def write_bytes(location: Location, content: bytes | pa.Buffer) -> None:
+    # One upload is atomic already.
+    with streaming(location) as stream:
         stream.write(content)
 
 

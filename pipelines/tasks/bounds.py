@@ -71,12 +71,17 @@ class Bounds:
             notes.append(f"The deny list is for other queries, such as {next(iter(self._each['deny']))[:60]!r}.")
         return notes
 
-    def hide(self, scores: np.ndarray, keys: pa.Array | pa.ChunkedArray) -> None:
+    def hide(self, scores: np.ndarray, keys: pa.Array | pa.ChunkedArray, first: int = 0) -> None:
+        """The columns of `scores` begin at the code `first`."""
+
+        def columns(codes: np.ndarray) -> np.ndarray:
+            return codes[(codes >= first) & (codes < first + scores.shape[1])] - first
+
         if len(self.barred):
-            scores[:, self.barred] = -np.inf
+            scores[:, columns(self.barred)] = -np.inf
         for name, each in self._each.items():
             for row, key in zip(scores, keys.cast(pa.string()).to_pylist(), strict=True):
-                codes = each.get(key, _NONE)
+                codes = columns(each.get(key, _NONE))
                 if name == "deny":
                     row[codes] = -np.inf
                 else:

@@ -60,13 +60,17 @@ class Coded:
 
     def known(self) -> np.ndarray:
         """What predictions leave out: all but the rows that the user kept back in a test file, and no refit took in."""
-        rows = self.joined(SPLITS if "test" in self.drawn or self.refits == 2 else SPLITS[:2])
-        return rows if self.aside is None else distinct_rows(np.concatenate([rows, self.aside]), self.sizes)
+        rows = np.concatenate(self.known_parts())
+        return rows if self.aside is None else distinct_rows(rows, self.sizes)
+
+    def known_parts(self) -> list[np.ndarray]:
+        splits = SPLITS if "test" in self.drawn or self.refits == 2 else SPLITS[:2]
+        return [self.splits[split] for split in splits] + ([] if self.aside is None else [self.aside])
 
     def seen(self, vocabulary: str) -> np.ndarray:
         """How often each id occurs in the rows that are trained on."""
         columns = [place for place, name in enumerate(self.schema.values()) if name == vocabulary]
-        return np.bincount(self.trained[:, columns].ravel(), minlength=len(self.ids[vocabulary]))
+        return np.sum([np.bincount(self.trained[:, at], minlength=len(self.ids[vocabulary])) for at in columns], 0)
 
     def by_ids(self, rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
         """Rows of codes as the user's ids, sorted by those; and where each came from."""
@@ -128,4 +132,7 @@ def counted(number: int, singular: str, plural: str | None = None) -> str:
 
 
 def _rows(table: pa.Table, schema: Schema) -> np.ndarray:
-    return np.stack([table[name].to_numpy() for name in schema], axis=1, dtype=np.int64)
+    rows = np.empty((len(table), len(schema)), np.int64)
+    for place, name in enumerate(schema):
+        rows[:, place] = table[name].to_numpy()
+    return rows

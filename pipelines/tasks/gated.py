@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,7 +14,7 @@ from geoselect import InputError, Pool
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.data.coding import machine_memory, understood
+from pipelines.data.coding import understood
 from pipelines.data.reading import Source, is_archive, list_files
 from pipelines.tasks import additions, refitting
 from pipelines.tasks.coded import SPLITS, Coded, Schema
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 MOST_SPACES = 5
 RAY_DATA_BYTES = 16 << 20
 """Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
-BYTES_PER_WEIGHT = {"rowwise": 8, "adagrad": 12, "adam": 16}
-"""By optimiser. In float32, the weight and the best epoch's weight; also `adagrad`'s sum, or `adam`'s two moments."""
 
 
 class GatedTask(ABC):
@@ -110,7 +107,7 @@ class GatedTask(ABC):
         stages = refitting.stages(arrays)
 
         def begin(own: Coded, given: Any) -> Any:
-            training = self.begin(own, given, worker)
+            training = self.begin(own, given.model_copy(update={"scheme": "exact"}), worker)
             training.start_from(self.single(stages[: own.refits + 1][-1], settings))
             return training
 
@@ -121,26 +118,6 @@ class GatedTask(ABC):
     def load(self, prepared: Location, worker: Worker) -> Coded:
         """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
         return Coded.read(prepared, self.schema)
-
-
-def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> int:
-    """The largest process's peak, for a table of `rows` x `width` and what the training triples or pairs take."""
-    return BYTES_PER_WEIGHT[optimiser] * rows * width + data_bytes
-
-
-def check_memory(rows: int, what: str, pool: str, data_bytes: int, optimiser: str) -> None:
-    width = Pool.parse(pool).dimensions
-    needed = training_bytes(rows, width, data_bytes, optimiser)
-    require_memory(needed, f"{rows:,} {what} of {width:,} dimensions", "set a smaller pool")
-
-
-def require_memory(needed: int, what: str, cure: str) -> None:
-    """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
-    if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
-        raise UserError(
-            f"{what} need {needed / 1e9:,.1f} GB to train, and this machine has "
-            f"{machine_memory() / 1e9:,.1f} GB; {cure}, or use less data."
-        )
 
 
 def suggest_spaces(

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
+import os
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.numpy
 
+from geoselect.tables import mapped
 from pipelines.base import storage
 from pipelines.base.errors import Damaged, curable
 from pipelines.base.storage import Location
@@ -31,11 +35,55 @@ class _Tables(dict[str, pa.Table]):
 def write_arrays(location: Location, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors stores a strided array's memory as it lies, which would scramble a transpose.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    storage.write_bytes(location, safetensors.numpy.save(packed))
+    large = {name: array for name, array in packed.items() if _is_large(name, array.nbytes)}
+    content = safetensors.numpy.save({name: array for name, array in packed.items() if name not in large})
+    if not large:
+        storage.write_bytes(location, content)
+        return
+    # The library can only write what is all in memory, so the large tables are put before its file's own.
+    (header, start), end = _header(io.BytesIO(content)), 0
+    for entry in header.values():
+        entry["data_offsets"] = [sum(array.nbytes for array in large.values()) + at for at in entry["data_offsets"]]
+    for name, array in large.items():
+        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with storage.writing(location) as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        for array in large.values():
+            for piece in mapped.pieces(len(array), array[0].nbytes):
+                stream.write(array[piece].data)
+        stream.write(memoryview(content)[start:])
 
 
 def read_arrays(location: Location) -> dict[str, np.ndarray]:
-    return storage.read_parsed(location, _arrays)
+    """A large table of embeddings on this machine's disk stays there, and cannot be changed."""
+    if not storage.is_local(location) or os.path.getsize(location.path) <= mapped.LARGE_BYTES:
+        return storage.read_parsed(location, _arrays)
+    try:
+        with safetensors.safe_open(location.path, "numpy") as checked, open(location.path, "rb") as file:
+            (header, start), arrays = _header(file), {}
+            for name, entry in header.items():
+                first, last = entry["data_offsets"]
+                stays = _is_large(name, last - first)
+                arrays[name] = (
+                    mapped.mapped(file, entry["shape"], np.float32, start + first)
+                    if stays
+                    else checked.get_tensor(name)
+                )
+            return arrays
+    except safetensors.SafetensorError as error:
+        raise Damaged(storage.show(location)) from error
+
+
+def _is_large(name: str, size: int) -> bool:
+    return name.endswith("embeddings") and size > mapped.LARGE_BYTES
+
+
+def _header(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    """A safetensors file's list of arrays, and where their bytes begin."""
+    length = int.from_bytes(file.read(8), "little")
+    return json.loads(file.read(length)), 8 + length
 
 
 def _arrays(content: bytes) -> dict[str, np.ndarray]:
@@ -51,6 +99,13 @@ def write_model(folder: Location, model: SavedModel) -> None:
     # Last, so that a folder with weights is a whole model.
     listed = np.frombuffer(json.dumps(list(model.tables)).encode(), np.uint8)
     write_arrays(storage.child(folder, _WEIGHTS), {**model.arrays, _LISTED: listed})
+
+
+def write_rows(location: Location, table: pa.Table) -> None:
+    """Parquet, piece by piece, for a table whose columns may lie in a file."""
+    with storage.writing(location) as stream, pq.ParquetWriter(stream, table.schema) as writer:
+        for piece in mapped.pieces(len(table), table.nbytes // max(1, len(table))):
+            writer.write_table(table[piece])
 
 
 def has_model(folder: Location) -> bool:

@@ -89,9 +89,8 @@ class GatedTraining:
         self._count = 0
 
     def _again(self) -> None:
-        assert self._chosen is not None
         del self._training  # First, so that two trainings are never held at once.
-        settings = self._settings.model_copy(update={"epochs": self._chosen.epoch})
+        settings = self._settings.model_copy(update={"epochs": self._chosen.epoch} if self._chosen else {})
         self._training = self._begin(replace(self._data, refits=len(self._earlier)), settings)
 
     def epochs(self) -> Iterator[Epoch]:
@@ -132,6 +131,10 @@ class GatedTraining:
             self._again()
         else:
             self._count = int(state["progress"][0])
+        if (scheme := "exact" if "adam.steps" in state else "partitions") != self._training._scheme:
+            # `auto` chose otherwise then, perhaps on another machine.
+            self._settings = self._settings.model_copy(update={"scheme": scheme})
+            self._again()
         self._training.restore(state)
 
     def model(self) -> SavedModel:

@@ -38,7 +38,7 @@ def run_command(*arguments, env=None, until=lambda: False, every=0.05):
                         with suppress(psutil.Error, OSError, IndexError):
                             cpu[member] = sum(member.cpu_times()[:2])
                             sizes.append(member.memory_info().rss)
-                            peak = max(peak, sizes[-1], _high_water(member))
+                            peak = max(peak, sizes[-1], high_water(member))
                     total = max(total, sum(sizes))
                 time.sleep(every)
             seconds = time.perf_counter() - began
@@ -59,7 +59,7 @@ def _family(pid):
         return []
 
 
-def _high_water(process):
+def high_water(process):
     with open(f"/proc/{process.pid}/status") as status:
         return 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
 

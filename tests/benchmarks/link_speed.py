@@ -6,9 +6,7 @@ against all entities.
 
 import logging
 import math
-import shutil
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -222,25 +220,3 @@ def link_threads(bench):
         contenders = {f"{work}, {n} thread(s)": Contender(ours, graph, {}, 0.5, asked, threads=n) for n in (1, 2)}
         one, two = rates(bench, contenders, unit)[0].values()
         bench.record(f"{work}: two threads / one", two / one, "times", at_least=1.6)
-
-
-@row
-def link_workers(bench):
-    """Two Ray Train workers against one, with a thread each and the same batches."""
-    import pipelines
-    from pipelines.data.datasets import find_data
-
-    data, taken = bench.folder / "data", {1: [], 2: []}
-    data.mkdir()
-    shutil.copyfile(Path(find_data("wn18rr").path, "train.txt"), data / "train.txt")
-    # Only the second epoch's `train_seconds` counts, so evaluation is kept short.
-    settings = PINNED | {"epochs": 2, "holdout_limit": 10}
-    with pipelines.ray_session(num_cpus=2):
-        for turn in range(bench.rounds):
-            for workers, times in taken.items():
-                out = bench.folder / f"{turn}-{workers}"
-                run = pipelines.train("link", data, out=out, settings=settings, workers=workers, cpus=1)
-                times.append(run.history()["train_seconds"].iloc[-1])
-    for workers, times in taken.items():
-        bench.record(f"an epoch, {workers} worker(s)", times, "s")
-    bench.record("two workers / one", np.divide(*taken.values()), "times", at_least=1.4)

@@ -28,6 +28,7 @@ def trained(distributed):
             RankSettings(**common, batch_size=300, candidates=9, smoothing=2, cutoff=3),
             distributed=distributed,
         ),
+        "smoothed idly": RankTraining(data, RankSettings(**common, smoothing=1), distributed=distributed),
         "hinge": RankTraining(data, RankSettings(**common, batch_size=30, loss="hinge"), distributed=distributed),
     }
     found = {}

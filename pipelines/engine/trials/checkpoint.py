@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from geoselect.tables.mapped import let_go
 from pipelines.base import storage
 from pipelines.base.storage import Location
 from pipelines.tasks.contract import Epoch, Training, Worker
@@ -25,9 +26,12 @@ def _shape(worker: Worker) -> list[int | str]:
 
 
 def _write(file: Location, state: Mapping[str, Any]) -> None:
-    """A few megabytes at a time. safetensors would first copy all of the state, which is most of a worker's memory."""
-    with storage.writing(file) if storage.is_local(file) else file.filesystem.open_output_stream(file.path) as stream:
-        np.savez(stream, **state)
+    """As `np.savez`, but an array that lies in a file does not stay in memory once it is written."""
+    with storage.streaming(file) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in state.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+            let_go()
 
 
 def save(folder: Location, training: Training, worker: Worker, history: Sequence[Epoch], seconds: float) -> None:

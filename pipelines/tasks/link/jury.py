@@ -15,7 +15,7 @@ from geoselect.jury.link import stored_rules
 from geoselect.jury.rules import Rules, mine_rules
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.tasks import gated, refitting
+from pipelines.tasks import refitting, schemes
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Fitted, Trained
 from pipelines.tasks.link.data import graph_of, read_false_triples
@@ -40,7 +40,7 @@ def check_size(settings: Settings, experts: Sequence[Settings], counts: Mapping[
     needed = _BYTES_PER_WEIGHT * counts["entities"] * width + _BYTES_PER_TRIPLE * counts["train"]
     needed += candidates * (_BYTES_PER_CANDIDATE + _BYTES_PER_OPINION * len(experts))
     what = f"A jury's {counts['train']:,} triples and {counts['entities']:,} entities of {width:,} dimensions"
-    gated.require_memory(needed, what, "take fewer or smaller experts")
+    schemes.require_memory(needed, what, "take fewer or smaller experts")
 
 
 def _mine(graph: Graph, settings: LinkSettings, shard: int, shards: int) -> Mapping[str, np.ndarray]:

@@ -12,10 +12,11 @@ import pyarrow as pa
 import torch
 
 import geoselect
-from geoselect.link.graph import known_answers, query_keys
+from geoselect.link.graph import known_answers, query_keys, touching
 from geoselect.link.likeness import entity_likeness
 from geoselect.link.newcomers import LinkHost
-from geoselect.ranking import Known, best
+from geoselect.link.scorer import Embedded
+from geoselect.ranking import Known, best, best_of, hide
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.vocabulary import Vocabulary
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """For each answer: its query's place, its rank, its triple and its score."""
+_MOST_INDEXED = 1 << 22
+"""Triples. An index of them takes 150 bytes each to build."""
 _NONE = np.empty((0, 3), np.int64)
 
 
@@ -47,6 +50,13 @@ class Predicting(LinkFacts):
     def _known(self) -> Known:
         return known_answers(self._facts, self._model.relations)
 
+    def _known_about(self, entities: np.ndarray) -> Known:
+        """A large graph is searched for each batch, unless it has been indexed to serve."""
+        if "_known" in vars(self) or len(self._data.trained) <= _MOST_INDEXED:
+            return self._known
+        parts = (touching(each, entities, self._model.entities) for each in (*self._data.known_parts(), self._given))
+        return known_answers(np.concatenate(list(parts)), self._model.relations)
+
     @cached_property
     def _known_relations(self) -> Known:
         heads, relations, tails = self._facts.T
@@ -54,8 +64,8 @@ class Predicting(LinkFacts):
 
     @cached_property
     def _loopless(self) -> np.ndarray:
-        train = np.concatenate([self._data.trained, self._given])
-        return np.bincount(train[train[:, 0] == train[:, 2], 1], minlength=self._model.relations) == 0
+        loops = [each[each[:, 0] == each[:, 2], 1] for each in (self._data.trained, self._given)]
+        return np.bincount(np.concatenate(loops), minlength=self._model.relations) == 0
 
     @cached_property
     def _host(self) -> LinkHost | JuryHost:
@@ -106,7 +116,8 @@ class Predicting(LinkFacts):
     def _questions(self, request: Request, asked: pa.Table, codes: np.ndarray, warnings: list[str]) -> Questions:
         rows, skipped = known_queries(asked, codes, request)
         notes = [*warnings, *skipped, *self._bounds(request).notes_on(rows["query"]), *self._notes(request)]
-        return Questions(rows, answering.batch_size(max(map(len, self._ids.values())), request), notes)
+        scored = next(iter(self._model._pieces())).stop + len(self._ids["entities"]) - self._model.entities
+        return Questions(rows, answering.batch_size(max(scored, self._model.relations), request), notes)
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         asked = np.stack([rows[name].to_numpy() for name in SCHEMA], 1)
@@ -125,25 +136,39 @@ class Predicting(LinkFacts):
         head, relation, tail = asked.T
         for_head, whole = head < 0, np.flatnonzero((head >= 0) & (tail >= 0))
         queries = np.stack([np.where(for_head, tail, head), relation + for_head * self._model.relations], axis=1)
-        scores = self._model.scores(queries[:, 0], queries[:, 1])
-        matrix = scores.numpy()
-        own = matrix[whole, tail[whole]]
-        if not request.keep_known:
-            self._known.hide(scores, query_keys(queries, self._model.relations))
-            loopless = np.flatnonzero(self._loopless[relation])
-            matrix[loopless, queries[loopless, 0]] = -np.inf
-        matrix[:, self._absent] = -np.inf
-        if request.of_type is not None:
-            matrix[:, ~self._typed(request.of_type)] = -np.inf
-        self._bounds(request).hide(matrix, rows["query"])
+        known = None if request.keep_known else self._known_about(queries[:, 0])
+        allowed = None if request.of_type is None else self._typed(request.of_type)
+        tops: list[tuple[np.ndarray, np.ndarray]] = []
+        own, ahead = None, np.zeros(len(whole), np.int64)
+        for piece in self._model._pieces():
+            scores = self._model._scores_among(queries[:, 0], queries[:, 1], piece)
+            matrix, first = scores.numpy(), piece.start
+            if own is None:
+                own = self._own_scores(matrix, whole, asked[whole])
+            if known is not None:
+                known.hide(scores, query_keys(queries, self._model.relations), first)
+                loopless = np.flatnonzero(self._loopless[relation])
+                hide(scores, loopless, queries[loopless, 0], first)
+            matrix[:, self._absent[(self._absent >= first) & (self._absent < piece.stop)] - first] = -np.inf
+            if allowed is not None:
+                matrix[:, ~allowed[piece]] = -np.inf
+            self._bounds(request).hide(matrix, rows["query"], first)
+            tops = [best_of([*tops, best(scores, request.top, first)], request.top)]
+            hide(scores, whole, tail[whole], first)
+            ahead += (matrix[whole] > own[:, None]).sum(1)
 
-        found, values = best(scores, request.top)
+        ((found, values),) = tops
         ranks = np.tile(np.arange(1, found.shape[1] + 1), (len(asked), 1))
         found[whole] = -1
         found[whole, 0], values[whole, 0] = tail[whole], own
-        ranks[whole, 0] = 1 + (matrix[whole] > own[:, None]).sum(1)
+        ranks[whole, 0] = 1 + ahead
         row, place = np.nonzero(found >= 0)
         return row, ranks[row, place], np.where(asked[row] < 0, found[row, place, None], asked[row]), values[row, place]
+
+    def _own_scores(self, first_piece: np.ndarray, rows: np.ndarray, triples: np.ndarray) -> np.ndarray:
+        if isinstance(self._model, Embedded) and len(rows) and first_piece.shape[1] < self._model.entities:
+            return self._model._own_scores(*triples.T).numpy()
+        return first_piece[rows, triples[:, 2]]
 
     def _relations(self, asked: np.ndarray, rows: pa.Table, request: Request) -> _Found:
         count, (head, _, tail) = self._model.relations, asked.T

@@ -10,6 +10,7 @@ import geoselect
 from pipelines.data.reading import ReadSettings, column_setting
 from pipelines.tasks.combining import CombiningSettings
 from pipelines.tasks.refitting import RefitSettings
+from pipelines.tasks.schemes import SchemeSettings
 from pipelines.tasks.splitting import SplitSettings
 
 
@@ -30,7 +31,7 @@ class GraphSettings(SplitSettings, TripleSettings):
     tail_prefix: str | None = Field(default=None, description="Text to put before each tail's id.")
 
 
-class Settings(GraphSettings, CombiningSettings, RefitSettings, geoselect.LinkSettings):
+class Settings(GraphSettings, CombiningSettings, RefitSettings, SchemeSettings, geoselect.LinkSettings):
     """Link prediction."""
 
     false_triples: str | None = Field(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from geoselect.link.recipes import JURY_SETTINGS, expert_values, suited_values
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.reading import list_files, side_file
-from pipelines.tasks import combining, gated, refitting
+from pipelines.tasks import combining, gated, refitting, schemes
 from pipelines.tasks.coded import SPLITS, Coded
 from pipelines.tasks.contract import Answers, Fitting, Metrics, Reporter, SavedModel, Summary, Trained, Worker
 from pipelines.tasks.link.data import SCHEMA, code_graph, graph_of, open_splits
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import optuna
 
 
-BYTES_PER_TRIPLE = 280
-"""What a training triple adds to the peak of the largest process, as measured at 5 and at 50 million."""
+BYTES_PER_TRIPLE, BYTES_PER_TRAINED = 56, 110
+"""A triple's codes, with their copies for the test and the saved model; and what it adds while it is trained on."""
 
 
 class LinkTask(gated.GatedTask):
@@ -42,11 +42,7 @@ class LinkTask(gated.GatedTask):
 
     def check(self, settings: Settings, summary: Summary) -> None:
         require_loaded(settings, "LinkModule")
-        data_bytes = BYTES_PER_TRIPLE * summary.counts["train"]
-        data_bytes += refitting.earlier_bytes(
-            settings, summary.counts["entities"] * geoselect.Pool.parse(settings.pool).dimensions
-        )
-        gated.check_memory(summary.counts["entities"], "entities", settings.pool, data_bytes, settings.optimiser)
+        schemes.check(settings, load_of(settings, summary.counts["entities"], summary.counts["train"]))
 
     def inputs(self, data: Location, settings: Settings) -> Sequence[Location]:
         types = list_files(side_file(data, settings.types, "types")) if settings.types else []
@@ -59,8 +55,13 @@ class LinkTask(gated.GatedTask):
         counts = {**summary.counts, "types": len(np.unique(type_codes(coded)[:, 1]))}
         return coded, Summary(counts, summary.notes, [*summary.warnings, *warnings])
 
-    def begin(self, data: Coded, settings: Settings, worker: Worker) -> geoselect.LinkTraining:
-        return geoselect.LinkTraining(graph_of(data), settings, device=worker.device, distributed=worker.count > 1)
+    def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
+        graph, where = graph_of(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
+        if count := schemes.partitions_for(settings, load_of(settings, graph.entities, len(graph.train)), worker):
+            from geoselect.link.partitioned import PartitionedLinks
+
+            return PartitionedLinks(graph, settings, count, folder=schemes.scratch_folder(), **where)
+        return geoselect.LinkTraining(graph, settings, **where)
 
     def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.LinkScorer:
         return geoselect.LinkModel.from_arrays(arrays, settings)
@@ -82,7 +83,9 @@ class LinkTask(gated.GatedTask):
         return {**given, **suited_values(_of_the_model(given), *_size(summary))}
 
     def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
-        reading = {name: value for name, value in given.items() if name in {"refit", *self.data_settings}}
+        reading = {
+            name: value for name, value in given.items() if name in {"refit", *schemes.NAMES, *self.data_settings}
+        }
         return [reading | own for own in expert_values(_of_the_model(given), *_size(summary))]
 
     def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
@@ -122,6 +125,13 @@ class LinkTask(gated.GatedTask):
         from pipelines.tasks.link.report import LinkReporter
 
         return LinkReporter()
+
+
+def load_of(settings: Settings, entities: int, triples: int) -> schemes.Load:
+    width = geoselect.Pool.parse(settings.pool).dimensions
+    held = BYTES_PER_TRIPLE * triples + refitting.earlier_bytes(settings, entities * width)
+    worked, obstacle = BYTES_PER_TRAINED * triples, schemes.obstacle(settings)
+    return schemes.Load("entities", (entities,), width, settings.optimiser, held, worked, obstacle)
 
 
 def _size(summary: Summary) -> tuple[int, int]:

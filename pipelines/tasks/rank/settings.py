@@ -10,6 +10,7 @@ import geoselect
 from pipelines.data.reading import ReadSettings, column_setting
 from pipelines.tasks.combining import CombiningSettings
 from pipelines.tasks.refitting import RefitSettings
+from pipelines.tasks.schemes import SchemeSettings
 from pipelines.tasks.splitting import SplitSettings
 
 
@@ -46,5 +47,5 @@ class InteractionSettings(SplitSettings, UserSettings):
     test_share: float = Field(default=0.2, ge=0, lt=1, description="The share for test, without a test file.")
 
 
-class Settings(InteractionSettings, CombiningSettings, RefitSettings, geoselect.RankSettings):
+class Settings(InteractionSettings, CombiningSettings, RefitSettings, SchemeSettings, geoselect.RankSettings):
     """Item ranking."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -16,13 +16,13 @@ from geoselect.rank.settings import CUT_METRICS, METRICS
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.tasks import combining, gated, refitting
+from pipelines.tasks import combining, gated, refitting, schemes
 from pipelines.tasks.coded import SPLITS, Coded
 from pipelines.tasks.contract import Answers, Fitting, Metrics, Reporter, SavedModel, Summary, Trained, Worker
 from pipelines.tasks.own import require_loaded
 from pipelines.tasks.rank.data import SCHEMA, code_interactions, interactions, open_splits
 from pipelines.tasks.rank.demo import write_demo_interactions
-from pipelines.tasks.rank.memory import check_fits, check_jury_fits
+from pipelines.tasks.rank.memory import check_fits, check_jury_fits, load_of
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
 from pipelines.tasks.rank.space import suggest
 
@@ -43,8 +43,13 @@ class RankTask(gated.GatedTask):
         require_loaded(settings, "RankModule")
         check_fits(settings, *_sizes(summary))
 
-    def begin(self, data: Coded, settings: Settings, worker: Worker) -> geoselect.RankTraining:
-        return geoselect.RankTraining(interactions(data), settings, device=worker.device, distributed=worker.count > 1)
+    def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
+        pairs, where = interactions(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
+        if count := schemes.partitions_for(settings, load_of(settings, *data.sizes, len(pairs.train)), worker):
+            from geoselect.rank.partitioned import PartitionedRanking
+
+            return PartitionedRanking(pairs, settings, count, folder=schemes.scratch_folder(), **where)
+        return geoselect.RankTraining(pairs, settings, **where)
 
     def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.RankModel:
         return geoselect.RankModel.from_arrays(arrays, settings)
@@ -71,6 +76,8 @@ class RankTask(gated.GatedTask):
         return {name: value for name, value in values.items() if name not in fixed}
 
     def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
+        if given.get("scheme") == "partitions" or given.get("partitions"):
+            given = {"smoothing": 0, **given}
         try:
             return {**given, **suited_values(_of_the_model(given), *_trained_sizes(summary))}
         except ValidationError:

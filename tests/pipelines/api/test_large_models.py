@@ -1,0 +1,120 @@
+"""Models that are trained in partitions, and read from their files in pieces."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+
+import pipelines
+from geoselect.tables import mapped
+from pipelines import UserError
+from pipelines.api.training import train_many
+from pipelines.base import storage
+from pipelines.base.errors import Damaged
+from pipelines.base.settings import resolve
+from pipelines.engine.trials import checkpoint
+from pipelines.tasks import schemes
+from pipelines.tasks.contract import Summary, Worker
+from pipelines.tasks.link.task import load_of
+from pipelines.tasks.model_files import read_arrays, write_arrays
+from pipelines.tasks.registry import get_task
+
+SMALL = {"pool": "P4+D4", "epochs": 3, "valid_every": 1}
+
+
+@pytest.fixture
+def all_is_large(monkeypatch):
+    def patch():
+        monkeypatch.setattr(mapped, "LARGE_BYTES", 100)
+        monkeypatch.setattr(mapped, "PIECE_BYTES", 1024)
+        monkeypatch.setattr("pipelines.tasks.link.predicting._MOST_INDEXED", 0)
+
+    return patch
+
+
+def test_large_tables_make_an_ordinary_safetensors_file_and_stay_in_it(tmp_path, all_is_large):
+    rng, file = np.random.default_rng(0), tmp_path / "weights"
+    arrays = {name: rng.random((300, 3), np.float32) for name in ("embeddings", "item_embeddings", "alpha")}
+    arrays |= {"sizes": np.arange(3), "loopless": np.ones(3, bool)}
+    all_is_large()
+    write_arrays(storage.locate(file), arrays)
+    np.testing.assert_equal(safetensors.numpy.load_file(file), arrays)
+    np.testing.assert_equal(found := read_arrays(storage.locate(file)), arrays)
+    assert {name for name in found if mapped.is_mapped(found[name])} == {"embeddings", "item_embeddings"}
+    (tmp_path / "cut").write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(Damaged):
+        read_arrays(storage.locate(tmp_path / "cut"))
+
+
+def test_answers_in_pieces_are_those_of_the_whole_model(tmp_path, trials_in_process, all_is_large):
+    data, _ = get_task("link").demo(tmp_path)
+    run = train_many("link", data, out=tmp_path / "run", grid=[SMALL | {"partitions": 4, "refit": "true"}])
+    ids, relation = run.model().tables["entities"]["id"].to_pylist(), run.model().tables["relations"]["id"][0].as_py()
+    queries = [(ids[3], relation, "?"), ("?", relation, ids[-1]), (ids[5], relation, ids[-2])]
+
+    def answers(out):
+        pipelines.export(run, out=out)
+        lists = {}, {"keep_known": True, "top": 1000}, {"allow": ids[::7]}, {"deny": ids[::2]}
+        found = [pipelines.predict(run, queries, **given) for given in lists]
+        found += [pipelines.load(run).predict(queries), pipelines.similar(run, ids[:2])]
+        return [*found, pd.read_parquet(out / "entities.parquet"), pd.DataFrame([pipelines.evaluate(run).metrics])]
+
+    whole = answers(tmp_path / "whole")
+    assert whole[-1]["mrr"][0] == pytest.approx(run.best()["test_mrr"])
+    all_is_large()
+    assert mapped.is_mapped(run.model().arrays["embeddings"])
+    for found, expected in zip(answers(tmp_path / "pieces"), whole, strict=True):
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["link", "rank"])
+@pytest.mark.parametrize("schemes", [({"partitions": 2}, {}), ({}, {"scheme": "partitions"})])
+def test_a_checkpoint_goes_on_in_the_scheme_that_wrote_it(name, schemes, tmp_path):
+    task, folder = get_task(name), storage.locate(tmp_path / "checkpoint")
+    first, second = (resolve(task, SMALL | each) for each in schemes)
+    data = task.code(task.open(storage.locate(task.demo(tmp_path)[0]), first), first, on_ray=False)[0]
+    training = task.start(data, first, Worker())
+    checkpoint.save(folder, training, Worker(), [next(epochs := training.epochs())], 0.0)
+    rest, again = [epoch.loss for epoch in epochs], task.start(data, second, Worker())
+    checkpoint.restore(folder, again, Worker())
+    assert again._training._scheme == training._training._scheme
+    assert [epoch.loss for epoch in again.epochs()] == pytest.approx(rest, rel=0 if name == "link" else 0.5)
+
+
+@pytest.mark.parametrize(
+    ("given", "entities", "worker", "expected"),
+    [
+        ({}, 50_000, Worker(), 0),
+        ({}, 50_000, Worker(count=2), 4),
+        ({}, 500, Worker(count=2), 0),
+        ({}, 50_000, Worker("cuda:0", count=2), 0),
+        ({"scheme": "exact"}, 50_000, Worker(count=2), 0),
+        ({"update_epochs": 1}, 50_000, Worker(count=2), 0),
+        ({"partitions": 7}, 500, Worker(count=3), 12),
+    ],
+)
+def test_the_scheme_follows_the_workers(given, entities, worker, expected, monkeypatch):
+    monkeypatch.setattr(schemes, "_least_room", lambda *_: 1e12)
+    settings = resolve(get_task("link"), given)
+    assert schemes.partitions_for(settings, load_of(settings, entities, 10 * entities), worker) == expected
+
+
+def test_a_model_beyond_the_memory_gets_the_fewest_partitions_that_fit():
+    settings = resolve(get_task("link"), {"pool": "E1000", "memory_gb": 1.5})
+    count = schemes.partitions_for(settings, load := load_of(settings, 1_200_000, 1_000_000), Worker())
+    assert load.needed(count) <= 1.5e9 < load.needed(count - 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "message"),
+    [
+        ("link", {"memory_gb": 0.1}, "memory_gb is 0.1; raise it"),
+        ("link", {"scheme": "exact", "partitions": 4}, "leave out one"),
+        ("rank", {"scheme": "partitions", "smoothing": 1}, "set smoothing=0"),
+        ("rank", {"partitions": 2, "model": "ease"}, "model=ease is solved in one piece"),
+    ],
+)
+def test_a_scheme_that_cannot_work_is_refused_with_its_cure(name, given, message):
+    task, summary = get_task(name), Summary(dict.fromkeys(("entities", "users", "items", "train"), 100))
+    with pytest.raises(UserError, match=message):
+        task.check(resolve(task, given), summary)
