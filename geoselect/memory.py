@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
 from geoselect.kernels.portable import GPU_SCORES
-from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
-from geoselect.rank.settings import RankSettings
 from geoselect.tables.whole import Pace
 
 _MOMENTS = {"adam": 2, "adagrad": 1, "rowwise": 0}
@@ -17,8 +16,8 @@ _COPIES = 3
 """Of each row and distance in a step: the value, its gradient and a temporary."""
 
 
-def link_step(settings: LinkSettings, entities: int) -> int:
-    """About how many numbers a step holds."""
+def link_step(settings: Any, entities: int) -> int:
+    """About how many numbers a step holds under `LinkSettings`, whose package lies above this file."""
     pool, batch = Pool.parse(settings.pool), settings.batch_size
     if settings.loss == "cross_entropy":
         rivals = min(settings.candidates or entities, entities)
@@ -27,7 +26,7 @@ def link_step(settings: LinkSettings, entities: int) -> int:
     return _COPIES * (rows * pool.dimensions + batch * len(pool) * (1 + settings.hard_negatives + settings.negatives))
 
 
-def rank_step(settings: RankSettings, items: int) -> int:
+def rank_step(settings: Any, items: int) -> int:
     """About how many numbers a step holds. Under smoothing it is computed in pieces, which are not counted."""
     if settings.model not in ("geoselect", "paper") or settings.smoothing:
         return 0
