@@ -165,6 +165,16 @@ class Kernels:
         """For each row, how many scores are above its `own` [B, 1], less how many are below. May overwrite them."""
         return scores.sub_(own).sign_().sum(1, dtype=torch.float64).cpu().numpy()
 
+    def places(self, scores: Tensor, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Each item's place in its row's list, or infinity if it is hidden. Equal scores come in order of code."""
+        found, codes = np.empty(len(rows)), torch.arange(scores.shape[1], device=scores.device)
+        for some in query_chunks(len(rows), len(codes)):
+            row, item = (torch.tensor(x[some], dtype=torch.int64, device=scores.device) for x in (rows, items))
+            lines, own = scores[row], scores[row, item][:, None]
+            ahead = torch.where(codes < item[:, None], lines >= own, lines > own).sum(1)
+            found[some] = (ahead.double() + 1).where(own[:, 0] > -torch.inf, torch.inf).cpu().numpy()
+        return found
+
     def step_rows(
         self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
     ) -> None:

@@ -59,7 +59,9 @@ class Transport(Protocol):
     scalings: list[Any]
     """Each mode's warm `v`, which carries over from step to step and is changed in place."""
 
-    def upload(self, array: np.ndarray) -> Any: ...
+    def upload(self, array: Any) -> Any:
+        """An array on the device. A scipy sparse matrix then offers `T`, and `@` with a dense one."""
+
     def download(self, array: Any) -> np.ndarray: ...
     def statistics(self, stack: Any) -> Any:
         """`A_m * MTTKRP_m(sum over n of Delta_n / Xh)` for every mode m, stacked like the factors."""

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -112,6 +115,24 @@ class NeighbourBlock(Block):
             out.index_add_(0, rows, credit)
 
 
+class _Sparse:
+    """A sparse matrix that multiplies dense ones. torch's own may wait for the device, to size its work space."""
+
+    def __init__(self, matrix: scipy.sparse.sparray, device: str) -> None:
+        rows, self._matrix, self._device = matrix.tocsr(), matrix, device
+        self._columns, self._starts = (
+            torch.tensor(each, dtype=torch.int64, device=device) for each in (rows.indices, rows.indptr[:-1])
+        )
+        self._values = torch.tensor(rows.data, dtype=torch.float64, device=device)
+
+    @cached_property
+    def T(self) -> _Sparse:
+        return _Sparse(self._matrix.T, self._device)
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return embedding_bag(self._columns, dense, self._starts, mode="sum", per_sample_weights=self._values)
+
+
 class TorchTransport:
     name = "torch"
     dense: type[DenseBlock] = DenseBlock
@@ -138,7 +159,9 @@ class TorchTransport:
         v = kernel.new_ones(len(columns.rows))
         return [self.neighbours(span, kernel, v, neighbours) for span in parts if len(span.anchors)], v
 
-    def upload(self, array: np.ndarray) -> Tensor:
+    def upload(self, array: np.ndarray | scipy.sparse.sparray) -> Any:
+        if scipy.sparse.issparse(array):
+            return _Sparse(array, self._device)
         return torch.as_tensor(array, device=self._device)
 
     def download(self, array: Tensor) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoselect.kernels.gpu import rows
+from geoselect.kernels.gpu import rows as by_rows
 from geoselect.kernels.gpu.distances import Distances, Pairs
 from geoselect.kernels.gpu.losses import Contrast, CrossEntropy
 from geoselect.kernels.gpu.queries import WIDEST, Queries
@@ -43,9 +43,16 @@ class TritonKernels(Kernels):
         return CrossEntropy.apply(place.pool, contest, place.spaces, place.c, x, candidates, weights, bias) / len(x)
 
     def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
-        return rows.leads(scores, own).cpu().numpy().astype(np.float64)
+        return by_rows.leads(scores, own).cpu().numpy().astype(np.float64)
+
+    def places(self, scores: Tensor, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        pairs = torch.as_tensor(np.stack([rows, items]), dtype=torch.int64, device=scores.device)
+        return by_rows.places(scores, *pairs).cpu().numpy()
 
     def step_rows(
         self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
     ) -> None:
-        rows.step(table, moments, *touched, rates)
+        if table.dtype == torch.float32 and table.is_contiguous():
+            by_rows.step(table, moments, *touched, rates)
+        else:  # A model of the user's own may have such a parameter.
+            super().step_rows(table, moments, touched, more, rates)

@@ -18,16 +18,15 @@ def _triton_kernels() -> Kernels:
 
 
 def comparisons(device: torch.device | str) -> dict[str, Callable[[], float]]:
-    """For each kernel, a call that gives its difference from its twin. Raises `ImportError` without Triton."""
+    """For each kernel, a call that holds it to its twin and gives their difference. `ImportError` without Triton."""
     return twins.comparisons(_triton_kernels(), device)
 
 
 @cache
 def _objection(device: torch.device) -> str | None:
     try:
-        for name, compare in comparisons(device).items():
-            if not (found := compare()) <= twins.TOLERANCE:
-                return f"{name} differs from its twin by {found:.1e}"
+        for compare in comparisons(device).values():
+            compare()
     except torch.OutOfMemoryError:
         raise  # This says nothing of the kernels, so they are tried again.
     except Exception as error:

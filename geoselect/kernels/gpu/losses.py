@@ -68,8 +68,13 @@ class Contrast(torch.autograd.Function):
         return ctx.saved_tensors[0] * grads[0], None, None
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """In float32, whatever the factors are. Only CUDA has that product, and the interpreter runs on the CPU."""
+    return torch.mm(a, b, out_dtype=torch.float32) if a.is_cuda and a.dtype != torch.float32 else a.float() @ b.float()
+
+
 def _add_product(out: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return out.addmm_(a, b) if a.dtype == out.dtype else out.add_(a @ b)
+    return out.addmm_(a, b) if a.dtype == out.dtype else out.add_(_product(a, b))
 
 
 class CrossEntropy(torch.autograd.Function):
@@ -99,7 +104,7 @@ class CrossEntropy(torch.autograd.Function):
                 by_weights[rows].neg_()
             for some, (space, at, others) in zip(scaled, inner, strict=True):
                 slopes = scores.to(low)
-                pulled = INNER * (slopes @ others).to(x.dtype)
+                pulled = INNER * _product(slopes, others)
                 by_x[rows, at] = weights[rows, space, None] * pulled
                 by_weights[rows, space] = (x[rows, at] * pulled).sum(1)
                 _add_product(by_v[:, at], slopes.T, some)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -47,11 +46,15 @@ def _compare(kind: type[TorchTransport], device: str, precision: Precision, reac
 
     pairs = zip(outputs(kind, device, precision), outputs(TorchTransport, "cpu", "float64"), strict=True)
     largest = float(np.max([np.abs(found - wanted).max() / np.abs(wanted).max() for found, wanted in pairs]))
-    return math.inf if math.isnan(largest) else largest
+    if not largest <= TOLERANCE:
+        raise FloatingPointError(
+            f"the transport differs from its twin by {largest:.1e}, and {TOLERANCE:.0e} is allowed"
+        )
+    return largest
 
 
 def comparisons(device: str) -> dict[str, Callable[[], float]]:
-    """For each form of the kernels, a call that gives its difference from the twin. `ImportError` without Triton."""
+    """For each form, a call that holds it to the twin and gives their difference. `ImportError` without Triton."""
     compare = partial(_compare, _triton_transport(), device)
     return {
         "dense_float32": partial(compare, "float32", None),
@@ -63,9 +66,8 @@ def comparisons(device: str) -> dict[str, Callable[[], float]]:
 @cache
 def _objection(device: str) -> str | None:
     try:
-        for name, compare in comparisons(device).items():
-            if not (found := compare()) <= TOLERANCE:
-                return f"{name} differs from its twin by {found:.1e}"
+        for compare in comparisons(device).values():
+            compare()
     except torch.OutOfMemoryError:
         raise  # This says nothing of the kernels, so they are tried again.
     except Exception as error:

@@ -68,18 +68,8 @@ class _Neighbours(_Swept, NeighbourBlock):
     def add_statistics(self, stack: Tensor, options: Options, out: Tensor) -> None:
         def mttkrp(values: Tensor, adding: int) -> Tensor:
             cells = self.cell_rows, self.cell_columns, self.anchors, len(values), self.anchors.shape[1]
-            _launch(
-                passes.mttkrp,
-                cdiv(len(values), 16),
-                values,
-                out,
-                stack,
-                *cells,
-                stack.shape[1],
-                adding,
-                LINES=16,
-                WIDTH=16,
-            )
+            given = values, out, stack, *cells, stack.shape[1], adding
+            _launch(passes.mttkrp, cdiv(len(values), 16), *given, LINES=16, WIDTH=16)
             return values
 
         ratio, gain = self.solve(mttkrp(stack.new_empty(len(self.cell_rows)), 0), options)
