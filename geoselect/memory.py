@@ -12,27 +12,28 @@ from geoselect.pool import Pool
 from geoselect.tables.whole import Pace
 
 _MOMENTS = {"adam": 2, "adagrad": 1, "rowwise": 0}
-_COPIES = 3
-"""Of each row and distance in a step: the value, its gradient and a temporary."""
 
 
-def link_step(settings: Any, entities: int) -> int:
-    """About how many numbers a step holds under `LinkSettings`, whose package lies above this file."""
-    pool, batch = Pool.parse(settings.pool), settings.batch_size
+def link_step(settings: Any, entities: int, examples: float = math.inf) -> int:
+    """About how many numbers a step holds under `LinkSettings`, whose package lies above this file.
+
+    Rows count twice, for their gradients, and candidates and distances once more. What might fit must not be refused.
+    """
+    pool, batch = Pool.parse(settings.pool), min(settings.batch_size, examples)
     if settings.loss == "cross_entropy":
         rivals = min(settings.candidates or entities, entities)
-        return _COPIES * (5 * batch + rivals) * pool.dimensions + min(batch * rivals, GPU_SCORES)
+        return (2 * 4 * batch + 3 * rivals) * pool.dimensions + min(batch * rivals, GPU_SCORES)
     rows = batch * (5 + settings.hard_negatives) + math.ceil(batch / settings.share) * settings.negatives
-    return _COPIES * (rows * pool.dimensions + batch * len(pool) * (1 + settings.hard_negatives + settings.negatives))
+    return 2 * rows * pool.dimensions + 3 * batch * len(pool) * (1 + settings.hard_negatives + settings.negatives)
 
 
-def rank_step(settings: Any, items: int) -> int:
-    """About how many numbers a step holds. Under smoothing it is computed in pieces, which are not counted."""
+def rank_step(settings: Any, items: int, examples: float = math.inf) -> int:
+    """The same under `RankSettings`. With smoothing a step is computed in pieces, which are not counted."""
     if settings.model not in ("geoselect", "paper") or settings.smoothing:
         return 0
-    pool, batch, shared = Pool.parse(settings.pool), settings.batch_size, settings.loss == "softmax"
+    pool, batch, shared = Pool.parse(settings.pool), min(settings.batch_size, examples), settings.loss == "softmax"
     rivals = min(settings.candidates, items) if shared else 1 + settings.negatives
-    return _COPIES * ((batch + rivals * (1 if shared else batch)) * pool.dimensions + batch * len(pool) * rivals)
+    return 3 * ((batch + rivals * (1 if shared else batch)) * pool.dimensions + batch * len(pool) * rivals)
 
 
 def bytes_needed(model: nn.Module, paces: Mapping[str, Pace], step: int) -> tuple[int, int]:

@@ -182,7 +182,7 @@ class Kernels:
         # Every shape is known beforehand, so a GPU does not wait for the host: a row that occurs twice is written
         # twice, with one value. On CUDA `index_put_` sums in a fixed order, which keeps workers equal.
         index, grad = touched
-        place = torch.searchsorted(index.sort().values, index)
+        place = torch.searchsorted(index.sort().values, index.contiguous())
         mean = torch.zeros_like(grad).index_put_((place,), grad, accumulate=True)[place]
         square = mean.square().mean(1, keepdim=True) if moments.shape[2] == 1 else mean.square()
         moments[index, -1] = square = rates.second_beta * moments[index, -1] + rates.gain * square
