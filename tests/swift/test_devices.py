@@ -1,4 +1,4 @@
-"""Whole fits in torch. `cpu:0` takes the path that CUDA takes."""
+"""Whole fits on torch's arrays, as on CUDA, beside the CPU's kernels. tests/gpu holds Triton to these."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import torch
 import swift
 from swift.fitting import Fit
 from swift.tensors import unfold_all
+from tests.gpu import problems
 from tests.swift.planted import random_tensor
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -31,6 +32,13 @@ def test_a_fit_in_torch_resumes_and_projects_like_the_kernels(device):
     np.testing.assert_allclose(model.project(TENSOR, team=swift.Team(device=device)), model.project(TENSOR), rtol=1e-8)
 
 
+@pytest.mark.parametrize("name", problems.FITS)
+def test_torch_moves_the_same_modes_and_fills_the_same_cells(name):
+    kernels, twin = problems.fit(name, "cpu"), problems.fit(name, "cpu:0")
+    assert [twin.step() for _ in range(3)] == pytest.approx([kernels.step() for _ in range(3)], rel=1e-9)
+    np.testing.assert_allclose(np.vstack(twin.result().factors), np.vstack(kernels.result().factors), rtol=1e-8)
+
+
 def test_a_step_in_torch_reads_nothing_back():
     """Tensors on the meta device have no values, so a read, or a shape that depends on one, raises."""
     solver = fit_on("cpu:0")._solver
@@ -40,13 +48,3 @@ def test_a_step_in_torch_reads_nothing_back():
     assert solver.stack.is_meta
     with pytest.raises(RuntimeError, match="meta"):
         solver.step()
-
-
-@needs_cuda
-def test_a_step_on_cuda_never_synchronises():
-    solver = fit_on("cuda")._solver
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        assert solver.advance().is_cuda
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
