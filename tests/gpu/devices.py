@@ -8,8 +8,10 @@ import weakref
 from collections import Counter
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
+from packaging.version import Version
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -25,6 +27,10 @@ DEVICE = "cuda" if torch.cuda.is_available() and not INTERPRETED else "cpu:0"
 needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA device")
 runs_kernels = [
     pytest.mark.skipif(DEVICE != "cuda" and not INTERPRETED, reason="needs a CUDA device, or TRITON_INTERPRET=1"),
+    pytest.mark.skipif(
+        INTERPRETED and Version(triton.__version__) < Version("3.7") and Version(np.__version__) >= Version("2.4"),
+        reason="Triton 3.6's interpreter needs numpy below 2.4",
+    ),
     # The interpreter computes both sides of a `where` in numpy.
     pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning"),
 ]
