@@ -84,12 +84,12 @@ def watched():
     """Within it, `device="meta"` takes the Triton backend, whose launches are counted and not run."""
     from geoselect.training import Training
 
-    watch, generator = Watch(), torch.Generator
+    watch, generator, upload = Watch(), torch.Generator, Training._tensor
     with served_by("triton", "meta"), pytest.MonkeyPatch.context() as patch:
         from geoselect.kernels.gpu.rows import _step
 
         patch.setattr(type(_step), "run", lambda self, *_, **__: watch.launches.update([self.fn.__name__]))
-        patch.setattr(Training, "_tensor", lambda _, codes: torch.tensor(codes, dtype=torch.int64).to("meta"))
+        patch.setattr(Training, "_tensor", lambda *given: upload(*given).to("meta"))
         patch.setattr(torch, "Generator", type("OnCpu", (generator,), {"__new__": lambda *_, **__: generator()}))
         with watch:
             yield watch
