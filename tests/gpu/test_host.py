@@ -64,9 +64,9 @@ def test_a_swift_step_reads_nothing_back(name):
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("link gated", {"pool": "4D100+E100", "batch_size": 100, "entities": 20_000}),
+        ("link gated", {"pool": "4D100+E100", "batch_size": 100, "rows": 100, "entities": 20_000}),
         ("link gated", {"pool": "4D100+E100", "batch_size": 4000, "negatives": 64, "share": 50}),
-        ("link complex", {"pool": "E400", "batch_size": 1000, "entities": 250}),
+        ("link complex", {"pool": "E400", "batch_size": 1000, "entities": 250, "rows": 500}),
         ("link cross-entropy", {"pool": "4D20+C20", "batch_size": 4000, "candidates": 0, "entities": 1000}),
         (
             "rank softmax",
@@ -82,7 +82,7 @@ def test_the_estimate_is_near_what_a_training_holds(name, changes, monkeypatch):
             f"geoselect.{task}.training.require_room",
             lambda model, _, *rest: estimates.append(sum(memory.bytes_needed(model, *rest))),
         )
-    sizes = {"entities": 2000, "rows": changes["batch_size"]}
+    sizes = {"entities": 2000, "rows": max(2000, changes["batch_size"])}
     with watched() as watch:
         problems.training(name, "meta", valid=0, **sizes | changes).fit()
     assert 0.6 < estimates[0] / watch.peak < 1.1
