@@ -2,7 +2,6 @@
 
 import weakref
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from pipelines.cluster import start
 from pipelines.cluster.resources import Demand
 from pipelines.engine.driver import Driver
 from pipelines.engine.trials import loop, tuner, workers
+from pipelines.engine.trials.spec import Spec
 from pipelines.reproduce import reproduce, swift_folds
 from pipelines.runs import open_run
 from pipelines.tasks.contract import Worker
@@ -102,10 +102,12 @@ def test_a_trial_that_failed_gives_its_memory_back(monkeypatch):
         held.append(weakref.ref(weights))
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(tuner, "run_trial", lambda spec, worker, *_, **__: run_trial(spec, worker))
+    monkeypatch.setattr(tuner, "run_trial", run_trial)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(held[0]() is None))
     trial = tuner._Trial.__new__(tuner._Trial)
-    trial.config = {"spec": tuner._Box(SimpleNamespace(demand=Demand(workers=1, cpus=1, gpus=0.5)))}
+    trial.config = {
+        "spec": tuner._Box(Spec(toy.REFERENCE, 1, "search", {}, "score", None, None, Demand(gpus=0.5), True))
+    }
     assert trial.step()["outcome"].content.status == "failed"
     assert emptied == [True]
 
