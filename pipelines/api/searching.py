@@ -14,14 +14,16 @@ from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of
 from pipelines.data.frames import Data, as_file
 from pipelines.engine.driver import Order, driving
+from pipelines.engine.race import Race
 from pipelines.engine.search import Search, nothing_completed
 from pipelines.engine.space import checked_models, checked_space
 from pipelines.runs import Run, open_run
 from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import TrialPlan, read_plans
+from pipelines.tasks.contract import Racing, Task
 from pipelines.tasks.registry import get_task
 
-DEFAULT_TRIALS = 30
+DEFAULT_TRIALS, RACED_TRIALS = 30, 64
 _BORROWED_TRIALS = 5
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -47,6 +49,7 @@ def search(
     cost: bool = False,
     start_from: PathOrUri | None = None,
     models: Sequence[str] = (),
+    race: bool = False,
 ) -> Run:
     """Search on the validation split, then train the winner with `seeds` seeds and test those models.
 
@@ -58,14 +61,19 @@ def search(
 
     With `models`, each of them gets `trials` trials and an equal share of `time`, and the best of each is tested.
     `["all"]` is every model of the task.
+
+    With `race`, the `trials` (64) start on a small dense core of the training data with few epochs. The best quarter
+    goes on to a larger core, twice, and the best quarter of those to all the data.
     """
     found = get_task(task)
     pinned = given_values(found, settings)
     ranges = checked_space(found, space, pinned)
     names = checked_models(found, models, pinned, ranges)
     check_counts(trials, parallel, seeds)
+    if race:
+        check_race(found, time, cost, models)
     budget = math.inf if time is None else seconds_in(time)
-    limit = trials or (DEFAULT_TRIALS if time is None else math.inf)
+    limit = trials or (RACED_TRIALS if race else DEFAULT_TRIALS if time is None else math.inf)
     earlier = _best_plans(open_run(start_from), found.name) if start_from is not None else []
 
     def borrowed(model: str | None) -> list[Mapping[str, Value]]:
@@ -83,13 +91,14 @@ def search(
         cost=cost,
         parallel=parallel,
         models=names,
+        race=race,
     )
     with as_file(data, "data") as path, driving(order, path) as driver:
         from pipelines.engine.trials.tuner import run_trials
 
         with progress.live() as show:
             # A pruned trial's seconds say nothing of what its settings cost.
-            schedule = Search(driver, limit, budget, seeds, prune and not cost, borrowed, show)
+            schedule = (Race if race else Search)(driver, limit, budget, seeds, prune and not cost, borrowed, show)
             run_trials(schedule, driver.demand, driver.concurrency)
         if not driver.writer.winners():
             raise nothing_completed(driver)
@@ -100,6 +109,17 @@ def check_counts(trials: int | None, parallel: int | None, seeds: int) -> None:
     require_counts(trials=trials, parallel=parallel)
     if seeds < 0:
         raise UserError(f"--seeds is {seeds}; it must be 0 or more.")
+
+
+def check_race(task: Task, time: str | None, cost: bool, models: Sequence[str]) -> None:
+    if not isinstance(task, Racing):
+        raise UserError(f"The task {task.name} has no small cores to race on; leave out --race.")
+    if time is not None:
+        raise UserError("A race plans its rounds from --trials; leave out --time or --race.")
+    if cost:
+        raise UserError("A race promotes by quality alone; leave out --cost or --race.")
+    if models:
+        raise UserError("A race has one field; leave out --models, and race each model or put model in the space.")
 
 
 def seconds_in(text: str) -> float:

@@ -130,7 +130,7 @@ def search(
     config: Config = None,
     assignments: Set = None,
     trials: Annotated[
-        int | None, Option(metavar="N", help="Trials in all. [default: 30; no limit with --time]")
+        int | None, Option(metavar="N", help="Trials in all. [default: 30; 64 with --race; no limit with --time]")
     ] = None,
     time: Annotated[str | None, Option(metavar="2h", help="The time budget of the trials, over all resumes.")] = None,
     seeds: Annotated[int, Option(metavar="N", help="Seeds with which the winner is trained and tested.")] = 3,
@@ -146,6 +146,7 @@ def search(
         list[str] | None,
         Option(metavar="A,B|all", help="Give each of these models --trials trials, and test the best of each."),
     ] = None,
+    race: Annotated[bool, Option("--race", help="Try settings on small cores first, and promote the best.")] = False,
 ) -> None:
     """Search settings on validation data, then test the winner."""
     from pipelines.api.searching import search
@@ -171,6 +172,7 @@ def search(
         cost=cost,
         start_from=start_from,
         models=models or (),
+        race=race,
     )
     _show(results_text(run, group_by=["model"]) if models else results_text(run, top=10), run)
 

@@ -63,6 +63,7 @@ class Order:
     """Search each of these with the same budget."""
     parent: Parent | None = None
     """Of an update."""
+    race: bool = False
 
     @property
     def is_jury(self) -> bool:
@@ -135,6 +136,7 @@ class Driver:
             {name: content_hash(list_files(file)) for name, file in self.jury_files.items()},
             order.models,
             order.parent.record if order.parent else {},
+            order.race,
         )
         plans = read_plans(layout) if same_task and order.suit else {}
         self._begun = [self._spelled_out(plans[trial].settings) for trial in sorted(plans)]
@@ -284,7 +286,7 @@ class Driver:
             outcome = Outcome("failed", reason, traceback=outcome.error)
         if outcome.traceback:
             storage.write_bytes(self.layout.traceback(spec.trial), outcome.traceback.encode())
-        measured = outcome.cells() | {
+        measured = outcome.cells(spec) | {
             "data_hash": self.prepared(resolve(self.task, spec.settings)).data_hash,
             "epochs_run": len(self.history(spec.trial)),
             "workers": spec.demand.workers,
@@ -309,6 +311,8 @@ class Driver:
         objective = self.writer.objective
         value = f", {objective} {row[objective]:.4f}" if row[objective] is not None else ""
         reason = f": {row['error']}" if row["status"] in ("failed", "diverged") else ""
-        name = "Trial" if row["stage"] == "search" else "Final trial"
+        name = "Final trial" if row["stage"] == "final" else "Trial"
+        if row["race_score"] is not None:
+            value = f", race_score {row['race_score']:.4f} at fidelity {row['fidelity']:.2g}"
         model = f" ({row['model']})" * bool(self.order.models)
         return f"{name} {row['trial']}{model} {row['status']} after {row['epochs_run']} epochs{value}{reason}"

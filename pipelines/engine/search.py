@@ -49,7 +49,7 @@ class Search:
         show: Callable[[str], None],
     ) -> None:
         self._driver, self._limit, self._seeds, self._prune, self._show = driver, limit, seeds, prune, show
-        base = driver.settings[0]
+        base, self._borrowed = driver.settings[0], borrowed
         self._summary = driver.prepared(base).summary
         if self._summary.counts.get("valid") == 0:
             raise UserError("The data has no validation split to search on; give more data, or use `geoswift train`.")
@@ -65,7 +65,9 @@ class Search:
         self._lanes: dict[str | None, Lane] = {}
         for model in models:
             first = borrowed(model)
-            if not (writer.searched(model) or first or order.space) and isinstance(task, Suiting):
+            if not (writer.searched(model) or (order.race and resumed) or first or order.space) and isinstance(
+                task, Suiting
+            ):
                 # A pinned value may fit no default.
                 with suppress(UserError):
                     writer.add_plan("search", self._checked(task.suited(self._pinned(model), self._summary)))
@@ -75,7 +77,7 @@ class Search:
             if trial in writer.rows and writer.plans[trial].stage == "search":
                 self._lane(writer.plans[trial]).add_curve(list(rows))
 
-        plans = writer.searched()
+        plans = [plan for plan in writer.plans.values() if plan.stage != "final"]
         self._waiting = deque(plan for plan in plans if plan.trial not in writer.rows)
         self._ended = len(plans) - len(self._waiting)
         self._running, self._failures, self._finals = 0, 0, False
@@ -147,6 +149,9 @@ class Search:
         self._running += 1
         plan = self._waiting.popleft()
         self._lane(plan).running[plan.trial] = time.time()
+        return self._spec(plan)
+
+    def _spec(self, plan: TrialPlan) -> Spec:
         return self._driver.spec(plan, prune=self._prune, deadline=self._deadline)
 
     def ended(self, spec: Spec, outcome: Outcome) -> None:
@@ -159,10 +164,12 @@ class Search:
         progress.say(self._driver.describe(row))
         if plan.stage == "search":
             self._lane(plan).ended(plan, self._driver.history(plan.trial))
+        if plan.stage != "final":
             self._ended, self._best = self._ended + 1, max(self._best, self._writer.score(plan.trial))
             self._store_standing()
             self._failures += row["status"] == "failed"
-            if self._failures >= _MOST_FAILURES and self._best == -math.inf:
+            raced = (each["race_score"] is not None for each in self._writer.rows.values())
+            if self._failures >= _MOST_FAILURES and self._best == -math.inf and not any(raced):
                 raise nothing_completed(self._driver)
 
     def _store_standing(self) -> None:
@@ -171,6 +178,14 @@ class Search:
         seconds = self._spent_before + self._stored - self._began
         storage.write_json(self._driver.layout.standing, standing | {"seconds": seconds})
 
+    def _total(self) -> float:
+        return sum(len(lane.plans) if lane.used_up else self._limit for lane in self._lanes.values())
+
+    def _seconds_left(self, now: float) -> float:
+        done = self._ended - self._ended_before
+        by_count = (self._total() - self._ended) * (now - self._began) / done if done else math.inf
+        return min(self._deadline - now, by_count)
+
     def tick(self, running: int) -> None:
         now = time.time()
         if now - self._ticked < 0.5:
@@ -178,14 +193,11 @@ class Search:
         self._ticked = now
         if now - self._stored > 30 and not self._finals:
             self._store_standing()
-        limit = sum(len(lane.plans) if lane.used_up else self._limit for lane in self._lanes.values())
+        limit, left = self._total(), self._seconds_left(now)
         state = [f"{self._ended} of {limit} trials" if math.isfinite(limit) else f"{self._ended} trials"]
         state.append(f"{running} running" if running else f"waiting for {self._driver.demand}")
         if math.isfinite(self._best):
             state.append(f"best {self._writer.objective} {self._best:.4f}")
-        left = self._deadline - now
-        if done := self._ended - self._ended_before:
-            left = min(left, (limit - self._ended) * (now - self._began) / done)
         if self._finals:
             state.append("training the winner")
         elif math.isfinite(left):

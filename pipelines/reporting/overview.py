@@ -76,7 +76,7 @@ def comparison(lines: Sequence[Row]) -> Section:
 
 def _progress(run: Run, evidence: Evidence) -> str:
     sentences = []
-    for stage, name in (("search", "Search trials"), ("final", "Final trials")):
+    for stage, name in (("race", "Trials on cores"), ("search", "Search trials"), ("final", "Final trials")):
         if counts := Counter(row["status"] for row in evidence.rows if row["stage"] == stage):
             sentences.append(f"{name}: {', '.join(f'{count:,} {status}' for status, count in sorted(counts.items()))}.")
     if not sentences:

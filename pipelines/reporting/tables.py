@@ -60,7 +60,7 @@ def results(
     """One line for each search trial, and one for each set of final trials that differ only in their seed.
 
     Such a line holds means, and each metric's sample deviation as `<metric>_std`. Finals come first, then the best on
-    validation; refitted lines follow all others.
+    validation, then a race's trials on cores; refitted lines follow all others.
     `where` keeps the trials that meet conditions such as `"lr<0.1"`; `group_by` keeps the first line for
     each value of the named columns; `pareto` keeps the search trials that no other beats in both quality and seconds.
 
@@ -144,6 +144,7 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
     metrics = [
         column for name in wanted if any(line[name] is not None for line in lines) for column in (name, f"{name}_std")
     ]
+    metrics += ["fidelity", "race_score"] * any(line["stage"] == "race" for line in lines)
     costs = ["parameters"] * any(line["parameters"] is not None for line in lines) + ["epochs_run", "seconds"]
     shown = dict.fromkeys([*(_column(name, lines[0]) for name in group_by if lines), *labels, *metrics, *costs])
     return [{name: line[name] for name in shown} for line in lines]
@@ -181,9 +182,11 @@ def _table(
             *settings,
             *metrics,
             "parameters",
+            "fidelity",
+            "race_score",
         ]
     )
-    rows = [{**blank, **row, "run": label} for label, rows in stored.items() for row in rows]
+    rows = [{**blank, "fidelity": 1.0, **row, "run": label} for label, rows in stored.items() for row in rows]
     for condition in where if rows else ():
         rows = _filtered(rows, condition, blank)
     lines = [_line(group, metrics) for group in _over_seeds(rows, settings, stored)]
@@ -192,7 +195,14 @@ def _table(
         value = line[objective[line["run"]]]
         return -math.inf if value is None else value
 
-    lines.sort(key=lambda line: (is_refitted(line), line["stage"] != "final", -quality(line)))
+    def standing(line: Row) -> tuple[Any, ...]:
+        """Trials on cores come last, the later rounds first."""
+        if line["stage"] == "race":
+            score = line["race_score"]
+            return is_refitted(line), 2, score is None, -line["fidelity"], -(score or 0)
+        return is_refitted(line), line["stage"] != "final", -quality(line)
+
+    lines.sort(key=standing)
     if pareto:
         lines = _front(lines, quality)
     if group_by and lines:

@@ -57,6 +57,8 @@ def _ranking(run: Run, evidence: Evidence) -> list[Block]:
         f"Final trials first, their seeds joined under the first one's number; then the best {evidence.objective}. "
         "Only final trials see the test split. Settings that all trials share are left out."
     )
+    if any(row["stage"] == "race" for row in evidence.rows):
+        caption += " Trials on cores come last: a race_score compares only with those of the same round."
     blocks: list[Block] = [Table("Ranking", lines[:_FIRST_LINES], caption)]
     if rest := lines[_FIRST_LINES:_MOST_LINES]:
         cut = f"Of {len(lines):,} lines; the results command prints all." if len(lines) > _MOST_LINES else ""
@@ -65,7 +67,7 @@ def _ranking(run: Run, evidence: Evidence) -> list[Block]:
 
 
 def _best_so_far(evidence: Evidence) -> Chart:
-    searched = [row for row in evidence.rows if row["stage"] == "search"]
+    searched = [row for row in evidence.rows if row["stage"] != "final"]
     ends = np.cumsum([row["seconds"] or 0.0 for row in searched])
     unit, seconds = ("hours", 3600) if ends[-1] > 3 * 3600 else ("minutes", 60) if ends[-1] > 180 else ("seconds", 1)
     ended = {row["trial"]: end / seconds for row, end in zip(searched, ends, strict=True)}
@@ -115,7 +117,7 @@ def _curves(run: Run, evidence: Evidence) -> list[Block]:
         return []
     winning = {row["trial"] for row in [kept.row, *kept.repeats]} if kept else set()
     running = unfinished(run, evidence.rows)
-    others = [row["trial"] for row in evidence.rows if row["trial"] not in winning]
+    others = [row["trial"] for row in evidence.rows if row["trial"] not in winning and row["stage"] != "race"]
     step = -(-len(others) // _MOST_CURVES) or 1
     groups = [
         ("other trials", GREY, set(others[::step])),

@@ -44,6 +44,8 @@ _TRAILING = {
     "workers": pa.int64(),
     "parameters": pa.int64(),
     "backend": pa.string(),
+    "fidelity": pa.float64(),
+    "race_score": pa.float64(),
 }
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 

@@ -30,6 +30,7 @@ class Identity:
     """A search's `--models`."""
     parent: Mapping[str, Value] = field(default_factory=dict)
     """Of an update: its parent's `run`, `trial`, `data_hash` and `weights_hash`."""
+    race: bool = False
 
 
 Same = Callable[[Mapping[str, Value], Mapping[str, Value]], bool]
@@ -68,8 +69,9 @@ def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> l
         found.append(f"it updates another model, of {stored['parent']['run']}")
     if set(begun := stored.get("models", ())) != set(identity.models):
         found.append(f"--models was {','.join(begun) or 'not set'}, now {','.join(identity.models) or 'not set'}")
-    if stored["cost"] != identity.cost:
-        found.append(f"it was run {'with' if stored['cost'] else 'without'} --cost")
+    for flag in ("cost", "race"):
+        if (was := stored.get(flag, False)) != asked[flag]:
+            found.append(f"it was run {'with' if was else 'without'} --{flag}")
     return list(dict.fromkeys(found))
 
 

@@ -41,6 +41,8 @@ class TrialPlan:
     params: Mapping[str, Value] = field(default_factory=dict)
     """What Optuna drew, from which the task made the settings."""
     distributions: Mapping[str, str] = field(default_factory=dict)
+    race: Mapping[str, float] = field(default_factory=dict)
+    """Of a `race` trial: its `round`, its core's `share` of the rows, its `epochs`, and their product, `fidelity`."""
 
 
 def read_plans(layout: RunLayout) -> dict[int, TrialPlan]:
@@ -100,7 +102,7 @@ class RunWriter:
             if schema == stored:
                 return schema
             storage.remove(self.layout.snapshot)
-            filler = {self._columns[setting]: value for setting, value in self._defaults.items()}
+            filler = {self._columns[setting]: value for setting, value in self._defaults.items()} | {"fidelity": 1.0}
             for file in (storage.child(folder, file) for file in storage.names(folder) if file != COLUMNS_FILE):
                 rows = [{**filler, **row} for row in storage.read_table(file).to_pylist()]
                 storage.write_table(file, as_table(rows, schema))
@@ -125,7 +127,7 @@ class RunWriter:
         self._check_lock()
         settings = {column: self.settings_of(plan)[name] for name, column in self._columns.items()}
         row = {"trial": plan.trial, "stage": plan.stage, **self._constants, **settings, **measured}
-        table = as_table([row], self._schema)
+        table = as_table([row | {"fidelity": plan.race.get("fidelity", 1.0)}], self._schema)
         storage.write_table(self.layout.row(plan.trial), table)
         self.rows[plan.trial] = table.to_pylist()[0]
         storage.remove(self.layout.checkpoint(plan.trial))
@@ -162,7 +164,7 @@ class RunWriter:
     def models_kept(self) -> int:
         """Of how many different settings the run keeps a model. Runners-up are not refitted, so cannot join one."""
         first = self.plans.get(1)
-        if first is None or first.stage != "search" or is_refitted(first.settings):
+        if first is None or first.stage == "final" or is_refitted(first.settings):
             return 1
         return int(self.settings_of(first).get("keep_models") or 1)
 

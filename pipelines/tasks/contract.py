@@ -413,6 +413,20 @@ class Suiting(Protocol):
 
 
 @runtime_checkable
+class Racing(Protocol):
+    """A task whose settings can be compared on a small part of the data, in few epochs."""
+
+    def prepare_core(self, prepared: Location, share: float, out: Location) -> Summary:
+        """Write about this share of the training split into `out`, for `Task.load`. Needs no Ray.
+
+        The core's validation rows come from the training split too. The counts hold `train`.
+        """
+
+    def shortened(self, settings: Any, epochs: int) -> Mapping[str, Value]:
+        """What changes in these settings when their training is squeezed into so many epochs."""
+
+
+@runtime_checkable
 class Combining(Protocol):
     """A task with `model=jury`. Its settings hold `experts`, the models' names joined by `+`, `keep_models`
     and `refit`.

@@ -49,7 +49,7 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
         data = _load(task, spec.prepared, worker)
     began = time.perf_counter()
     # A search trial is only validated, which happens before any refit.
-    unrefitted = {"refit": "false"} if spec.stage == "search" and "refit" in spec.settings else {}
+    unrefitted = {"refit": "false"} if spec.stage != "final" and "refit" in spec.settings else {}
     settings = task.settings(**{**spec.settings, **unrefitted})
     if spec.start is None:
         training = task.start(data, settings, worker)
@@ -146,8 +146,8 @@ def _reason_to_stop(spec: Spec, history: list[Epoch]) -> str | None:
 
 
 def _may_be_kept(spec: Spec, valid: Metrics) -> bool:
-    if spec.stage == "final":
-        return True
+    if spec.stage != "search":
+        return spec.stage == "final"
     best = _standing(spec).get("best")
     return spec.objective in valid and (best is None or valid[spec.objective] >= best)
 
@@ -173,7 +173,7 @@ def _finite(metrics: Metrics) -> dict[str, float]:
 def _write_history(spec: Spec, task: Task, history: list[Epoch]) -> None:
     rows = [
         {"trial": spec.trial, "epoch": entry.epoch, "loss": entry.loss, "train_seconds": entry.train_seconds}
-        | {f"valid_{name}": value for name, value in entry.valid.items()}
+        | {f"valid_{name}": value for name, value in entry.valid.items() if spec.stage != "race"}
         for entry in history
     ]
     storage.write_table(spec.layout.history(spec.trial), as_table(rows, history_schema(task)))

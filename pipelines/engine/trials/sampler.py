@@ -34,9 +34,11 @@ class Draw:
 class Sampler:
     """`suggest` gives a trial's settings, and raises `UserError` for a combination that is not allowed."""
 
-    def __init__(self, suggest: Callable[[optuna.Trial], Mapping[str, Value]], *, seed: int, cost: bool) -> None:
+    def __init__(
+        self, suggest: Callable[[optuna.Trial], Mapping[str, Value]], *, seed: int, cost: bool, guided: bool = True
+    ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._suggest = suggest
+        self._suggest, self._guided_draws = suggest, _GUIDED_DRAWS * guided
         with warnings.catch_warnings(action="ignore"):
             # The constant liar keeps trials that run side by side from all trying the same point.
             self._guided = optuna.samplers.TPESampler(seed=seed % 2**32, constant_liar=True)
@@ -57,7 +59,7 @@ class Sampler:
         repeats, refusal = 0, None
         for attempt in range(_MOST_REDRAWS):
             # Asked again and again, TPE would keep to the same corner.
-            self.study.sampler = self._guided if attempt < _GUIDED_DRAWS else self._random
+            self.study.sampler = self._guided if attempt < self._guided_draws else self._random
             trial, queued = self.study.ask(), self._queued > 0
             self._queued -= queued
             try:

@@ -22,6 +22,7 @@ class Spec:
     """As `module:attribute`."""
     trial: int
     stage: str
+    """`search`, `final`, or `race` for a trial on a core."""
     settings: Mapping[str, Value]
     objective: str
     prepared: Location
@@ -54,12 +55,13 @@ class Outcome:
     cause: str | None = None
     """Of a `lost` trial in which no process is known to have died: what its workers reported."""
 
-    def cells(self) -> Row:
-        """What it adds to its trial's row."""
+    def cells(self, spec: Spec | None = None) -> Row:
+        """What it adds to its trial's row. A core's figure stays out of the columns in which the best is sought."""
+        valid: Row = {f"valid_{name}": value for name, value in self.valid.items()}
         return {
             "status": self.status,
             "error": self.error,
-            **{f"valid_{name}": value for name, value in self.valid.items()},
+            **({"race_score": self.valid.get(spec.objective)} if spec and spec.stage == "race" else valid),
             **{f"test_{name}": value for name, value in self.test.items()},
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -23,7 +24,7 @@ from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import environment
 from pipelines.engine.trials.loop import run_trial
 from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
-from pipelines.tasks.contract import Worker
+from pipelines.tasks.contract import Row, Worker
 
 
 class Schedule(Protocol):
@@ -44,6 +45,11 @@ class _Box:
 
     def __deepcopy__(self, memo: Any) -> _Box:
         return self
+
+
+def _metrics(spec: Spec, outcome: Outcome) -> Row:
+    """What Tune is told of a trial, under the names of its row."""
+    return {"trial": spec.trial, "stage": spec.stage} | {k: v for k, v in outcome.cells(spec).items() if v is not None}
 
 
 class _Trial(tune.Trainable):
@@ -68,7 +74,9 @@ class _Trial(tune.Trainable):
         if spec.demand.gpus and spec.demand.workers == 1:
             with suppress(RuntimeError):  # After a CUDA error, which the outcome holds.
                 free_gpu_memory()
-        return {"outcome": _Box(outcome), "done": True}
+        # Ray's dashboard has no page for Tune's results, but shows each actor's log.
+        print(metrics := _metrics(spec, outcome), file=sys.stderr, flush=True)
+        return {**metrics, "outcome": _Box(outcome), "done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True

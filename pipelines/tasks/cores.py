@@ -1,0 +1,65 @@
+"""What a race trains on: a dense core of the training rows, for a few epochs (GraSH, Kochsiek et al. 2022)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pipelines.base.settings import Value
+from pipelines.base.storage import Location
+from pipelines.tasks.coded import Coded, Schema
+from pipelines.tasks.contract import Summary
+
+_FEWEST_ROWS = 2000
+"""Fewer would leave too few validation rows to tell settings apart."""
+_VALID_SHARE, _MOST_VALID = 0.1, 5000
+
+
+def peeled(data: Coded, wanted: int) -> np.ndarray:
+    """The places of at most `wanted` training rows: all that are left when the ids with the fewest go in turn."""
+    rows, (first, *_, last) = data.splits["train"], data.schema.values()
+    offset = 0 if first == last else len(data.ids[first])
+    nodes = offset + len(data.ids[last])
+    places = np.arange(len(rows))
+    while len(places) > wanted:
+        heads, tails = rows[places, 0], rows[places, -1] + offset
+        degrees = np.bincount(heads, minlength=nodes) + np.bincount(tails, minlength=nodes)
+        weakest = np.argsort(degrees, kind="stable")[np.count_nonzero(degrees == 0) :]
+        # Degrees are counted again after an eighth of the rows, and sooner near the end.
+        leaving = np.searchsorted(np.cumsum(degrees[weakest]), min(len(places) - wanted, len(places) // 8))
+        degrees[weakest[: max(1, leaving)]] = 0
+        left = places[(degrees[heads] > 0) & (degrees[tails] > 0)]
+        # The last id of a star would take all its rows with it.
+        places = left if 2 * len(left) >= wanted else places[np.linspace(0, len(places) - 1, wanted, dtype=int)]
+    return places
+
+
+def core_of(data: Coded, share: float) -> Coded:
+    """About this share of the training rows, with codes and a validation split of their own, and no test split."""
+    places = peeled(data, max(_FEWEST_ROWS, round(share * len(data.splits["train"]))))
+    rows, ids = data.splits["train"][places], {}
+    for name, own in data.ids.items():
+        columns = [place for place, vocabulary in enumerate(data.schema.values()) if vocabulary == name]
+        kept, rows[:, columns] = np.unique(rows[:, columns], return_inverse=True)
+        ids[name] = own.take(kept)
+    count = min(_MOST_VALID, max(1, int(_VALID_SHARE * len(rows))))
+    held = np.random.default_rng(0).permutation(len(rows)) < count
+    splits = {"train": rows[~held], "valid": rows[held], "test": rows[:0]}
+    details = data.details.take(np.concatenate([places[~held], places[held]])) if data.details else None
+    return Coded(data.schema, ids, splits, ["valid"], details=details)
+
+
+class Cores:
+    """`contract.Racing`, for a task whose prepared data is `Coded`."""
+
+    schema: Schema
+
+    def prepare_core(self, prepared: Location, share: float, out: Location) -> Summary:
+        core = core_of(Coded.read(prepared, self.schema), share)
+        core.write(out, on_ray=False)
+        return Summary({name: len(each) for name, each in {**core.ids, **core.splits}.items()})
+
+    def shortened(self, settings: Any, epochs: int) -> dict[str, Value]:
+        """The learning rate falls as far as it would in all the epochs, and only the last one is validated."""
+        return {"epochs": epochs, "valid_every": epochs, "lr_decay": settings.lr_decay ** (settings.epochs / epochs)}
