@@ -26,7 +26,6 @@ def demo(*, out: PathOrUri = "runs/demo") -> None:
     for name in TASKS:
         (folder / name).mkdir(parents=True, exist_ok=True)
         examples[name] = get_task(name).demo(folder / name)
-    progress.say("Starting Ray on this machine")
     with ray_session():
         if is_embedded():
             from pipelines.engine.trials.compiling import compile_kernels

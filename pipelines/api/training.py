@@ -28,9 +28,10 @@ def train(
     gpu: bool = False,
     cpus: int | None = None,
 ) -> Run:
-    """Train one model with Ray Train, test it, and keep it in the run folder `out`. The same call again resumes.
+    """Train one model, test it, and keep it in the run folder `out`. The same call again resumes.
 
     Each of the `workers` holds `cpus` CPUs (by default as many as are free, up to 16) and, with `gpu`, one GPU.
+    They are Ray Train's; but where no Ray runs, one worker on CPUs is a plain child process, which starts sooner.
     With `model=jury` the experts train side by side, and share the CPUs.
     Raises `UserError` for bad input, and `GeoswiftError` if the training diverges or fails.
     """
@@ -48,7 +49,7 @@ def train_in_order(order: Order, data: Data) -> Run:
             train_jury(driver)
         else:
             for plan in finals.begin(driver, seeds=1):
-                if order.widen:
+                if order.widen and not driver.is_lone:
                     driver.demand = narrowed_to_free(driver.demand)
                 finals.train_on_workers(driver, plan)
         finals.require_complete(driver.layout, driver.writer.rows[max(driver.writer.rows)])

@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from pipelines.base import progress
 from pipelines.base.errors import UserError
 from pipelines.cluster import private
 
@@ -56,6 +57,13 @@ def will_embed() -> bool:
     """Whether `ray_session` would start a Ray of its own."""
     running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return not running and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def this_machine() -> list[Mapping[str, float]]:
+    """As the one node of a Ray that is not started. The count heeds a container's limit."""
+    from joblib import cpu_count
+
+    return [{"CPU": cpu_count()}]
 
 
 @contextmanager
@@ -115,6 +123,7 @@ def _within_limits() -> tuple[dict[str, str], dict[str, Any]]:
 
 @contextmanager
 def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
+    progress.say("Starting Ray on this machine")
     variables, fitted = _within_limits()
     with environment({**OFFLINE, **_EMBEDDED, **variables}), private_home() as own:
         import ray

@@ -16,11 +16,11 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import Damaged, StorageError, UserError
 from pipelines.base.settings import Value, defaults, resolve
 from pipelines.base.storage import Location
-from pipelines.cluster import resources
+from pipelines.cluster import lone, resources
 from pipelines.cluster.gpus import require_cuda
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.resources import Demand
-from pipelines.cluster.start import ray_session, will_embed
+from pipelines.cluster.start import ray_session, this_machine, will_embed
 from pipelines.data.datasets import find_data
 from pipelines.data.reading import list_files
 from pipelines.engine.parent import Parent, start_of
@@ -69,10 +69,15 @@ class Order:
     def is_jury(self) -> bool:
         return self.suit and self.given[0].get("model") == JURY
 
+    @property
+    def is_lone(self) -> bool:
+        """Whether one worker on CPUs is all, where no Ray runs. Ray and Ray Train would only make it wait."""
+        return self.suit and not self.is_jury and self.demand.workers == 1 and not self.demand.gpus and will_embed()
+
 
 @contextmanager
 def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
-    """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the run's lock and Ray."""
+    """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the run's lock and workers."""
     for given in order.given:
         order.resolve(order.task, given)
         if order.parent is None:
@@ -88,7 +93,8 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
         try:
             driver = Driver(order, data, layout, check_lock)
             # Ray Train's clean-up after a killed trial asks the dashboard.
-            with ray_session(dashboard=(order.command == "search" or order.is_jury) and order.demand.workers > 1):
+            dashboard = (order.command == "search" or order.is_jury) and order.demand.workers > 1
+            with lone.started_ahead() if driver.is_lone else ray_session(dashboard=dashboard):
                 driver.join_cluster()
                 if order.suit:
                     driver.suit()
@@ -113,7 +119,7 @@ class Driver:
         self._prepared: dict[str, Prepared] = {}
         self._hashes: dict[tuple[str, ...], str] = {}
         self._deaths: Counter[tuple[int, int]] = Counter()
-        self._warned = False
+        self._warned, self.is_lone = False, order.is_lone
         self.demand, self._to_start, self._counted_at = order.demand, 1, 0.0
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
@@ -187,14 +193,19 @@ class Driver:
             self._hashes[key] = parent.data_hash(found) if parent else found
         return self._hashes[key]
 
+    @property
+    def _one_node(self) -> bool:
+        return self.is_lone or is_embedded()
+
     def join_cluster(self) -> None:
-        live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
+        live = this_machine() if self.is_lone else resources.live_nodes()
+        possible = [] if self.is_lone else resources.possible_nodes(self.demand)
         if self.order.widen:
             self.demand = resources.widest(
                 self.demand, live if resources.trials_that_fit(self.demand, live) else possible or []
             )
         resources.admit(self.demand, live, possible)
-        if not is_embedded():
+        if not self._one_node:
             from pipelines.cluster.reach import require_shared
 
             require_shared(self.layout.root)
@@ -210,7 +221,7 @@ class Driver:
     def prepared(self, settings: Any) -> Prepared:
         key = data_settings(self.task, settings)
         if key not in self._prepared:
-            cluster = not is_embedded()
+            cluster = not self._one_node
             cache = self.layout.folder(PREPARED) if cluster else storage.locate(storage.cache_folder() / "prepared")
             found = prepare(
                 self.task, self._data, settings, self._hash(settings), cache, cluster=cluster, parent=self.order.parent
@@ -260,7 +271,7 @@ class Driver:
             prepared.location,
             self.layout,
             self.demand,
-            one_node=is_embedded(),
+            one_node=self._one_node,
             prune=prune,
             deadline=deadline,
             own=own.packed(values["model"]),

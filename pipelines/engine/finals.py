@@ -1,4 +1,4 @@
-"""Final trials of given settings: one on Ray Train workers, or many side by side."""
+"""Final trials of given settings: one on its own workers, or many side by side."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import TrialPlan
 from pipelines.tasks.contract import JURY, Row, is_refitted
 
+_BEFORE_AN_EPOCH = "Waiting for the workers to start, compile what is new to them, and finish an epoch"
+
 
 def begin(driver: Driver, seeds: int) -> list[TrialPlan]:
     """Check the order's settings, write the run folder, and plan the trials that are still to run."""
@@ -27,13 +29,16 @@ def begin(driver: Driver, seeds: int) -> list[TrialPlan]:
 
 
 def train_on_workers(driver: Driver, plan: TrialPlan) -> None:
-    from pipelines.engine.trials.workers import run_on_workers
+    if driver.is_lone:
+        from pipelines.engine.trials.alone import run_alone as run
+    else:
+        from pipelines.engine.trials.workers import run_on_workers as run
 
     spec, row = driver.spec(plan), None
     progress.say(f"Training on {spec.demand}")
     with showing_epochs(driver, [plan]):
         while row is None:
-            outcome = run_on_workers(spec)
+            outcome = run(spec)
             row = driver.record(spec, outcome)
     if outcome.user_error:
         raise UserError(outcome.error)
@@ -68,7 +73,7 @@ def showing_epochs(driver: Driver, plans: Sequence[TrialPlan]) -> Iterator[None]
         with progress.live() as show:
             while not done.wait(1.0):
                 with suppress(OSError):
-                    show("; ".join(states()) or "Waiting for the workers to start and finish an epoch")
+                    show("; ".join(states()) or _BEFORE_AN_EPOCH)
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()

@@ -383,7 +383,7 @@ class Task(Protocol):
         """Read and check the data. Starts no Ray for a small file."""
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        """Write the shards into the empty folder `out` with Ray Data. Ray is running."""
+        """Write the shards into the empty folder `out` with Ray Data. Ray is running, but see `Frugal`."""
 
     def check(self, settings: Any, summary: Summary) -> None:
         """Refuse, before any training, settings that cannot work on this data."""
@@ -410,6 +410,14 @@ class Suiting(Protocol):
 
     def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
         """`given`, with the defaults for this data: what `train` trains, and what a search tries first."""
+
+
+@runtime_checkable
+class Frugal(Protocol):
+    """A task that prepares small data by itself."""
+
+    def is_small(self, data: Location, settings: Any) -> bool:
+        """Whether `Task.prepare` will use no Ray, which then need not be running."""
 
 
 @runtime_checkable

@@ -4,7 +4,8 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import follow_torch_threads, inlined, inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import follow_torch_threads, inlined, inner, share
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import (
     LANES,
     Pointer,
@@ -112,15 +113,11 @@ def _some(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, turns:
             store(weights, j, width - j, load(weights, j, width - j) - step * load(grad, j, LANES))
 
 
-@inner
-def _part(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, part: int, parts: int) -> None:
-    _some(arrays, factored, keys, rates, share(len(keys), part, parts), np.empty(arrays[0].shape[1] + LANES, f32))
-
-
 @threaded
-def _update(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, parts: int) -> None:
-    for part in prange(parts):
-        _part(arrays, factored, keys, rates, np.int64(part), parts)
+def _update(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, part: int, parts: int) -> None:
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    _some(arrays, factored, keys, rates, share(len(keys), part, parts), np.empty(arrays[0].shape[1] + LANES, f32))
 
 
 def update(table: ndarray, moments: ndarray, index: ndarray, grads: ndarray, more: Factored, rates: Rates) -> None:

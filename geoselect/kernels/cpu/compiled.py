@@ -1,13 +1,16 @@
-"""How the CPU kernels are compiled and threaded."""
+"""How the CPU kernels are compiled, and how many threads they get."""
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import torch
+from filelock import FileLock
+from numba.core.compiler_lock import global_compiler_lock
 
 # Reordering sums lets loops vectorise. Assuming that there is no NaN would hide a diverged model, so that stays off.
 _OPTIONS: dict[str, Any] = {
@@ -30,22 +33,31 @@ def _digest(folder: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
-def _cached(**options: Any) -> _Decorator:
+def cached(**options: Any) -> _Decorator:
     """numba checks only the entry function's file, but names the cache after the function: the digest goes there."""
 
     def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent)}"
-        return numba.njit(cache=True, **options, **_OPTIONS)(function)
+        kernel = numba.njit(cache=True, **options, **_OPTIONS)(function)
+        lock = Path(kernel.stats.cache_path, f"{function.__module__}.{function.__name__}.lock")
+        kernel.compile = partial(_in_turn, kernel.compile, lock)
+        return kernel
 
     return compiled
 
 
+def _in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
+    """Of the processes that want a kernel at once, one compiles it, and the others then find it in the cache."""
+    with global_compiler_lock, ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # Without a lock, each compiles for itself.
+            held.enter_context(FileLock(lock))
+        return compile(signature)
+
+
 inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON)
 inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
-serial, threaded = _cached(), _cached(parallel=True)
-unlocked = _cached(nogil=True)
-"""Serial, and lets other Python threads run meanwhile."""
-prange: Callable[[int], range] = numba.prange
+serial, unlocked = cached(), cached(nogil=True)
+"""The second lets other Python threads run meanwhile."""
 
 
 def follow_torch_threads() -> int:

@@ -12,8 +12,9 @@ from numpy import ndarray
 from geoselect.kernels.cpu import link_loss, queries
 from geoselect.kernels.cpu import own as own_kernels
 from geoselect.kernels.cpu import shared as shared_kernels
-from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import inner, share
 from geoselect.kernels.cpu.records import Asked, Batch, ByBatch, ByQueries, Maps, Points, Recipe
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, single, store
 
 
@@ -43,10 +44,12 @@ def _by_biases(by_scores: ndarray, mine: int, out: ndarray) -> None:
             out[size + b * mine + j if j < mine else size + size * mine + j - mine, 1] += by_scores[b, j]
 
 
-@inner
-def _groups(
+@threaded
+def gradients(
     table: ndarray, biases: ndarray, maps: Maps, batch: Batch, recipe: Recipe, by: ByBatch, part: int, parts: int
 ) -> None:
+    if part == EVERY:
+        return in_parts(this_call(), parts)
     index, own, spaces, c = batch.rows, batch.own, batch.spaces, batch.c
     (_, size, mine), slots, width, one = own.shape, spaces.shape[2], table.shape[1], (np.int64(0), np.int64(1))
     split = size + size * mine
@@ -83,11 +86,3 @@ def _groups(
             _clear(by_x)
         own_kernels.backward_part(place, (table, own[g], near[:5], near[5]), (by_c, by_x, nothing, by.own[g]), *one)
         queries.run_part(maps, asked, by_x, ByQueries(by_c, by_rows[:size], by.alpha, by.beta, by.angles), *one)
-
-
-@threaded
-def gradients(
-    table: ndarray, biases: ndarray, maps: Maps, batch: Batch, recipe: Recipe, by: ByBatch, parts: int
-) -> None:
-    for part in prange(parts):
-        _groups(table, biases, maps, batch, recipe, by, np.int64(part), parts)

@@ -6,9 +6,10 @@ Query b's candidates are the rows index[b] of `table`.
 import numpy as np
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import inner, share
 from geoselect.kernels.cpu.pair import inner_pair, pair, query, tail
 from geoselect.kernels.cpu.records import Points
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import LANES, load, prefetch, row, shifted, single, store, total, where
 
 TWO = np.float32(2)
@@ -50,10 +51,11 @@ def forward_part(place: Points, table: ndarray, index: ndarray, out: ndarray, pa
 
 
 @threaded
-def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
+def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
     """Fill out [5, B, K, J] with the squared distances and their four derivatives."""
-    for part in prange(parts):
-        forward_part(place, table, index, out, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    forward_part(place, table, index, out, part, parts)
 
 
 @inner
@@ -81,11 +83,12 @@ def backward_part(place: Points, given: tuple, by: tuple, part: int, parts: int)
 
 
 @threaded
-def backward(place: Points, given: tuple, by: tuple, parts: int) -> None:
+def backward(place: Points, given: tuple, by: tuple, part: int, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), add to by (c, x).
 
     `by` ends with two forms of the gradients by the rows, of which the one that is not empty is written: whole, or as
     the `factors` of `Factored`.
     """
-    for part in prange(parts):
-        backward_part(place, given, by, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    backward_part(place, given, by, part, parts)

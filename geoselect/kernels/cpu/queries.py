@@ -6,9 +6,10 @@ The (query, space) pairs are taken LANES at a time, so that their weights are wo
 import numpy as np
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import inlined, inner, prange, threaded
+from geoselect.kernels.cpu.compiled import inlined, inner
 from geoselect.kernels.cpu.query_weights import weights
 from geoselect.kernels.cpu.records import Asked, ByQueries, Maps
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import LANES, Pointer, Vector, load, row, shifted, single, store, total
 
 
@@ -126,7 +127,8 @@ def run_part(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, part: int, par
 
 
 @threaded
-def run(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, parts: int) -> None:
+def run(maps: Maps, asked: Asked, x: ndarray, by: ByQueries, part: int, parts: int) -> None:
     """Write the points x [B, D]. If `by` has rows, x is their gradient: `by.heads` is written, the rest added to."""
-    for part in prange(parts):
-        run_part(maps, asked, x, by, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    run_part(maps, asked, x, by, part, parts)

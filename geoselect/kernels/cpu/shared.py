@@ -6,13 +6,17 @@ Group g's candidates are the rows index[g] of `table`.
 import numpy as np
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import inner, share
 from geoselect.kernels.cpu.functions import exp, log
 from geoselect.kernels.cpu.pair import flat_pair, inner_pair, pair, query, tail
 from geoselect.kernels.cpu.product import PANEL, multiply, pack, panel_rows, turn
 from geoselect.kernels.cpu.records import Points
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import LANES, Pointer, absolute, load, row, shifted, single, store, total, where
 from geoselect.kernels.records import Terms
+
+ONE = np.int64(1)
+"""A plain 1 would have a copy of its callee compiled for it."""
 
 
 @inner
@@ -51,7 +55,7 @@ def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks:
         width, some = ends[space + 1] - ends[space], min(PANEL, count - first)
         columns = shifted(row(table, 0), ends[space])
         turn(columns, table.shape[1], shifted(row(index, group), first), some, width, row(panel, 0), row(norms, 0))
-        multiply(row(x, 0), row(users, 2), found, 1, row(panel, 0), width, some, row(dots, 0))
+        multiply(row(x, 0), row(users, 2), found, ONE, row(panel, 0), width, some, row(dots, 0))
         for i in range(found):
             k, at = c[users[0, i], space], users[1, i]
             of_query = query(single(xx[i]), single(k))
@@ -66,10 +70,11 @@ def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks:
 
 
 @threaded
-def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, parts: int) -> None:
+def forward(place: Points, table: ndarray, index: ndarray, out: ndarray, part: int, parts: int) -> None:
     """Fill out [1 or 5, B, K, M] with the squared distances, and then with their four derivatives."""
-    for part in prange(parts):
-        forward_part(place, table, index, out, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    forward_part(place, table, index, out, part, parts)
 
 
 @inner
@@ -134,7 +139,7 @@ def _backward(place: Points, given: tuple, by: tuple, tasks: range, room: tuple)
             by_xx[i], by_c[users[0, i], space] = total(sum_xx), total(sum_c)
         points, candidates = (row(x, 0), row(users, 2), found), (row(table, 0), row(starts, 2), count)
         to_points = (*points, row(by_xx, 0), row(by_x, 0), row(users, 2))
-        _spread(row(weights, 0), row(starts, 0), np.int64(1), candidates, to_points, width, scratch)
+        _spread(row(weights, 0), row(starts, 0), ONE, candidates, to_points, width, scratch)
         to_candidates = (*candidates, by_n, row(by_rows, 0), row(starts, 3))
         _spread(row(weights, 0), row(starts, 1), count, points, to_candidates, width, scratch)
 
@@ -150,10 +155,11 @@ def backward_part(place: Points, given: tuple, by: tuple, part: int, parts: int)
 
 
 @threaded
-def backward(place: Points, given: tuple, by: tuple, parts: int) -> None:
+def backward(place: Points, given: tuple, by: tuple, part: int, parts: int) -> None:
     """From (table, index, what `forward` gave, its gradient), write by (c, x, the rows [G * M, D]) where computed."""
-    for part in prange(parts):
-        backward_part(place, given, by, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    backward_part(place, given, by, part, parts)
 
 
 @inner
@@ -173,7 +179,7 @@ def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: ra
                 continue
             columns = shifted(row(table, first), ends[space])
             turn(columns, table.shape[1], row(order, 0), some, width, row(panel, 0), row(norms, 0))
-            multiply(row(x, 0), row(users, 3 * space + 2), count, 1, row(panel, 0), width, some, row(dots, 0))
+            multiply(row(x, 0), row(users, 3 * space + 2), count, ONE, row(panel, 0), width, some, row(dots, 0))
             for j in range(0, some, LANES):
                 n, known = load(row(norms, 0), j, LANES), np.float32(0)
                 of_tail = n, n, n, n, n
@@ -197,15 +203,11 @@ def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: ra
                 store(row(out, b), first + j, some - j, score * scale)
 
 
-@inner
-def _scores_part(place: Points, table: ndarray, terms: Terms, out: ndarray, part: int, parts: int) -> None:
+@threaded
+def scores(place: Points, table: ndarray, terms: Terms, out: ndarray, part: int, parts: int) -> None:
+    if part == EVERY:
+        return in_parts(this_call(), parts)
     size, spaces = place.c.shape
     lists = np.empty((spaces, 3, size), np.int64), np.empty((spaces, size), np.float32), np.empty(spaces, np.int64)
     room = (*lists, np.arange(PANEL), panel_rows(table.shape[1]), panel_rows(1), panel_rows(size), panel_rows(size))
     _scores(place, table, terms, out, share(-(-len(table) // PANEL), part, parts), room)
-
-
-@threaded
-def scores(place: Points, table: ndarray, terms: Terms, out: ndarray, parts: int) -> None:
-    for part in prange(parts):
-        _scores_part(place, table, terms, out, np.int64(part), parts)

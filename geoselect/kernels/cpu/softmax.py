@@ -4,10 +4,11 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import ndarray
 
-from geoselect.kernels.cpu.compiled import inlined, inner, prange, share, threaded
+from geoselect.kernels.cpu.compiled import inlined, inner, share
 from geoselect.kernels.cpu.link_loss import NEVER, softmax
 from geoselect.kernels.cpu.pair import flat_pair, inner_pair, pair, query, tail
 from geoselect.kernels.cpu.records import ByChunk, Chunk
+from geoselect.kernels.cpu.threads import EVERY, in_parts, this_call, threaded
 from geoselect.kernels.cpu.vectors import LANES, Vector, load, row, single, store, total
 
 
@@ -53,13 +54,9 @@ def _queries(chunk: Chunk, dots: ndarray, by: ByChunk, part: int, parts: int, ro
             by.weights[b, s], by.xx[b, s], by.c[b, s] = total(by_weight), weight * total(by_xx), weight * total(by_c)
 
 
-@inner
-def _part(chunk: Chunk, dots: ndarray, by: ByChunk, part: int, parts: int) -> None:
-    _queries(chunk, dots, by, part, parts, np.full((2, dots.shape[2] + LANES), NEVER, f32))
-
-
 @threaded
-def gradients(chunk: Chunk, dots: ndarray, by: ByChunk, parts: int) -> None:
+def gradients(chunk: Chunk, dots: ndarray, by: ByChunk, part: int, parts: int) -> None:
     """Turn dots [N, B, M] into the gradient of the queries' summed loss by them, and fill `by`."""
-    for part in prange(parts):
-        _part(chunk, dots, by, np.int64(part), parts)
+    if part == EVERY:
+        return in_parts(this_call(), parts)
+    _queries(chunk, dots, by, part, parts, np.full((2, dots.shape[2] + LANES), NEVER, f32))
