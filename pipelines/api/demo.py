@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipelines.api.searching import search
 from pipelines.base import progress
-from pipelines.base.storage import PathOrUri, cache_folder
+from pipelines.base.storage import PathOrUri, cache_folder, locate
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.start import ray_session
 from pipelines.reporting.tables import gap_note, results_text
@@ -30,9 +30,7 @@ def demo(*, out: PathOrUri = "runs/demo") -> None:
         if is_embedded():
             from pipelines.engine.trials.compiling import compile_kernels
 
-            progress.say("Compiling the kernels, which takes about a minute the first time")
-            # Ranking goes last, since most of its kernels are those of links.
-            compile_kernels({name: examples[name] for name in sorted(examples, key=lambda name: name == "rank")})
+            compile_kernels([(name, *each) for name, each in examples.items()], locate(cache_folder() / "prepared"))
         for name, (data, settings) in examples.items():
             progress.say(f"\nSearching {name} on {data}: {_TRIALS} trials, then the winner with {_SEEDS} seeds")
             run = search(name, data, out=subrun(out, name), settings=settings, trials=_TRIALS, seeds=_SEEDS)

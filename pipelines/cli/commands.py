@@ -1,5 +1,7 @@
 """The `geoswift` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -115,10 +117,13 @@ def train(
     cpus: Annotated[int | None, Option(metavar="N", help="CPUs for each worker. [default: all, up to 16]")] = None,
 ) -> None:
     """Train one model, or with --set model=jury a jury, and test it."""
-    from pipelines.api.training import train
-    from pipelines.reporting.tables import results_text
+    from pipelines.cluster import lone, start
 
-    run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
+    with lone.started_ahead(workers == 1 and not gpu and start.will_embed()):
+        from pipelines.api.training import train
+        from pipelines.reporting.tables import results_text
+
+        run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
     _show(results_text(run), run)
 
 
@@ -299,4 +304,7 @@ def _refuse(message: str, status: int) -> int:
 
 
 def main() -> None:
+    # A quarter of the imports' time, and most of the exit's, would go to looking for garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.exit(run(sys.argv[1:]))

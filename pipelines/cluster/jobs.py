@@ -28,6 +28,10 @@ _IN_A_COPY = (
     """copy=$(mktemp -d) && trap 'rm -rf "$copy"' EXIT && trap 'exit 143' TERM && trap 'exit 130' INT && """
     """cp -R . "$copy" && cd "$copy" && """
 )
+KEEP_KERNELS = {
+    "NUMBA_CACHE_LOCATOR_CLASSES": "pipelines.cluster.kernel_cache.OnTheNode,"
+    "UserProvidedCacheLocator,InTreeCacheLocator,UserWideCacheLocator"
+}
 _PACKER = "pipelines.cli.parcel:pack"
 """A job is a command line, which only the top layer can read: the one call that goes upwards."""
 _LACKS_PACKAGES, _OTHER_RAY = 3, 4
@@ -97,7 +101,8 @@ class Jobs:
         """Send a `train`, `search` or `reproduce` command line, with our code and any small local data."""
         with tempfile.TemporaryDirectory(prefix="geoswift-") as folder:
             words = resolve_name(_PACKER)(command, Path(folder))
-            runtime: dict[str, Any] = {"working_dir": folder, "env_vars": {"GEOSWIFT_VERSION": own_version()}}
+            variables = {"GEOSWIFT_VERSION": own_version(), **KEEP_KERNELS}
+            runtime: dict[str, Any] = {"working_dir": folder, "env_vars": variables}
             ray, *wanted = _requirements()
             if self._lacks([ray, *wanted]):
                 progress.say(

@@ -64,9 +64,12 @@ class _Child:
 
 
 @contextmanager
-def started_ahead() -> Iterator[None]:
-    """Start now the process of the first `call` in this context, unless an outer context has."""
-    if _ahead.get():
+def started_ahead(wanted: bool) -> Iterator[None]:
+    """Start now the process of the first `call` in this context. What an outer context started is kept if wanted."""
+    outer = _ahead.get()
+    if outer and not wanted:
+        outer.pop().end()
+    if outer or not wanted:
         yield
         return
     token = _ahead.set(waiting := [_Child()])

@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,7 +77,7 @@ class Order:
 
 @contextmanager
 def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
-    """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the run's lock and workers."""
+    """Refuse what is wrong, cheapest check first, and find the data at `place`; then hold the lock and workers."""
     for given in order.given:
         order.resolve(order.task, given)
         if order.parent is None:
@@ -94,7 +94,10 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
             driver = Driver(order, data, layout, check_lock)
             # Ray Train's clean-up after a killed trial asks the dashboard.
             dashboard = (order.command == "search" or order.is_jury) and order.demand.workers > 1
-            with lone.started_ahead() if driver.is_lone else ray_session(dashboard=dashboard):
+            with (
+                lone.started_ahead(driver.is_lone),
+                nullcontext() if driver.is_lone else ray_session(dashboard=dashboard),
+            ):
                 driver.join_cluster()
                 if order.suit:
                     driver.suit()

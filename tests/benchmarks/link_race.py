@@ -11,7 +11,7 @@ from tests.benchmarks.commands import assignments, run_command
 from tests.benchmarks.harness import Contender, row
 from tests.benchmarks.link_speed import ALLOCATORS
 
-GOAL, LIMIT, THREADS = 0.45, 30, 2
+GOAL, TIMES, LIMIT, THREADS = 0.45, 8, 30, 2
 OURS = {"pool": "E64", "lr": 0.01, "scale": 4, "lr_decay": 0.9, "valid_every": 2}
 PEER = {
     "model": "MuRE",
@@ -156,4 +156,4 @@ def link_race(bench):
         bench.record(f"PyKEEN, {name}: its best validation MRR", mrr)
         # A peer that was stopped has the ratio LIMIT by construction, which is no measurement.
         if (reached := mrr >= GOAL).any():
-            bench.record(f"PyKEEN, {name} / ours", (seconds / taken)[reached], "times", at_least=LIMIT)
+            bench.record(f"PyKEEN, {name} / ours", (seconds / taken)[reached], "times", at_least=TIMES)

@@ -26,12 +26,17 @@ def start_help(bench):
 
 @row
 def start_train(bench):
-    """A `train` with next to nothing to do: one epoch on UMLS."""
+    """A `train` with next to nothing to do: one epoch on UMLS, whose files are read each time."""
     command = ["train", "link", "umls", *assignments({"epochs": 1, "pool": "E16"})]
-    # The first turn may have kernels to compile.
-    costs = [run_command(*command, "--out", bench.folder / str(turn)) for turn in range(1 + bench.rounds)][1:]
-    bench.record("geoswift train", [cost.seconds for cost in costs], "s", peak_gb=costs[-1].peak_gb)
-    bench.record("processor time of all its processes", [cost.cpu_seconds for cost in costs], "s")
+    for name, most in (("cold", 25), ("warm", 5)):
+        costs = []
+        for turn in range(bench.rounds):
+            env = {"NUMBA_CACHE_DIR": str(bench.folder / f"kernels-{turn}")}
+            env["GEOSWIFT_CACHE"] = str(bench.folder / f"cache-{name}-{turn}")
+            costs.append(run_command(*command, "--out", bench.folder / f"{name}-{turn}", env=env))
+        taken = [cost.seconds for cost in costs]
+        bench.record(f"geoswift train, {name}", taken, "s", at_most=most, peak_gb=costs[-1].peak_gb)
+        bench.record(f"processor time of all its processes, {name}", [cost.cpu_seconds for cost in costs], "s")
 
 
 @row

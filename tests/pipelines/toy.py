@@ -141,6 +141,9 @@ class Toy:
         storage.write_json(storage.child(out, "shards", "total.json"), summary.counts["total"])
         return summary
 
+    def is_small(self, data, settings):
+        return True
+
     def check(self, settings, summary):
         if settings.size > 100:
             raise UserError("size is above 100; lower it.")

@@ -88,10 +88,11 @@ class CpuKernels(Kernels):
 
     def scores(self, place: Place, x: Tensor, table: Tensor, terms: Terms) -> Tensor:
         points = Points._make((bounds(place.pool)[0], *_arrays(*place[1:], x), np.array(place.pool.inner)))
-        out = x.new_empty(len(x), len(table))
+        # NumPy asks for huge pages. In torch's memory, page faults took two fifths of a small model's evaluation.
+        out = np.empty((len(x), len(table)), np.float32)
         given = Terms._make((*_arrays(*terms[:3]), np.float32(terms.scale)))
-        shared.scores(points, *_arrays(table), given, out.numpy(), follow_torch_threads())
-        return out
+        shared.scores(points, *_arrays(table), given, out, follow_torch_threads())
+        return torch.from_numpy(out)
 
     def cross_entropy(
         self, place: Place, x: Tensor, candidates: Tensor, weights: Tensor, bias: Tensor, contest: Contest

@@ -59,10 +59,12 @@ def test_gloo_is_given_the_platforms_loopback(monkeypatch, platform, loopback):
     assert runpy.run_path(start.__file__)["OFFLINE"]["GLOO_SOCKET_IFNAME"] == loopback
 
 
-def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_c_stopped_it(tmp_path):
+@pytest.mark.parametrize("workers", [1, 2], ids=["alone", "on Ray"])
+def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_c_stopped_it(tmp_path, workers):
     (scratch := tmp_path / ("long" * 12)).mkdir()
     data, _ = get_task("rank").demo(tmp_path)
     options = ["--out", tmp_path / "run", "--set=model=als", "--set=epochs=1000000", "--set=patience=1000000"]
+    options.append(f"--workers={workers}")
     command = [
         "prlimit",
         f"--as={12_000_000 * 1024}",
