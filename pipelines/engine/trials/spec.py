@@ -15,6 +15,9 @@ from pipelines.cluster.resources import Demand
 from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Metrics, Row
 
+_FULL_GPU = "CUDA out of memory", "CUDA error: out of memory", "[CUDA]: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
+"""As torch, its driver calls, Triton and cuBLAS say it."""
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -81,7 +84,7 @@ def outcome_of(error: BaseException, seconds: float | None = None, trace: str | 
     if isinstance(error, UserError):
         return Outcome("failed", message, seconds=seconds, user_error=True)
     name = type(error).__name__
-    if "CUDA out of memory" in message or "CUDA error: out of memory" in message:
+    if any(sign in message for sign in _FULL_GPU):
         name, message = "out of memory", "the GPU is full; lower --trials-per-gpu, the model's size or batch_size"
     # torch reports a failed allocation on a CPU as a plain RuntimeError.
     if isinstance(error, MemoryError) or name == "OutOfMemoryError" or "can't allocate memory" in message:
