@@ -12,8 +12,9 @@ from typing import Any, Literal, get_args
 from swift.errors import SwiftError
 
 ModelName = Literal[
-    "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr", "cp-blur"
-]
+    "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr", "cp-blur",
+    "cp-hals",
+]  # fmt: skip
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
 Start = Literal["clusters", "random"]
 Precision = Literal["float32", "float64"]
@@ -94,7 +95,7 @@ class Options:
 
     @property
     def squared_error(self) -> bool:
-        return self.model in ("cp-als", "cp-nmu", "supervised-cp", "similarity-cp")
+        return self.model in ("cp-als", "cp-nmu", "cp-hals", "supervised-cp", "similarity-cp")
 
 
 def require_positive(name: str, value: float) -> None:

@@ -1,4 +1,4 @@
-"""The SWIFT paper's table on BBC News: the accuracy of a classifier on the article factor, for eight models."""
+"""The SWIFT paper's table on BBC News: the accuracy of a classifier on the article factor, for every model."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import numpy as np
 from pipelines.base import progress
 from pipelines.data.datasets import find_data
 from pipelines.reproduce.study import publish
-from pipelines.reproduce.swift_folds import FLAT, NAMES, WITH_COUNTS, Experiment, Fold, Folds, cells, orders
+from pipelines.reproduce.swift_folds import FLAT, NAMES, RAW, WITH_COUNTS, Experiment, Fold, Folds, cells, orders
 from pipelines.tasks.tensor.classes import code_classes
 from pipelines.tasks.tensor.corpus import Baskets, margins
 from pipelines.tasks.tensor.settings import TensorData
@@ -39,10 +39,16 @@ def run(out: str, *, gpu: bool) -> None:
     for number, (fold, training) in enumerate(outer):
         inner = [inner for inner, _ in _folds(corpus.content, classes, training, INNER_FOLDS)]
         experiments += [Experiment(f"outer fold {number}", inner, [fold], rank) for rank in RANKS]
-    scores = Folds(out, experiments, [*NAMES, WITH_COUNTS, FLAT], "pr_auc", gpu).rows()
+    scores = Folds(out, experiments, [*NAMES, WITH_COUNTS, FLAT, RAW], "pr_auc", gpu).rows()
     rates = [float(fold.classes[fold.trained :].mean()) for fold, _ in outer]
     scores += [{"model": "", "rank": rank, "pr_auc": rate} for rank in RANKS for rate in rates]
-    names = {**NAMES, WITH_COUNTS: "SWIFT with counts", FLAT: "Logistic regression on counts", "": "Base rate"}
+    names = {
+        **NAMES,
+        WITH_COUNTS: "SWIFT with counts",
+        FLAT: "Logistic regression on log counts",
+        RAW: "Logistic regression on counts",
+        "": "Base rate",
+    }
     table = [{"model": name, **cells(scores, model, "pr_auc")} for model, name in names.items()]
     caption = (
         f"eICU demo, {len(classes):,} patients ({classes.sum()} with heart failure) x {CODES} diagnoses x {CODES} "

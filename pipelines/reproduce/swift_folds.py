@@ -29,6 +29,8 @@ from swift.tensors import unfold_all
 
 BINARISED = "cp-apr, binarised"
 FLAT = "logistic regression"
+RAW = "logistic regression, raw"
+"""On the counts themselves, where `Fold.flat` holds log(1 + count)."""
 WITH_COUNTS = "swift, with counts"
 _GPU_SHARE = 0.25
 NAMES = {
@@ -39,6 +41,7 @@ NAMES = {
     "cp-continuous": "CP-Continuous",
     "cp-als": "CP-ALS",
     "cp-nmu": "CP-NMU",
+    "cp-hals": "CP-HALS",
     "supervised-cp": "Supervised CP",
     "similarity-cp": "Similarity-based CP",
 }
@@ -55,7 +58,7 @@ _KNOBS: Mapping[str, Sequence[Given]] = {
 
 def candidates(entrant: str) -> list[Given]:
     """Twelve for everyone. A model without a setting of its own spends them on when to stop."""
-    if entrant == FLAT:
+    if entrant in (FLAT, RAW):
         return [{"c": float(f"{c:.1g}")} for c in np.geomspace(1e-3, 300, 12)]
     lengths = (10, 40) if entrant in _KNOBS else (3, 6, 12, 25, 50, 100)
     knobs = _KNOBS.get(entrant, [{}])
@@ -103,8 +106,9 @@ def score(
 
     counted, scores = unfolded(fold.tensor.values), {}
     for entrant, tried in entries.items():
-        if entrant == FLAT:
-            scores[entrant] = [measured(fold.flat, candidate["c"], standardise=False) for candidate in tried]
+        if entrant in (FLAT, RAW):
+            flat = np.expm1(fold.flat) if entrant == RAW else fold.flat
+            scores[entrant] = [measured(flat, candidate["c"], standardise=False) for candidate in tried]
             continue
         training, everything, costs = unfolded(np.ones(fold.tensor.nnz)) if entrant == BINARISED else counted
         base = Options(model=next(model for model in MODELS if model == entrant.partition(",")[0]), rank=rank)

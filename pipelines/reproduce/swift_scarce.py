@@ -12,7 +12,7 @@ import numpy as np
 from pipelines.base import progress, storage
 from pipelines.base.version import own_version
 from pipelines.data.datasets import find_data
-from pipelines.reproduce.study import Given, Line, publish, run_study
+from pipelines.reproduce.study import Given, Line, Pick, publish, run_study
 from pipelines.reproduce.swift_jobs import Draw, bump_draw, title_draws, trip_draws
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
@@ -34,10 +34,10 @@ def _grid(**choices: Sequence[float]) -> list[Given]:
 LINES = (
     Line({"model": "CP-APR"}, {"model": "cp-apr"}, _grid(steps=(1, 2, 3, 4, 6, 8, 12, 18, 25, 50, 100, 200))),
     Line({"model": "SWIFT, untuned"}, UNTUNED),
-    Line({"model": "SWIFT"}, {}, _grid(blur=(0.35, 0.7, 1.4), lam=(0.1, 0.5), deblur=(10, 40))),
-    Line({"model": "Blurred CP-APR"}, {"model": "cp-blur"}, _grid(blur=(0.17, 0.35, 0.7, 1.4), deblur=(0, 10, 40))),
+    Line({"model": "SWIFT"}, {"deblur": 20}, _grid(blur=(0.7, 1.4), lam=(0.03, 0.15, 0.5), steps=(15, 50))),
+    Line({"model": "Blurred CP-APR"}, {"model": "cp-blur"}, _grid(blur=(0.5, 1, 2), deblur=(10, 40), steps=(15, 50))),
 )
-"""Twelve candidates for each that is tuned."""
+"""Twelve candidates for each that is tuned. The rival comes last."""
 
 
 def scored(draw: Draw, given: Given) -> float:
@@ -78,14 +78,23 @@ def jobs() -> Iterator[tuple[str, Job]]:
         yield name, (draws[:TUNING], draws[TUNING:])
 
 
+def lead(pick: Pick, rival: Pick) -> Row:
+    """The mean gap to the rival on the same draws, and its standard error."""
+    gaps = [own["score"] - other["score"] for own, other in zip(pick.rows, rival.rows, strict=True)]
+    return {"lead": float(np.mean(gaps)), "lead_se": float(np.std(gaps, ddof=1) / np.sqrt(len(gaps)))}
+
+
 def run(out: str, *, gpu: bool) -> None:
     table, parts = [], storage.locate(subrun(out, "parts"))
     for number, (name, job) in enumerate(jobs()):
         progress.say(f"Tuning and scoring: {name}")
-        for pick in run_study(LINES, Draws(job, storage.child(parts, f"{number}.json"))):
-            table.append({"job": name, **pick.line.labels, **spread(pick.rows, "score"), "chosen": pick.spelled()})
+        picks = run_study(LINES, Draws(job, storage.child(parts, f"{number}.json")))
+        for pick in picks:
+            cells = {**spread(pick.rows, "score"), **lead(pick, picks[-1]), "chosen": pick.spelled()}
+            table.append({"job": name, **pick.line.labels, **cells})
     caption = (
         f"Scarce data: mean and deviation over {REPORTED} draws. Settings were chosen from 12 candidates on {TUNING} "
-        "other draws. The scores are accuracy for titles, nats a trip over uniform, and the factor match for bumps."
+        "other draws. The scores are accuracy for titles, nats a trip over uniform, and the factor match for bumps. "
+        "The lead is over blurred CP-APR on the same draws, with its standard error."
     )
     publish(out, table, caption=caption)

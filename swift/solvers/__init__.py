@@ -7,6 +7,7 @@ from swift.solvers.base import Solver
 from swift.solvers.binary import CpBinary
 from swift.solvers.blurred import CpBlur
 from swift.solvers.continuous import CpContinuous
+from swift.solvers.hals import CpHals
 from swift.solvers.nmu import CpNmu
 from swift.solvers.similarity import SimilarityCp
 from swift.solvers.supervised import SupervisedCp
@@ -22,6 +23,7 @@ SOLVERS: dict[ModelName, type[Solver]] = {
     "cp-binary": CpBinary,
     "cp-apr": CpApr,
     "cp-blur": CpBlur,
+    "cp-hals": CpHals,
 }
 PROJECTORS: dict[ModelName, type[Solver]] = {**SOLVERS, "supervised-cp": CpAls}
 """A new sample has no label."""

@@ -69,7 +69,8 @@ class Solver(ABC):
         if problem.options.start == "random":
             self.stack = random_start(self.shape, rank, random)
         else:
-            self.stack = clustered_start(first, self.shape, rank, random, problem.team)
+            spreads = self.spreads if problem.options.scales_costs else {}
+            self.stack = clustered_start(first, self.shape, rank, random, problem.team, spreads)
         self.factors[0] *= self.mass
         self.normalise()
 

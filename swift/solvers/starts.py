@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse.linalg import LinearOperator
 
+from swift.blur import Spread
 from swift.team import Team
 from swift.tensors import Columns, unstack
 
@@ -30,21 +33,31 @@ def random_start(shape: Sequence[int], rank: int, random: np.random.Generator) -
 
 
 def clustered_start(
-    first: Columns, shape: Sequence[int], rank: int, random: np.random.Generator, team: Team
+    first: Columns,
+    shape: Sequence[int],
+    rank: int,
+    random: np.random.Generator,
+    team: Team,
+    spreads: Mapping[int, Spread],
 ) -> np.ndarray:
     """One component for each spectral cluster of the samples, scaled like `random_start`. It uses no labels.
 
     Samples are compared by which indices of the other modes their nonzeros have. That table is a sum over nonzeros,
-    so workers need only add up its products.
+    so workers need only add up its products. `spreads` blur it, so that scarce samples which share no index are still
+    alike where their indices are near.
     """
     others = first.anchors[first.owners()] - shape[0]
     places = np.repeat(first.rows, others.shape[1]), others.ravel()
     table = scipy.sparse.csr_array((np.ones(others.size), places), shape=(shape[0], sum(shape[1:])))
     sizes = team.total(table.sum(axis=1))
-    members = _memberships(_embedding(table, sizes, rank, random, team), rank, random)
+    # In a mode shorter than a sample's nonzeros, samples meet anyway, and a blur only hides their differences.
+    blur = _blur(
+        shape, {mode: spread for mode, spread in spreads.items() if shape[mode] > sizes.mean() / (len(shape) - 1)}
+    )
+    members = _memberships(_embedding(table, blur, sizes, rank, random, team), rank, random)
     members *= 1 - _BLEND
     members += _BLEND / rank
-    profiles = team.total(table.T @ (members / np.maximum(sizes, 1)[:, None]))
+    profiles = blur.T @ team.total(table.T @ (members / np.maximum(sizes, 1)[:, None]))
     members *= (sizes + 0.01)[:, None]
     members /= members.sum()
     for factor in unstack(profiles, shape[1:]):
@@ -55,19 +68,39 @@ def clustered_start(
     return np.concatenate([members, profiles])
 
 
+def _blur(shape: Sequence[int], spreads: Mapping[int, Spread]) -> LinearOperator:
+    """The spreads of the modes after the first, as one block-diagonal matrix."""
+
+    def times(rows: np.ndarray, transposed: bool = False) -> np.ndarray:
+        rows = rows.copy()
+        for mode, part in enumerate(unstack(rows, shape[1:]), 1):
+            if mode in spreads:
+                part[:] = (spreads[mode].T if transposed else spreads[mode]) @ part
+        return rows
+
+    back = partial(times, transposed=True)
+    return LinearOperator((sum(shape[1:]),) * 2, times, back, times, np.float64, back)
+
+
 def _embedding(
-    table: scipy.sparse.csr_array, sizes: np.ndarray, rank: int, random: np.random.Generator, team: Team
+    table: scipy.sparse.csr_array,
+    blur: LinearOperator,
+    sizes: np.ndarray,
+    rank: int,
+    random: np.random.Generator,
+    team: Team,
 ) -> np.ndarray:
-    """Unit rows in the leading singular subspace of the table, normalised by its regularised margins."""
-    uses = team.total(table.sum(axis=0))
-    scaled = table.multiply((sizes + sizes.mean())[:, None] ** -0.5).multiply((uses + uses.mean()) ** -0.5).tocsr()
+    """Unit rows in the leading singular subspace of the blurred table, normalised by its regularised margins."""
+    uses = blur.T @ team.total(table.sum(axis=0))
+    scaled = table.multiply((sizes + sizes.mean())[:, None] ** -0.5).tocsr()
+    weights = (uses + uses.mean())[:, None] ** -0.5
     basis = random.standard_normal((table.shape[1], rank + _SPARE_DIRECTIONS))
     for _ in range(_ITERATIONS):
-        basis = team.total(scaled.T @ team.total(scaled @ basis))
+        basis = weights * (blur.T @ team.total(scaled.T @ team.total(scaled @ (blur @ (weights * basis)))))
         values, vectors = np.linalg.eigh(basis.T @ basis)
         kept = values > 1e-10 * values[-1]
         basis = basis @ (vectors[:, kept] / np.sqrt(values[kept]))
-    return _unit(team.total(scaled @ np.ascontiguousarray(basis[:, -rank:])), least=1e-9)
+    return _unit(team.total(scaled @ (blur @ (weights * basis[:, -rank:]))), least=1e-9)
 
 
 def _unit(rows: np.ndarray, least: float) -> np.ndarray:

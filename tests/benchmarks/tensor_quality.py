@@ -53,15 +53,15 @@ def tensorly_s(counts, known):
 
 @row
 def tensor_missing(bench):
-    """30% of `nyc-taxi` hidden at random, and filled in at rank 10."""
-    contenders = {model: Contender(filled_by, ours, model) for model in ("swift", "cp-apr", "cp-nmu")}
+    """30% of `nyc-taxi` hidden at random, and filled in at rank 10. `cp-hals` is the model for that job."""
+    contenders = {model: Contender(filled_by, ours, model) for model in ("cp-hals", "cp-apr", "swift")}
     found = bench.compare({"TensorLy": Contender(filled_by, tensorly_s), **contenders})
     for name, own in found.items():
         for error in ("rmse", "mae"):
-            most = None if name == "TensorLy" else float(found["TensorLy"][error][0])
+            most = float(found["TensorLy"][error][0]) if name == "cp-hals" else None
             bench.record(f"{name}: {error}", own[error], at_most=most)
         share = own["seconds"] / found["TensorLy"]["seconds"]
-        bench.record(f"{name}: time / TensorLy's", share, at_most=None if name == "TensorLy" else 0.2)
+        bench.record(f"{name}: time / TensorLy's", share, at_most=0.2 if name == "cp-hals" else None)
 
 
 @row

@@ -27,6 +27,14 @@ def test_untuned_transport_finds_shifted_bumps_that_counts_alone_do_not():
     assert match(model="cp-blur", blur=1.4, deblur=40) > 0.65
 
 
+def test_samples_that_share_no_index_start_together_where_their_indices_are_near():
+    places = np.r_[0:20, 60:80]
+    counts, costs = np.eye(80)[places], [None, swift.line_cost(range(80))]
+    model = swift.factorise(counts, swift.Options(rank=2, steps=1, **swift.UNTUNED), costs=costs)
+    leading = model.factors[0].argmax(axis=1)
+    np.testing.assert_equal(leading == leading[0], places < 20)
+
+
 def test_only_a_cost_in_the_datas_own_order_is_relevant():
     cost, order = BUMPS.costs()[2], np.random.default_rng(0).permutation(100)
     assert relevance(BUMPS.tensor, 2, cost) > 5

@@ -24,6 +24,7 @@ SHIFT = TENSOR.values.mean()
 LOSSES = {
     "cp-als": lambda m: np.sum((DENSE - m) ** 2) / np.sum(DENSE**2),
     "cp-nmu": lambda m: np.sum((DENSE - m) ** 2) / np.sum(DENSE**2),
+    "cp-hals": lambda m: np.sum((DENSE - m) ** 2) / np.sum(DENSE**2),
     "cp-apr": lambda m: np.sum(m - xlogy(DENSE, m)),
     "cp-binary": lambda m: np.sum(np.log1p(m) - xlogy(DENSE > 0, m)),
     "cp-continuous": lambda m: np.sum((DENSE + SHIFT) / (m + SHIFT) + np.log(m + SHIFT) - 1 - np.log(SHIFT)),
@@ -62,10 +63,16 @@ def test_a_baseline_reports_its_stated_loss_and_ends_at_a_minimum_of_it(model):
         assert LOSSES[model](dense_of(moved)) > loss
 
 
-@pytest.mark.parametrize("model", ["cp-als", "cp-nmu", "cp-apr", "cp-binary", "cp-continuous", "similarity-cp"])
+@pytest.mark.parametrize("model", [*LOSSES, "similarity-cp"])
 def test_a_baseline_never_raises_its_loss(model):
     losses = np.array(fitted(model, steps=40, start="random").losses)
     assert (np.diff(losses) <= 1e-10 * np.abs(losses[1:])).all()
+
+
+def test_cp_hals_stays_nonnegative_and_needs_fewer_steps_than_multiplicative_updates():
+    hals, nmu = fitted("cp-hals", steps=10, start="random"), fitted("cp-nmu", steps=20, start="random")
+    assert hals.losses[-1] < nmu.losses[-1]
+    assert min(factor.min() for factor in hals.factors) >= 0
 
 
 def test_sampled_columns_estimate_the_loss_over_the_zeros():

@@ -49,11 +49,11 @@ def fit_on(workers, tensor, options):
         return list(pool.map(work, range(workers)))
 
 
-@pytest.mark.parametrize("model", swift.MODELS)
+@pytest.mark.parametrize("given", [*({"model": model} for model in swift.MODELS), dict(swift.UNTUNED)], ids=str)
 @pytest.mark.parametrize(("shape", "mass"), [((30, 27, 24), 900), ((9, 6, 130), 200_000)], ids=["sparse", "full"])
-def test_three_workers_give_one_workers_factors_up_to_rounding(model, shape, mass):
+def test_three_workers_give_one_workers_factors_up_to_rounding(given, shape, mass):
     tensor = planted(shape, 3, mass=mass)[1]
-    options = swift.Options(model=model, rank=4, steps=8, precision="float64")
+    options = swift.Options(**given, rank=4, steps=8, precision="float64")
     (alone,) = fit_on(1, tensor, options)
     for shared in fit_on(3, tensor, options):
         for a, b in zip(alone, shared, strict=True):

@@ -89,11 +89,20 @@ class TensorSettings(TensorData):
     """Factorise a sparse nonnegative tensor whose first mode holds the samples."""
 
     model: Literal[
-        "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr", "cp-blur"
+        "swift",
+        "cp-als",
+        "cp-nmu",
+        "supervised-cp",
+        "similarity-cp",
+        "cp-continuous",
+        "cp-binary",
+        "cp-apr",
+        "cp-blur",
+        "cp-hals",
     ] = Field(
         default="swift",
-        description="SWIFT; one of its paper's seven baselines; or `cp-blur`, which is CP-APR on counts that the costs "
-        "have blurred.",
+        description="SWIFT; one of its paper's seven baselines; `cp-blur`, which is CP-APR on counts that the costs "
+        "have blurred; or `cp-hals`, fast nonnegative least squares, which suits filling in plentiful data.",
     )
     rank: int = Field(default=10, ge=1, le=2000, description="The number of components.")
     rho: float = _positive(10.0, "swift: the larger, the less mass moves between unlike indices.")

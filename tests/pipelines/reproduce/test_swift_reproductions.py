@@ -5,14 +5,14 @@ import pytest
 import swift
 from pipelines.reproduce import reproduce, swift_bbc, swift_eicu, swift_folds, swift_noise
 from pipelines.reproduce.swift_bbc import draws
-from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, Experiment, Fold, Folds, candidates, cells
+from pipelines.reproduce.swift_folds import BINARISED, FLAT, NAMES, RAW, Experiment, Fold, Folds, candidates, cells
 from pipelines.reproduce.swift_noise import with_noise
 from tests.swift.planted import planted, to_dense
 
 
 def test_every_entrant_has_the_same_number_of_distinct_candidates():
     assert set(NAMES) == set(swift.MODELS)
-    assert {len({repr(candidate) for candidate in candidates(name)}) for name in [*NAMES, BINARISED, FLAT]} == {12}
+    assert {len({repr(candidate) for candidate in candidates(name)}) for name in [*NAMES, BINARISED, FLAT, RAW]} == {12}
 
 
 def test_reported_draws_share_no_article_with_each_other_or_with_tuning():
@@ -73,7 +73,9 @@ def test_gpus_that_the_autoscaler_can_start_are_admitted(monkeypatch, possible, 
 def reproduced(ray_instance, tmp_path, monkeypatch):
     """Runs a reproduction on the data in `tmp_path`, with two folds, one rank and two short candidates a model."""
     monkeypatch.setenv("GEOSWIFT_DATA", str(tmp_path))
-    monkeypatch.setattr(swift_folds, "candidates", lambda entrant: candidates(entrant)[4 * (entrant == FLAT) :][:2])
+    monkeypatch.setattr(
+        swift_folds, "candidates", lambda entrant: candidates(entrant)[4 * (entrant in (FLAT, RAW)) :][:2]
+    )
     for name, value in {"PER_CLASS": 8, "WORDS": 12, "FOLDS": 2, "DRAWS": 1, "RANKS": (3,)}.items():
         monkeypatch.setattr(swift_bbc, name, value)
     monkeypatch.setattr(swift_bbc, "PUBLISHED", {"swift": (0.5,)})
@@ -129,5 +131,5 @@ def test_the_eicu_table_is_made_from_tiny_data(reproduced, tmp_path):
     for name, rows in tables.items():
         rows.to_csv(tmp_path / "eicu-demo" / f"{name}.csv", index=False)
     scores = reproduced("swift-eicu")["R=2"]
-    assert (len(scores), scores["Base rate"]) == (len(NAMES) + 3, 0.25)
+    assert (len(scores), scores["Base rate"]) == (len(NAMES) + 4, 0.25)
     assert min(scores["SWIFT"], scores["Logistic regression on counts"]) > 0.9
