@@ -17,11 +17,19 @@ def zeros_to_hide(tensor: SparseTensor, share: float, random: np.random.Generato
 
     Were only nonzeros hidden, a cell's being hidden would give its value away.
     """
-    count = math.prod(tensor.shape)
-    if tensor.nnz + len(tensor.missing) < FULL_ENOUGH * count:
+    drawn = draw_zeros(math.prod(tensor.shape), tensor.nnz + len(tensor.missing), share, random)
+    return None if drawn is None else zeros_at(tensor, drawn)
+
+
+def draw_zeros(cells: int, listed: int, share: float, random: np.random.Generator) -> np.ndarray | None:
+    """`zeros_to_hide` as places among the zeros in sorted order, for which the tensor itself is not needed."""
+    if listed < FULL_ENOUGH * cells:
         return None
-    is_zero = np.ones(count, dtype=bool)
-    is_zero[np.ravel_multi_index(tuple(tensor.entries()[0].T), tensor.shape)] = False
-    zeros = np.flatnonzero(is_zero)
-    drawn = random.choice(zeros, round(share * len(zeros)), replace=False)
-    return np.stack(np.unravel_index(drawn, tensor.shape), axis=1).astype(np.int32)
+    return random.choice(cells - listed, round(share * (cells - listed)), replace=False)
+
+
+def zeros_at(tensor: SparseTensor, places: np.ndarray) -> np.ndarray:
+    """The cells (cells x order) at these places among the known zeros."""
+    listed = np.sort(np.ravel_multi_index(tuple(tensor.entries()[0].T), tensor.shape))
+    cells = places + np.searchsorted(listed - np.arange(len(listed)), places, "right")
+    return np.stack(np.unravel_index(cells, tensor.shape), axis=1).astype(np.int32)

@@ -17,7 +17,7 @@ from pipelines.reproduce.swift_jobs import Draw, bump_draw, title_draws, trip_dr
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import Row
-from pipelines.tasks.tensor.corpus import Cells
+from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.settings import TensorData
 from pipelines.tasks.tensor.sources import read_corpus
 from swift import UNTUNED, Options, Team, factorise

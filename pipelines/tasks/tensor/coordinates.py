@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.coding import counts_rows
+from pipelines.data.coding import counts_rows, look_up
+from pipelines.data.crew import Crew
 from pipelines.data.reading import Column, look_alikes, open_table
 from pipelines.data.reading.columns import by_name
 from pipelines.data.reading.parts import Part
 from pipelines.tasks.tensor.classes import CLASS, GROUP
-from pipelines.tasks.tensor.corpus import MOST_CELLS, Cells, Corpus, distinct_names, encode, per_sample
+from pipelines.tasks.tensor.corpus import Corpus, distinct_names, encode, per_sample
+from pipelines.tasks.tensor.merging import Rows, crew_for, merge_blocks, read_blocks
 from pipelines.tasks.tensor.settings import TensorData, listed
-from swift import SparseTensor
 
 VALUE = Column(
     "value", "number", aliases=("count", "weight", "amount", "frequency"), required=False, minimum=0, blank=True
@@ -28,19 +29,6 @@ _PLAIN_CLASS = replace(CLASS, aliases=("class",))
 _MEASURES = {"quantity", "qty", "units", "total", "sum", "count", "counts", "n", "freq", "amount", "value", "sales",
              "price", "cost", "revenue", "score", "rating", "duration", "volume", "clicks", "plays", "views", "visits",
              "trips"}  # fmt: skip
-
-
-def require_small(location: Location, cells: int) -> None:
-    if cells > MOST_CELLS:
-        raise UserError(f"{location.path} has about {cells:,} nonzeros, over the limit of {MOST_CELLS:,}; take a part.")
-
-
-def merged_cells(indices: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> tuple[Cells, list[str]]:
-    tensor = SparseTensor(indices, values, shape)
-    merged, missing = int(np.count_nonzero(values)) - tensor.nnz - len(tensor.missing), len(tensor.missing)
-    notes = [f"{merged:,} repeated {'cell was' if merged == 1 else 'cells were'} merged by adding"] * bool(merged)
-    unknown = f"{missing:,} {'cell has' if missing == 1 else 'cells have'} no value: missing, and not taken for 0"
-    return Cells(tensor), notes + [unknown] * bool(missing)
 
 
 class _Top:
@@ -128,26 +116,42 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
     return modes, columns, settings
 
 
-def read_coordinates(location: Location, settings: TensorData) -> Corpus:
+def read_coordinates(location: Location, settings: TensorData, scratch: Location | None = None) -> Corpus:
     """A column for each mode. Without a column of values, each row counts 1."""
     modes, columns, reading = _layout(location, settings)
     source = open_table(location, columns, reading)
-    require_small(location, source.estimated_rows)
-    table = source.read()
-    codes, labels = zip(*(encode(table[column.name]) for column in columns[: len(modes)]), strict=True)
-    firsts = [table[column.name][0].as_py() for column in columns]
-    unmatched = not any((column[1:] == column[0]).any() for column in codes)
+    crew, keys = crew_for(source, scratch), [column.name for column in columns[: len(modes)]]
+    first = next(source.blocks()).slice(0, 1).to_pylist()[0]
+    traits = [name for name in ("label", "group") if name in source.columns]
+    cure = f", or list the columns of indices in modes, the samples' first (now {modes[0]!r})"
+
+    def parse(block: str, table: pa.Table, _: object) -> tuple[Rows, int]:
+        """Against the block's own ids. The note is how often the table's first ids occur."""
+        codes, ids = zip(*(encode(table[key]) for key in keys), strict=True)
+        own = {name: per_sample(codes[0], table[name], ids[0], name, cure=cure) for name in traits}
+        for mode, names in enumerate(ids):
+            crew.put(f"ids/{block}-{mode}", {"id": names, **({} if mode else own)})
+        values = table["value"].to_numpy() if "value" in table.column_names else np.ones(len(table))
+        return (np.stack(codes, axis=1), values), sum(pc.sum(pc.equal(table[key], first[key])).as_py() for key in keys)
+
+    blocks = read_blocks(crew, source, parse)
+    rows, firsts = sum(block.rows for block in blocks), [first[column.name] for column in columns]
+    unmatched = sum(block.note for block in blocks) == len(keys)
     if settings.header is None and not reading.header and unmatched and not re.search(r"\d", str(firsts)):
         raise UserError(f"{location.path}: the first row, {firsts}, may be a header or data; set header=true or false.")
-    values = table["value"].to_numpy() if "value" in source.columns else np.ones(len(table))
-    cells, merges = merged_cells(np.stack(codes, axis=1), values, [len(names) for names in labels])
-    cure = f", or list the columns of indices in modes, the samples' first (now {modes[0]!r})"
+    labels = [_united(crew.get(f"ids/{block.name}-{mode}")["id"] for block in blocks) for mode in range(len(modes))]
     classes, groups = (
-        per_sample(codes[0], table[name], labels[0], name, cure=cure) if name in source.columns else None
+        _trait(crew, [block.name for block in blocks], labels[0], name, cure) if name in traits else None
         for name in ("label", "group")
     )
+
+    def recode(block: str, indices: np.ndarray) -> np.ndarray:
+        codes = [look_up(crew.get(f"ids/{block}-{mode}")["id"], own) for mode, own in enumerate(labels)]
+        return np.stack([own[column] for own, column in zip(codes, indices.T, strict=True)], axis=1)
+
+    cells, merges = merge_blocks(crew, blocks, [len(names) for names in labels], recode)
     notes = [source.note, *source.examples, f"the samples are {modes[0]!r}", *merges]
-    constant = [name for name, own in zip(modes, labels, strict=True) if len(own) == 1 and len(table) > 1]
+    constant = [name for name, own in zip(modes, labels, strict=True) if len(own) == 1 and rows > 1]
     warnings = [
         f"{name!r} is the same in every row; set modes if it is not an index."
         for name in constant[-1:]
@@ -157,10 +161,30 @@ def read_coordinates(location: Location, settings: TensorData) -> Corpus:
         warnings += [
             f"{name!r} looks like row numbers; if it is, set modes={_others(columns[: len(modes)], column)}."
             for name, own, column in zip(modes, labels, columns, strict=False)
-            if counts_rows(own, len(table))
+            if counts_rows(own, rows)
         ]
     warnings += [text for name, own in zip(modes, labels, strict=True) for text in look_alikes(own, f"{name} labels")]
     return Corpus("table", modes, labels, cells, classes, groups, notes, [*source.warnings, *warnings])
+
+
+def _united(blocks: Iterable[pa.Array]) -> pa.Array:
+    """The distinct ids in `encode`'s order. At most about twice as many are held at a time."""
+    held: list[pa.Array] = []
+    for ids in blocks:
+        held.append(ids)
+        if sum(map(len, held[1:])) > len(held[0]):
+            held = [pc.unique(pa.chunked_array(held))]
+    return held[0] if held[0] is ids else encode(pa.chunked_array(held))[1]
+
+
+def _trait(crew: Crew, blocks: Sequence[str], samples: pa.Array, name: str, cure: str) -> pa.Array:
+    """Each sample's class or group, on which all blocks must agree."""
+    known = pa.nulls(len(samples), pa.string())
+    for block in blocks:
+        own = crew.get(f"ids/{block}-0")
+        owners = np.concatenate([np.arange(len(samples)), look_up(own["id"], samples)])
+        known = per_sample(owners, pa.chunked_array([known, own[name]]), samples, name, cure=cure)
+    return known
 
 
 def _others(modes: Sequence[Column], without: Column) -> str:

@@ -13,11 +13,12 @@ import scipy.sparse
 
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
+from pipelines.tasks.tensor.cells import places
 from swift import SparseTensor
 from swift.memory import machine_memory
 
 MOST_CELLS = min(200_000_000, machine_memory() // 100)
-"""Preparation holds the nonzeros in one process, at about 100 bytes each."""
+"""Where one process holds the nonzeros, at about 100 bytes each."""
 _MOST_COUNTS = 50_000_000
 
 
@@ -47,37 +48,6 @@ class Corpus:
     warnings: Sequence[str] = field(default_factory=list)
     positive: str | None = None
     """The class that PR-AUC is about, where the data says so."""
-
-
-def places(kept: np.ndarray, size: int) -> np.ndarray:
-    """Each index's place in `kept`, or -1."""
-    found = np.full(size, -1, dtype=np.int32)
-    found[kept[kept >= 0]] = np.flatnonzero(kept >= 0)
-    return found
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A tensor given cell by cell."""
-
-    whole: SparseTensor
-
-    def vocabulary(self, samples: np.ndarray, limit: int) -> list[np.ndarray]:
-        seen = self.whole.indices[np.isin(self.whole.indices[:, 0], samples)]
-        return [np.unique(column) for column in seen.T[1:]]
-
-    def tensor(self, kept: Sequence[np.ndarray]) -> SparseTensor:
-        cells, values = self.whole.entries()
-        modes = zip(kept, self.whole.shape, cells.T, strict=True)
-        indices = np.stack([places(chosen, size)[column] for chosen, size, column in modes], axis=1)
-        inside = (indices >= 0).all(axis=1)
-        return SparseTensor(indices[inside], values[inside], [len(chosen) for chosen in kept])
-
-    def counts(self, mode: int) -> scipy.sparse.csr_array:
-        whole = self.whole
-        return scipy.sparse.csr_array(
-            (whole.values, whole.indices.T[[0, mode + 1]]), (whole.shape[0], whole.shape[mode + 1])
-        )
 
 
 @dataclass(frozen=True)
@@ -128,9 +98,9 @@ class Baskets:
 
 def margins(content: Content, kept: Sequence[np.ndarray]) -> np.ndarray:
     """For the kept samples, the raw count of each kept index of every other mode."""
-    parts = [columns_at(content.counts(mode)[kept[0]], own) for mode, own in enumerate(kept[1:])]
-    if (count := parts[0].shape[0] * sum(part.shape[1] for part in parts)) > _MOST_COUNTS:
+    if (count := len(kept[0]) * sum(map(len, kept[1:]))) > _MOST_COUNTS:
         raise UserError(f"with_counts would make {count:,} inputs, over the limit of {_MOST_COUNTS:,}; leave it out.")
+    parts = [columns_at(content.counts(mode)[kept[0]], own) for mode, own in enumerate(kept[1:])]
     return scipy.sparse.hstack(parts).astype(np.float32).toarray()
 
 

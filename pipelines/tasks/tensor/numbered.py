@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,25 +12,32 @@ import pyarrow as pa
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.reading import Column, Source, arrays, column_names, open_table
-from pipelines.tasks.tensor.coordinates import VALUE, merged_cells, read_coordinates, require_small
+from pipelines.data.reading import Column, arrays, column_names, open_table
+from pipelines.tasks.tensor.cells import Cells
+from pipelines.tasks.tensor.coordinates import VALUE, read_coordinates
 from pipelines.tasks.tensor.corpus import Corpus
+from pipelines.tasks.tensor.merging import Rows, crew_for, merge_blocks, merged_cells, read_blocks, require_small
 from pipelines.tasks.tensor.settings import TensorData, listed
 
 MOST_INDICES = 50_000_000
 """Every index up to a mode's largest gets a label and a row of factors, whether it is used or not."""
+_SHOWN = 3
 
 
 def _numbered(
     location: Location,
     source: str,
-    indices: np.ndarray,
-    values: np.ndarray,
+    merge: Callable[[list[int], list[int]], tuple[Cells, list[str]]],
+    count: int,
+    top: Rows,
     shape: Sequence[int],
     base: int,
     settings: TensorData,
 ) -> Corpus:
-    """`indices` count from 0, and their labels from `base`. `modes` may reorder the modes."""
+    """Of `count` entries that begin with `top`. Indices count from 0, and their labels from `base`.
+
+    `merge` takes the order of the modes, which `modes` may change, and the shape in that order.
+    """
     if sum(shape) > MOST_INDICES:
         raise UserError(
             f"{location.path} has the shape {tuple(shape)}, over the limit of {MOST_INDICES:,} indices; "
@@ -41,17 +48,17 @@ def _numbered(
     if sorted(chosen) != sorted(every):
         raise UserError(f"modes={settings.modes} must list each of {','.join(every)} once, the samples' first.")
     order = [int(name) - 1 for name in chosen]
-    cells, merges = merged_cells(indices[:, order], values, [shape[mode] for mode in order])
+    cells, merges = merge(order, [shape[mode] for mode in order])
     labels = [pa.array(np.arange(base, base + shape[mode])).cast(pa.string()) for mode in order]
-    note = f"{location.path.rpartition('/')[2]}: {len(values):,} entries of order {len(shape)}, counted from {base}"
+    note = f"{location.path.rpartition('/')[2]}: {count:,} entries of order {len(shape)}, counted from {base}"
     examples = [
-        f"  entry {row + 1}: cell {tuple(int(index) + base for index in indices[row, order])}, value {values[row]:g}"
-        for row in range(min(3, len(values)))
+        f"  entry {row}: cell {tuple(int(index) + base for index in cell[order])}, value {value:g}"
+        for row, (cell, value) in enumerate(zip(*top, strict=True), 1)
     ]
     return Corpus(source, [f"mode{name}" for name in chosen], labels, cells, notes=[note, *examples, *merges])
 
 
-def read_tns(location: Location, settings: TensorData) -> Corpus:
+def read_tns(location: Location, settings: TensorData, scratch: Location | None = None) -> Corpus:
     """Each line holds a cell's indices and then its value."""
     with location.filesystem.open_input_stream(location.path) as stream:
         top = stream.read(1 << 16).decode(settings.encoding, errors="replace").lstrip("\ufeff").splitlines()
@@ -65,30 +72,29 @@ def read_tns(location: Location, settings: TensorData) -> Corpus:
         raise UserError(f"{location.path}, line {skipped + 1}: expected two or more indices and then a value.")
     columns = [Column(f"index {mode + 1}", "number", pick=str(mode + 1), setting="source") for mode in range(order)]
     source = open_table(location, [*columns, replace(VALUE, pick=str(order + 1))], reading)
-    require_small(location, source.estimated_rows)
-    table = source.read()
-    indices = np.stack([table[column.name].to_numpy() for column in columns], axis=1) - settings.index_base
-    wrong = (indices < 0) | (indices != np.floor(indices))
-    if wrong.any():
-        row, mode = np.argwhere(wrong)[0]
-        index, base = indices[row, mode] + settings.index_base, settings.index_base
-        cure = "set index_base=0 if the file counts from 0" if index == 0 else "mend the line"
-        raise UserError(
-            f"{location.path}, line {_line(source, row)}: "
-            f"the index {index:g} is not a whole number from {base}; {cure}."
-        )
-    shape = [int(top) + 1 for top in indices.max(axis=0)]
+    crew, base = crew_for(source, scratch), settings.index_base
+
+    def parse(_: str, table: pa.Table, place: Callable[[int], str]) -> tuple[Rows, tuple[np.ndarray, Rows]]:
+        indices = np.stack([table[column.name].to_numpy() for column in columns], axis=1) - base
+        for row, mode in np.argwhere((indices < 0) | (indices != np.floor(indices)))[:1]:
+            index = indices[row, mode] + base
+            cure = "set index_base=0 if the file counts from 0" if index == 0 else "mend the line"
+            raise UserError(f"{place(row)}: the index {index:g} is not a whole number from {base}; {cure}.")
+        whole, values = indices.clip(max=2**62).astype(np.int64), table["value"].to_numpy()
+        return (whole, values), (indices.max(axis=0), (whole[:_SHOWN].copy(), values[:_SHOWN].copy()))
+
+    def merge(modes: list[int], sizes: list[int]) -> tuple[Cells, list[str]]:
+        return merge_blocks(crew, blocks, sizes, lambda _, indices: indices[:, modes])
+
+    blocks = read_blocks(crew, source, parse)
+    shape = [int(most) + 1 for most in np.max([block.note[0] for block in blocks], axis=0)]
     if declared and (len(declared) != order or (np.array(shape) > declared).any()):
         raise UserError(
             f"{location.path}: the size line says {tuple(declared)}, but the cells need {tuple(shape)}; "
             f"mend it, or set skip_lines={skipped}."
         )
-    whole, values = indices.clip(max=2**62).astype(np.int64), table["value"].to_numpy()
-    return _numbered(location, "tns", whole, values, declared or shape, settings.index_base, settings)
-
-
-def _line(source: Source, row: int) -> int:
-    return int(np.concatenate([lines for part in source.parts for _, lines in part.cells({})])[row])
+    count = sum(block.rows for block in blocks)
+    return _numbered(location, "tns", merge, count, blocks[0].note[1], declared or shape, base, settings)
 
 
 def _size_lines(lines: Sequence[str]) -> tuple[int, list[int]]:
@@ -100,11 +106,11 @@ def _size_lines(lines: Sequence[str]) -> tuple[int, list[int]]:
     return found[0].count("\n"), [int(size) for size in found[2].split()]
 
 
-def read_array(location: Location, settings: TensorData) -> Corpus:
+def read_array(location: Location, settings: TensorData, scratch: Location | None = None) -> Corpus:
     kind = "mtx" if settings.source == "mtx" else arrays.array_format(location) or "npy"
     array = arrays.load_array(location, kind, settings, partial(require_small, location))
     if arrays.holds_rows(location, array, settings, 0):
-        return read_coordinates(location, settings)
+        return read_coordinates(location, settings, scratch)
     indices, values = arrays.nonzeros(location, array)
     require_small(location, len(values))
     base = arrays.first_index(kind)
@@ -117,5 +123,10 @@ def read_array(location: Location, settings: TensorData) -> Corpus:
         )
     if not values.any():
         raise UserError(f"{location.path} holds only zeros; give an array with some values.")
-    source = "mtx" if kind == "mtx" else "array"
-    return _numbered(location, source, np.stack(indices, axis=1), values, array.shape, base, settings)
+    source, cells = "mtx" if kind == "mtx" else "array", np.stack(indices, axis=1)
+
+    def merge(modes: list[int], sizes: list[int]) -> tuple[Cells, list[str]]:
+        return merged_cells(cells[:, modes], values, sizes)
+
+    top = cells[:_SHOWN], values[:_SHOWN]
+    return _numbered(location, source, merge, len(values), top, array.shape, base, settings)

@@ -11,7 +11,8 @@ import numpy as np
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.tasks.contract import Summary
-from pipelines.tasks.tensor.corpus import Cells, Corpus, margins
+from pipelines.tasks.tensor.cells import Cells
+from pipelines.tasks.tensor.corpus import Corpus, margins
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
 from pipelines.tasks.tensor.costs import label_positions, read_context, read_cost_files
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
@@ -32,8 +33,15 @@ def user_errors() -> Iterator[None]:
 
 
 def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[SparseTensor], Summary]:
+    """With each view's tensor in this process. It needs no Ray."""
+    outline, views, summary = plan(data, settings, None)
+    return outline, [cells.whole for cells in views], summary
+
+
+def plan(data: Location, settings: TensorData, scratch: Location | None) -> tuple[Outline, list[Cells], Summary]:
+    """With each view's tensor in pieces, which may lie in `scratch`."""
     with user_errors():
-        corpus = read_corpus(data, settings)
+        corpus = read_corpus(data, settings, scratch=scratch)
         splits, tensors = split(corpus, settings)
     used = [
         labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
@@ -42,12 +50,14 @@ def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[Sp
     files = read_context(data, settings, corpus.modes, used) | read_cost_files(data, settings, corpus.modes, used)
     has_counts = settings.with_counts and splits.classes is not None
     raw = [margins(corpus.content, view.kept) for view in splits.views] if has_counts else []
-    whole = corpus.content.whole if isinstance(corpus.content, Cells) else corpus.content.tensor(splits.views[-1].kept)
+    whole = (
+        corpus.content if isinstance(corpus.content, Cells) else Cells.of(corpus.content.tensor(splits.views[-1].kept))
+    )
     counts: dict[str, Any] = {
         "shape": list(whole.shape),
-        "nnz": whole.nnz,
-        "missing": len(whole.missing),
-        "total": float(whole.values.sum()),
+        "nnz": int(whole.census.nonzeros.sum()),
+        "missing": int(whole.census.missing.sum()),
+        "total": whole.census.total,
         "modes": list(corpus.modes),
         "classes": len(splits.class_names),
         "held_out": sum(cells.nnz for cells in splits.held.values()),
@@ -59,15 +69,15 @@ def make_outline(data: Location, settings: TensorData) -> tuple[Outline, list[Sp
     return Outline(corpus.source, corpus.modes, corpus.labels, splits, files, raw), tensors, summary
 
 
-def _empty_slices(corpus: Corpus, whole: SparseTensor) -> Iterator[str]:
-    for name, size, indices in zip(corpus.modes, whole.shape, whole.indices.T, strict=True):
-        if empty := size - np.count_nonzero(np.bincount(indices)):
+def _empty_slices(corpus: Corpus, whole: Cells) -> Iterator[str]:
+    for name, size, used in zip(corpus.modes, whole.shape, whole.census.used, strict=True):
+        if empty := size - np.count_nonzero(used):
             yield f"{empty:,} of the {size:,} indices of {name} have no nonzeros."
 
 
-def _unseen(splits: Splits, train: SparseTensor) -> Iterator[str]:
+def _unseen(splits: Splits, train: Cells) -> Iterator[str]:
     if (held := splits.held.get("valid")) is not None:
-        seen = [np.isin(own, trained) for own, trained in zip(held.indices.T, train.indices.T, strict=True)]
+        seen = [used[own] for own, used in zip(held.indices.T, train.census.used, strict=True)]
         if (share := 1 - np.all(seen, axis=0).mean()) > 0.1:
             yield f"{share:.0%} of the held-out cells have an index that training lacks, which lowers any auc."
 

@@ -15,7 +15,8 @@ from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, open_table
 from pipelines.tasks.answering import vectors
 from pipelines.tasks.contract import Questions, Request
-from pipelines.tasks.tensor.corpus import Cells, Corpus, margins
+from pipelines.tasks.tensor.cells import Cells
+from pipelines.tasks.tensor.corpus import Corpus, margins
 from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
 from pipelines.tasks.tensor.sources import NUMBERED, find_source, is_text_files, read_corpus
 from swift import SparseTensor

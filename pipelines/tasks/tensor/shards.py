@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,18 @@ import pyarrow.dataset as ds
 
 from pipelines.base import storage
 from pipelines.base.storage import Location
+from pipelines.data.crew import RayCrew
 from pipelines.tasks.contract import SavedModel, Worker
 from pipelines.tasks.model_files import read_model, write_model
+from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.costs import CostFile
 from pipelines.tasks.tensor.splits import Splits, View
 from swift import Cost, SparseTensor
+from swift.memory import require_room
 from swift.tensors import Columns, unfold
+
+if TYPE_CHECKING:
+    import ray.data
 
 _BLOCK_CELLS = 1 << 20
 _FEW_SHARDS, _MANY_SHARDS = 24, 240
@@ -70,25 +76,36 @@ def unfold_block(cells: pa.Table, order: int, shards: int) -> pa.Table:
     )
 
 
-def _blocks(tensors: Sequence[SparseTensor]) -> Iterator[pa.Table]:
-    cells = pa.concat_tables(
-        pa.table(
-            {f"index{mode}": column for mode, column in enumerate(indices.T)}
-            | {"value": values, "view": np.full(len(values), view, dtype=np.int8)}
-        )
-        for view, (indices, values) in enumerate(tensor.entries() for tensor in tensors)
-    )
-    for first in range(0, len(cells), _BLOCK_CELLS):
-        yield cells.slice(first, _BLOCK_CELLS).combine_chunks()
+def _blocks(view: int, tensor: SparseTensor) -> Iterator[pa.Table]:
+    indices, values = tensor.entries()
+    for first in range(0, len(values), _BLOCK_CELLS):
+        own = slice(first, first + _BLOCK_CELLS)
+        columns = {f"index{mode}": column for mode, column in enumerate(indices[own].T)} | {"value": values[own]}
+        yield pa.table(columns | {"view": np.full(len(values[own]), view, dtype=np.int8)})
 
 
-def write_shards(outline: Outline, tensors: Sequence[SparseTensor], out: Location) -> None:
+def _dataset(views: Sequence[Cells]) -> ray.data.Dataset:
+    """Every view's cells. Pieces that are not in this process are loaded by the tasks that unfold them."""
     import ray.data
 
+    if not isinstance(views[0].crew, RayCrew):
+        return ray.data.from_arrow([block for view, own in enumerate(views) for block in _blocks(view, own.whole)])
+    pieces = [cells.piece for cells in views]
+
+    def load(batch: pa.Table) -> Iterator[pa.Table]:
+        for job in batch.to_pylist():
+            yield from _blocks(job["view"], pieces[job["view"]](job["piece"]))
+
+    jobs = [{"view": view, "piece": piece} for view, own in enumerate(views) for piece in range(len(own.starts))]
+    tasks = ray.data.from_items(jobs, override_num_blocks=len(jobs))
+    return tasks.map_batches(load, batch_size=None, batch_format="pyarrow")
+
+
+def write_shards(outline: Outline, views: Sequence[Cells], nonzeros: int, out: Location) -> None:
     write_model(storage.child(out, "outline"), _packed(outline))
-    shards = _MANY_SHARDS if tensors[-1].nnz > 10 * _BLOCK_CELLS else _FEW_SHARDS
+    shards = _MANY_SHARDS if nonzeros > 10 * _BLOCK_CELLS else _FEW_SHARDS
     order = len(outline.modes)
-    columns = ray.data.from_arrow(list(_blocks(tensors))).map_batches(
+    columns = _dataset(views).map_batches(
         lambda block: unfold_block(block, order, shards), batch_size=None, batch_format="pyarrow"
     )
     folder = storage.child(out, "columns")
@@ -99,6 +116,9 @@ def read_shard(prepared: Location, worker: Worker) -> Shard:
     outline = _unpacked(read_model(storage.child(prepared, "outline")))
     folder, order = storage.child(prepared, "columns"), len(outline.modes)
     files = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
+    # From the files' footers, since the cells themselves might not fit.
+    nonzeros = files.count_rows() // (order * len(outline.splits.views) * worker.count)
+    require_room(outline.splits.views[-1].shape, 1, pairs=0, nonzeros=nonzeros, fits=len(outline.splits.views))
     own = files.to_table(
         filter=ds.field("shard").isin(pa.array(range(worker.index, _MANY_SHARDS, worker.count), pa.int32()))
     )

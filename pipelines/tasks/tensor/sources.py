@@ -132,7 +132,10 @@ def input_files(data: Location, settings: TensorData) -> list[Location]:
     return [file for root in roots for file in list_files(root)]
 
 
-def read_corpus(data: Location, settings: TensorData, *, keep_repeats: bool = False) -> Corpus:
+def read_corpus(
+    data: Location, settings: TensorData, *, keep_repeats: bool = False, scratch: Location | None = None
+) -> Corpus:
+    """With a `scratch` folder that every node reaches, Ray Data reads a large table of cells and keeps it there."""
     source, location = find_source(data, settings)
     own = settings
     if settings.labels:  # The columns of classes and groups are then in that file.
@@ -140,9 +143,11 @@ def read_corpus(data: Location, settings: TensorData, *, keep_repeats: bool = Fa
     if source == "documents":
         read = documents.read_folder if is_text_files(location, own) else documents.read_table
         corpus = read(location, own, keep_repeats=keep_repeats)
+    elif source == "events":
+        corpus = events.read_events(location, own)
     else:
-        readers = {"tns": numbered.read_tns, "table": coordinates.read_coordinates, "events": events.read_events}
-        corpus = readers.get(source, numbered.read_array)(location, own)
+        readers = {"tns": numbered.read_tns, "table": coordinates.read_coordinates}
+        corpus = readers.get(source, numbered.read_array)(location, own, scratch)
     if _ignores_classes(settings):
         return replace(corpus, classes=None, groups=None)
     return _with_labels(corpus, side_file(data, settings.labels, "labels"), settings) if settings.labels else corpus

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -9,15 +10,18 @@ from fractions import Fraction
 import numpy as np
 
 from pipelines.base.errors import UserError
+from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.classes import code_classes, stratify
-from pipelines.tasks.tensor.corpus import Cells, Corpus
+from pipelines.tasks.tensor.corpus import Corpus
 from pipelines.tasks.tensor.settings import TensorData
 from swift import SparseTensor
-from swift.holding import zeros_to_hide
+from swift.holding import draw_zeros, zeros_at
 
 FEWEST_HELD = 10
 MOST_HELD = 200_000
 """Every worker and the saved model keep the held-out cells, and more would not sharpen the measure."""
+_LOTS = 1 << 22
+"""Drawn at a time."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,18 @@ class Splits:
     """Without classes: the `valid` and `test` cells, unless nothing is held out."""
 
 
-def split(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[SparseTensor]]:
+def split(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
     """The splits, and each view's tensor."""
     splits, tensors = (_by_cells if corpus.classes is None else _by_samples)(corpus, settings)
     for view, tensor in zip(splits.views, tensors, strict=True):
-        if not (tensor.indices[:, 0] < view.trained).any():
+        content = corpus.content
+        used = content.census.used[0][view.kept[0]] if isinstance(content, Cells) else tensor.census.used[0]
+        if not used[: view.trained].any():
             raise UserError("No nonzero is left to train on; check the values, or give more data.")
     return splits, tensors
 
 
-def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[SparseTensor]]:
+def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
     assert corpus.classes is not None
     classes, names = code_classes(corpus.classes, settings.positive or corpus.positive)
     labelled, unlabelled = np.flatnonzero(classes >= 0), np.flatnonzero(classes < 0)
@@ -92,35 +98,78 @@ def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Spar
     folds = parts(rest, settings.folds)
     views = [view(rest[folds != fold], rest[folds == fold]) for fold in np.unique(folds)]
     views.append(view(rest, labelled[tested]))
-    return Splits(views, classes, names), [corpus.content.tensor(view.kept) for view in views]
+    content = corpus.content
+    cut = content.cut if isinstance(content, Cells) else lambda kept: Cells.of(content.tensor(kept))
+    return Splits(views, classes, names), [cut(view.kept) for view in views]
 
 
-def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[SparseTensor]]:
+def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
     share = 0.1 if settings.holdout is None else settings.holdout
     random, samples = np.random.default_rng(settings.split_seed), np.arange(len(corpus.labels[0]))
     if isinstance(corpus.content, Cells):
-        tensor, open_to_holding = corpus.content.whole, np.ones(len(samples), dtype=bool)
-        kept = [np.arange(size) for size in tensor.shape]
+        cells, eligible = corpus.content, None
+        kept = [np.arange(size) for size in cells.shape]
     else:
         # Held-out cells must not choose the vocabulary, so they come from some samples and it comes from the others.
         open_to_holding = random.permutation(len(samples)) < int(min(2 * share, 0.5) * len(samples))
         kept = [samples, *corpus.content.vocabulary(samples[~open_to_holding], settings.vocabulary)]
         if not all(map(len, kept)):
             raise UserError("The samples that choose the vocabulary are empty; give more data, or set holdout=0.")
-        tensor = corpus.content.tensor(kept)
-    views, eligible = [View(kept, len(samples))], np.flatnonzero(open_to_holding[tensor.indices[:, 0]])
-    count = int(min(share * tensor.nnz, len(eligible) / 2, MOST_HELD))
+        cells = Cells.of(corpus.content.tensor(kept))
+        eligible = np.flatnonzero(open_to_holding[cells.whole.indices[:, 0]])
+    views, nnz = [View(kept, len(samples))], int(cells.census.nonzeros.sum())
+    count = int(min(share * nnz, (nnz if eligible is None else len(eligible)) / 2, MOST_HELD))
     if count < FEWEST_HELD:
-        return Splits(views), [tensor]
-    lots = random.random(len(eligible))
+        return Splits(views), [cells]
+    if eligible is None:
+        eligible, lots = _lowest_lots(nnz, count + 1, random)
+    else:
+        lots = random.random(len(eligible))
     if corpus.source == "documents":  # Cells (i, j, k) and (i, k, j) are equal, so they draw one lot.
-        cells = tensor.indices[eligible]
-        lots = lots[np.unique(np.column_stack([cells[:, 0], np.sort(cells[:, 1:])]), axis=0, return_inverse=True)[1]]
-    part = np.full(tensor.nnz, 2)
-    part[eligible] = np.searchsorted(np.partition(lots, [count // 2, count])[[count // 2, count]], lots, side="right")
-    valid, test, train = (
-        SparseTensor(tensor.indices[part == p], tensor.values[part == p], tensor.shape) for p in range(3)
-    )
-    zeros = zeros_to_hide(tensor, count / tensor.nnz, random)
-    hidden = [] if zeros is None else [valid.indices, test.indices, zeros]
-    return Splits(views, held={"valid": valid, "test": test}), [train.hiding(np.concatenate([tensor.missing, *hidden]))]
+        own = cells.whole.indices[eligible]
+        lots = lots[np.unique(np.column_stack([own[:, 0], np.sort(own[:, 1:])]), axis=0, return_inverse=True)[1]]
+    part = np.searchsorted(np.partition(lots, [count // 2, count])[[count // 2, count]], lots, side="right")
+    zeros = draw_zeros(math.prod(cells.shape), nnz + int(cells.census.missing.sum()), count / nnz, random)
+    held, train = _hold_out(cells, eligible[part < 2], part[part < 2], zeros)
+    return Splits(views, held=held), [train]
+
+
+def _lowest_lots(cells: int, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A lot for each of so many cells. The places of the `count` lowest, in order, and those lots."""
+    places, lots = np.empty(0, np.int64), np.empty(0)
+    for first in range(0, cells, _LOTS):
+        more = np.arange(first, min(first + _LOTS, cells))
+        places, lots = np.append(places, more), np.append(lots, random.random(len(more)))
+        lowest = np.sort(np.argpartition(lots, count - 1)[:count])
+        places, lots = places[lowest], lots[lowest]
+    return places, lots
+
+
+def _hold_out(
+    cells: Cells, places: np.ndarray, parts: np.ndarray, zeros: np.ndarray | None
+) -> tuple[dict[str, SparseTensor], Cells]:
+    """The nonzeros at these ascending places, which validate in part 0 and test in part 1; and what is left to fit.
+
+    Given `zeros`, as places among all zeros, those and the held-out cells are missing from it.
+    """
+    census, starts = cells.census, [*cells.starts, math.prod(cells.shape)]
+    before, listed = (np.cumsum([0, *own]) for own in (census.nonzeros, census.nonzeros + census.missing))
+
+    def within(number: int) -> np.ndarray:
+        return places[(before[number] <= places) & (places < before[number + 1])] - before[number]
+
+    def rest(number: int, piece: SparseTensor) -> SparseTensor:
+        (indices, values), out = piece.entries(), within(number)
+        if zeros is None:
+            return SparseTensor(np.delete(indices, out, axis=0), np.delete(values, out), piece.shape)
+        # The piece takes the cells that earlier pieces list for zeros.
+        first, end = (starts[each] - listed[each] for each in (number, number + 1))
+        own = zeros[(first <= zeros) & (zeros < end)] + listed[number]
+        return piece.hiding(np.concatenate([indices[out], zeros_at(piece, own)]))
+
+    found = cells.map(lambda number, piece: (piece.indices[within(number)], piece.values[within(number)]))
+    indices, values = map(np.concatenate, zip(*found, strict=True))
+    named = enumerate(("valid", "test"))
+    return {
+        name: SparseTensor(indices[parts == p], values[parts == p], cells.shape) for p, name in named
+    }, cells.changed(rest)

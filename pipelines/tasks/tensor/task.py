@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from pipelines.base import storage
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value, resolve
 from pipelines.base.storage import Location
@@ -61,11 +62,12 @@ class TensorTask:
         return rank_advice(outline, tensors[-1], settings, ranks)
 
     def prepare(self, data: Location, settings: TensorSettings, out: Location) -> Summary:
-        from pipelines.tasks.tensor.planning import make_outline
+        from pipelines.tasks.tensor.planning import plan
         from pipelines.tasks.tensor.shards import write_shards
 
-        outline, tensors, summary = make_outline(data, settings)
-        write_shards(outline, tensors, out)
+        outline, views, summary = plan(data, settings, scratch := storage.child(out, "scratch"))
+        write_shards(outline, views, summary.counts["nnz"], out)
+        storage.remove(scratch)
         return summary
 
     def check(self, settings: TensorSettings, summary: Summary) -> None:
@@ -74,9 +76,11 @@ class TensorTask:
         check(settings, summary)
 
     def load(self, prepared: Location, worker: Worker) -> Shard:
+        from pipelines.tasks.tensor.planning import user_errors
         from pipelines.tasks.tensor.shards import read_shard
 
-        return read_shard(prepared, worker)
+        with user_errors():
+            return read_shard(prepared, worker)
 
     def start(self, data: Shard, settings: TensorSettings, worker: Worker) -> Training:
         from pipelines.tasks.tensor.training import TensorTraining
