@@ -128,7 +128,7 @@ def read_coordinates(location: Location, settings: TensorData, scratch: Location
     def parse(block: str, table: pa.Table, _: object) -> tuple[Rows, int]:
         """Against the block's own ids. The note is how often the table's first ids occur."""
         codes, ids = zip(*(encode(table[key]) for key in keys), strict=True)
-        own = {name: per_sample(codes[0], table[name], ids[0], name, cure=cure) for name in traits}
+        own: dict[str, pa.Array] = {name: per_sample(codes[0], table[name], ids[0], name, cure=cure) for name in traits}
         for mode, names in enumerate(ids):
             crew.put(f"ids/{block}-{mode}", {"id": names, **({} if mode else own)})
         values = table["value"].to_numpy() if "value" in table.column_names else np.ones(len(table))
