@@ -65,10 +65,10 @@ class Training(Epochs[Model]):
         loss.backward()
         return loss.detach().double()
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        codes = torch.from_numpy(np.ascontiguousarray(array, np.int64))
+    def _tensor(self, array: np.ndarray, dtype: type = np.int64) -> Tensor:
+        found = torch.from_numpy(np.ascontiguousarray(array, dtype))
         # A copy from ordinary memory would wait for the GPU to finish the last step.
-        return codes.pin_memory().to(self._device, non_blocking=True) if self._device.type == "cuda" else codes
+        return found.pin_memory().to(self._device, non_blocking=True) if self._device.type == "cuda" else found
 
     def _agree(self) -> None:
         """Workers on different processors round differently, so all take the first one's weights."""

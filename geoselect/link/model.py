@@ -116,7 +116,8 @@ class LinkModel(Spaces, Embedded):
         pool = Pool(tuple(self.pool.kinds[s] for s in own), tuple(self.pool.sizes[s] for s in own))
         ends = self.pool.columns, self.pool.columns, self.pool.planes
         alpha, beta, angles = (torch.cat([x[:, at[s]] for s in own], 1) for x, at in zip(maps, ends, strict=True))
-        place = Place(pool, self._all_spaces(len(c))[:, : len(own)], c[:, own])
+        # A list as an index would be copied to a GPU, which waits for that.
+        place = Place(pool, self._all_spaces(len(c))[:, : len(own)], torch.stack([c[:, s] for s in own], 1))
         points = self._kernels.queries(place, torch.cat([heads[s] for s in own], 1), relation, (alpha, beta, angles))
         yield from points.split(pool.sizes, 1)
 

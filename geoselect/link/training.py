@@ -61,7 +61,7 @@ class LinkTraining(Training[Embedded]):
         self._loopless = np.tile(model.loopless.numpy(), 2)
         adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
-        require_room(model, device, paces or {}, link_step(settings, model.entities))
+        require_room(model, device, paces or {}, link_step(settings, model.entities, 2 * len(graph.train)))
         super().__init__(model, settings, device, distributed, paces)
         self._share = settings.share
         self._fused: FusedStep | None = None
@@ -116,7 +116,7 @@ class LinkTraining(Training[Embedded]):
             candidates = np.union1d(own, rng.choice(self._seen, count, replace=False, shuffle=False))
             offset = np.full(len(candidates), np.log(len(self._seen) / count))
             offset[np.searchsorted(candidates, own)] = 0
-        return self._tensor(candidates), torch.from_numpy(offset).to(self._model.biases, non_blocking=True)
+        return self._tensor(candidates), self._tensor(offset, np.float64).to(self._model.biases)
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
         if self._model.settings.loss == "cross_entropy":

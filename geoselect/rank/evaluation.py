@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
-from geoselect.kernels.cpu.ranks import item_places
+from geoselect.kernels.choosing import kernels_for
 from geoselect.rank.interactions import Interactions, checked
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import CUT_METRICS, METRICS
@@ -29,10 +29,10 @@ def item_ranks(
     users, rows = np.unique(pairs[:, 0], return_inverse=True)
     ranks, shown = np.empty(len(pairs)), np.zeros(model.items, np.int64)
     for piece in chunks(len(users), model.items, chunk):
-        scores = require_finite(model.scores(users[piece]))
+        scores = require_finite(model.scores(users[piece])).float()
         known.hide(scores, users[piece])
         some = slice(*np.searchsorted(rows, [piece.start, piece.stop]))
-        ranks[some] = item_places(scores.float().cpu().numpy(), rows[some] - piece.start, pairs[some, 1].copy())
+        ranks[some] = kernels_for(scores).places(scores, rows[some] - piece.start, pairs[some, 1].copy())
         if cutoff:
             top = best(scores, cutoff)[0]
             np.add.at(shown, top[top >= 0], 1)

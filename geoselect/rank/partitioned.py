@@ -23,7 +23,7 @@ class _OnBuckets(RankTraining):
     """A user's loss falls into one part for each partition of the items, and so do the drawn candidates."""
 
     def __init__(self, model: GatedRanker, lengths: np.ndarray, partitions: int, device: str) -> None:
-        require_room(model, device, {}, rank_step(model.settings, model.items))
+        require_room(model, device, {}, rank_step(model.settings, model.items, model.settings.batch_size))
         Training.__init__(self, model, model.settings, device, False)
         self._smoothing, self._lookup = None, self._tables.lookup
         self._typical = np.sqrt(lengths[lengths > 0]).mean() / partitions

@@ -72,7 +72,8 @@ class RankTraining(Training[RankModel]):
         if settings.model in CLOSED_FORMS:
             settings = settings.model_copy(update={"epochs": 1})
         model = untrained(data, settings)
-        require_room(model, device, {}, rank_step(settings, data.items))
+        examples = len(data.train) if settings.loss == "hinge" else data.users
+        require_room(model, device, {}, rank_step(settings, data.items, examples))
         model = model.to(device)
         if distributed:
             # Workers on different processors round the singular vectors differently.
@@ -143,9 +144,7 @@ class RankTraining(Training[RankModel]):
         column = np.empty(self._model.items, np.int64)
         column[items] = np.arange(len(items))
         weights = own.data / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
-        weight, offset = (
-            torch.tensor(x, dtype=torch.float32, device=self._device) for x in (weights, np.log(stands_for))
-        )
+        weight, offset = (self._tensor(x, np.float32) for x in (weights, np.log(stands_for)))
         places = self._tensor(rows.astype(np.int64) * len(items) + column[liked])
 
         def task_loss(scores: Tensor) -> Tensor:
@@ -176,7 +175,7 @@ class RankTraining(Training[RankModel]):
     def _hinge(self, rng: np.random.Generator, rows: np.ndarray, mine: slice) -> Tensor:
         """max(0, margin + s(u, negative) - s(u, v)). The paper's eq. 17 prints the two scores the other way round."""
         settings, pairs = self._model.settings, self._pairs[rows]
-        weight = torch.tensor(self._x.data[rows[mine]], device=self._device)
+        weight = self._tensor(self._x.data[rows[mine]], np.float32)
         negatives = self._seen[rng.integers(len(self._seen), size=(len(pairs), settings.negatives))][mine]
         keys = pairs[mine, :1] * self._model.items + negatives
         liked = self._tensor(self._keys.take(np.searchsorted(self._keys, keys), mode="clip") == keys).bool()

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from pipelines.base import storage
 from pipelines.base.storage import Location
 from pipelines.data.coding import distinct_rows
 from pipelines.tasks.contract import SavedModel
-from pipelines.tasks.model_files import read_model, write_model
+from pipelines.tasks.model_files import read_model
 
 SPLITS = ("train", "valid", "test")
-_SHARD_ROWS = 1 << 21
 
 Schema = Mapping[str, str]
 """Each column's name, and the name of the vocabulary that its codes point into."""
@@ -90,31 +89,13 @@ class Coded:
         drawn, refits = model.tables["drawn"]["split"].to_pylist(), len(model.tables.get("refitted", ()))
         return cls(schema, ids, splits, drawn, aside, model.tables.get("details"), refits, model.tables.get("types"))
 
-    def write(self, out: Location, *, on_ray: bool) -> None:
-        write_model(out, SavedModel({}, self._labels()))
-        blocks = [
-            self._table(block).append_column("split", pa.repeat(split, len(block)))
-            for split, rows in self.splits.items()
-            for block in (rows[start : start + _SHARD_ROWS] for start in range(0, len(rows), _SHARD_ROWS))
-        ]
-        shards = storage.child(out, "shards")
-        options = {"filesystem": shards.filesystem, "partition_cols": ["split"]}
-        if on_ray:
-            import ray.data
-
-            ray.data.from_arrow(blocks).write_parquet(shards.path, **options)
-        else:
-            pq.write_to_dataset(pa.concat_tables(blocks), shards.path, **options)
-
     @classmethod
     def read(cls, prepared: Location, schema: Schema) -> Coded:
-        folder = storage.child(prepared, "shards")
-        shards = ds.dataset(folder.path, filesystem=folder.filesystem, partitioning="hive")
-        tables = {split: shards.to_table(list(schema), ds.field("split") == split) for split in SPLITS}
-        found = cls.of_model(SavedModel({}, {**read_model(prepared).tables, **tables}), schema)
-        del tables
-        # Ray writes shards in any order; sorting gives every worker and every run the same one.
-        return replace(found, splits={split: distinct_rows(rows, found.sizes) for split, rows in found.splits.items()})
+        """A split's shards, in the order of their names, hold its rows in order."""
+        empty = pa.table(dict.fromkeys(schema, pa.array([], pa.int32())))
+        labels = SavedModel({}, {**read_model(prepared).tables, **dict.fromkeys(SPLITS, empty)})
+        splits = {split: _read_shards(storage.child(prepared, "shards", f"split={split}"), schema) for split in SPLITS}
+        return replace(cls.of_model(labels, schema), splits=splits)
 
     def _labels(self) -> dict[str, pa.Table]:
         ids = {name: pa.table({"id": ids}) for name, ids in self.ids.items()}
@@ -129,6 +110,15 @@ class Coded:
 
 def counted(number: int, singular: str, plural: str | None = None) -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def _read_shards(folder: Location, schema: Schema) -> np.ndarray:
+    paths = [storage.child(folder, name).path for name in sorted(storage.names(folder)) if not name.startswith(".")]
+    ends = np.cumsum([0, *(pq.read_metadata(path, filesystem=folder.filesystem).num_rows for path in paths)])
+    rows = np.empty((ends[-1], len(schema)), np.int64)
+    for path, (start, stop) in zip(paths, pairwise(ends), strict=True):
+        rows[start:stop] = _rows(storage.read_table(Location(folder.filesystem, path)), schema)
+    return rows
 
 
 def _rows(table: pa.Table, schema: Schema) -> np.ndarray:

@@ -10,6 +10,7 @@ from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.tasks.coded import Coded, Schema
 from pipelines.tasks.contract import Summary
+from pipelines.tasks.prepared import write_prepared
 
 _FEWEST_ROWS = 2000
 """Fewer would leave too few validation rows to tell settings apart."""
@@ -57,7 +58,7 @@ class Cores:
 
     def prepare_core(self, prepared: Location, share: float, out: Location) -> Summary:
         core = core_of(Coded.read(prepared, self.schema), share)
-        core.write(out, on_ray=False)
+        write_prepared(core, out)
         return Summary({name: len(each) for name, each in {**core.ids, **core.splits}.items()})
 
     def shortened(self, settings: Any, epochs: int) -> dict[str, Value]:

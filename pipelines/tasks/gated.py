@@ -19,6 +19,8 @@ from pipelines.data.reading import Source, is_archive, list_files
 from pipelines.tasks import additions, refitting
 from pipelines.tasks.coded import SPLITS, Coded, Schema
 from pipelines.tasks.contract import Metrics, Summary, Trained, Training, Worker
+from pipelines.tasks.cores import Cores
+from pipelines.tasks.prepared import write_prepared
 
 if TYPE_CHECKING:
     import optuna
@@ -28,7 +30,7 @@ RAY_DATA_BYTES = 16 << 20
 """Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
 
 
-class GatedTask(ABC):
+class GatedTask(Cores, ABC):
     """The parts of `Task` that differ between link and rank only in how files become codes."""
 
     settings: type[BaseModel]
@@ -37,7 +39,7 @@ class GatedTask(ABC):
     open: Callable[..., dict[str, Source]]
     """From `(data, settings)` to each split's table."""
     code: Callable[..., tuple[Coded, Summary]]
-    """From `(sources, settings, on_ray=)` to the prepared data."""
+    """From `(sources, settings, out=None)` to the prepared data. With `out`, Ray Data writes the rows there."""
 
     def objective(self, summary: Summary) -> str:
         return self.metrics[0]
@@ -47,7 +49,7 @@ class GatedTask(ABC):
         return [data] if is_archive(data) else [file for source in sources for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
-        return self.completed(*self.code(self.open(data, settings), settings, on_ray=False), data, settings)[1]
+        return self.completed(*self.code(self.open(data, settings), settings), data, settings)[1]
 
     def completed(self, coded: Coded, summary: Summary, data: Location, settings: Any) -> tuple[Coded, Summary]:
         """With what lies in other files than the splits'."""
@@ -56,11 +58,13 @@ class GatedTask(ABC):
     def inspect_curvature(self, data: Location, settings: Any) -> Summary:
         from pipelines.tasks.curvature import with_curvature
 
-        return with_curvature(*self.code(self.open(data, settings), settings, on_ray=False))
+        return with_curvature(*self.code(self.open(data, settings), settings))
+
+    def is_small(self, data: Location, settings: Any) -> bool:
+        return sum(source.size for source in self.open(data, settings).values()) < RAY_DATA_BYTES
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        sources = self.open(data, settings)
-        on_ray = sum(source.size for source in sources.values()) >= RAY_DATA_BYTES
+        sources, on_ray = self.open(data, settings), not self.is_small(data, settings)
         coded, summary = self.completed(*self.code(sources, settings, on_ray=on_ray), data, settings)
         coded.write(out, on_ray=on_ray)
         return summary
@@ -69,13 +73,13 @@ class GatedTask(ABC):
         """A split is drawn from the additions only where the parent's was drawn too."""
         old, sources = Coded.of_model(parent.model, self.schema), self.open(data, settings)
         shares = {f"{split}_share": 0.0 for split in SPLITS[1:] if split not in old.drawn}
-        new, found = self.code(sources, settings.model_copy(update=shares), on_ray=False)
+        new, found = self.code(sources, settings.model_copy(update=shares))
         (whole, added, known), (notes, warnings) = additions.joined(old, new), understood(sources)
         counts = additions.counts_of(whole, found.counts) | {f"added_{split}": rows for split, rows in added.items()}
         counts |= {f"added_{name}": len(ids) - len(old.ids[name]) for name, ids in whole.ids.items()}
         counts["before"] = self.before(parent, whole) if len(whole.splits["test"]) else {}
         whole, summary = self.completed(whole, Summary(counts, notes + known, warnings), data, settings)
-        whole.write(out, on_ray=False)
+        write_prepared(whole, out)
         return summary
 
     @abstractmethod
@@ -116,7 +120,7 @@ class GatedTask(ABC):
         )
 
     def load(self, prepared: Location, worker: Worker) -> Coded:
-        """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
+        """All of it, since each epoch deals the rows anew."""
         return Coded.read(prepared, self.schema)
 
 

@@ -23,7 +23,7 @@ def coded(task_name, name):
     from pipelines.tasks.registry import get_task
 
     task = get_task(task_name)
-    return task.code(task.open(find_data(name), task.settings()), task.settings(), on_ray=False)[0]
+    return task.code(task.open(find_data(name), task.settings()), task.settings())[0]
 
 
 def wn18rr():

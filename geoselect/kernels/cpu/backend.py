@@ -102,6 +102,9 @@ class CpuKernels(Kernels):
     def leads(self, scores: Tensor, own: Tensor) -> np.ndarray:
         return ranks.leads(*_arrays(scores, own[:, 0]))
 
+    def places(self, scores: Tensor, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return ranks.item_places(*_arrays(scores), rows, items)
+
     def step_rows(
         self, table: Tensor, moments: Tensor, touched: tuple[Tensor, Tensor], more: Factored | None, rates: Rates
     ) -> None:

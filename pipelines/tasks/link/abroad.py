@@ -24,7 +24,7 @@ def read_graph(folder: Location, split: str, relations: pa.Array, trained: Graph
         raise UserError(
             f"{storage.show(folder)} needs a train file, which is given, and a {split} file, which is asked."
         )
-    graph, summary = code_graph(sources, settings, on_ray=False)
+    graph, summary = code_graph(sources, settings)
     codes, notes = look_up(graph.ids["relations"], relations), list(summary.warnings)
     other = replace(graph, ids={**graph.ids, "relations": relations}, splits={})
     splits = {}

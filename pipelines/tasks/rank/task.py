@@ -45,7 +45,8 @@ class RankTask(gated.GatedTask):
 
     def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
         pairs, where = interactions(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
-        if count := schemes.partitions_for(settings, load_of(settings, *data.sizes, len(pairs.train)), worker):
+        load = load_of(settings, pairs.users, pairs.items, len(pairs.train))
+        if count := schemes.partitions_for(settings, load, worker):
             from geoselect.rank.partitioned import PartitionedRanking
 
             return PartitionedRanking(pairs, settings, count, folder=schemes.scratch_folder(), **where)

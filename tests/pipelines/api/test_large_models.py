@@ -72,7 +72,7 @@ def test_answers_in_pieces_are_those_of_the_whole_model(tmp_path, trials_in_proc
 def test_a_checkpoint_goes_on_in_the_scheme_that_wrote_it(name, schemes, tmp_path):
     task, folder = get_task(name), storage.locate(tmp_path / "checkpoint")
     first, second = (resolve(task, SMALL | each) for each in schemes)
-    data = task.code(task.open(storage.locate(task.demo(tmp_path)[0]), first), first, on_ray=False)[0]
+    data = task.code(task.open(storage.locate(task.demo(tmp_path)[0]), first), first)[0]
     training = task.start(data, first, Worker())
     checkpoint.save(folder, training, Worker(), [next(epochs := training.epochs())], 0.0)
     rest, again = [epoch.loss for epoch in epochs], task.start(data, second, Worker())
