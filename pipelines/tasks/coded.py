@@ -113,7 +113,7 @@ def counted(number: int, singular: str, plural: str | None = None) -> str:
 
 
 def _read_shards(folder: Location, schema: Schema) -> np.ndarray:
-    paths = [storage.child(folder, name).path for name in sorted(storage.names(folder)) if not name.startswith(".")]
+    paths = [storage.child(folder, name).path for name in storage.names(folder)]
     ends = np.cumsum([0, *(pq.read_metadata(path, filesystem=folder.filesystem).num_rows for path in paths)])
     rows = np.empty((ends[-1], len(schema)), np.int64)
     for path, (start, stop) in zip(paths, pairwise(ends), strict=True):

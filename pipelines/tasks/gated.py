@@ -64,9 +64,9 @@ class GatedTask(Cores, ABC):
         return sum(source.size for source in self.open(data, settings).values()) < RAY_DATA_BYTES
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        sources, on_ray = self.open(data, settings), not self.is_small(data, settings)
-        coded, summary = self.completed(*self.code(sources, settings, on_ray=on_ray), data, settings)
-        coded.write(out, on_ray=on_ray)
+        sources, shards = self.open(data, settings), None if self.is_small(data, settings) else out
+        coded, summary = self.completed(*self.code(sources, settings, shards), data, settings)
+        write_prepared(coded, out)
         return summary
 
     def prepare_update(self, parent: Trained, data: Location, settings: Any, out: Location) -> Summary:
