@@ -67,6 +67,14 @@ def test_answers_in_pieces_are_those_of_the_whole_model(tmp_path, trials_in_proc
         pd.testing.assert_frame_equal(found, expected, atol=1e-5)
 
 
+def test_two_workers_in_partitions_save_the_model_that_they_validated(tmp_path, ray_instance):
+    data, _ = get_task("link").demo(tmp_path)
+    run = pipelines.train("link", data, out=tmp_path / "run", settings=SMALL | {"scheme": "partitions"}, workers=2)
+    for split in ("valid", "test"):
+        assert pipelines.evaluate(run, split=split).metrics["mrr"] == pytest.approx(run.best()[f"{split}_mrr"])
+    assert run.history()["loss"].is_monotonic_decreasing
+
+
 @pytest.mark.parametrize("name", ["link", "rank"])
 @pytest.mark.parametrize("schemes", [({"partitions": 2}, {}), ({}, {"scheme": "partitions"})])
 def test_a_checkpoint_goes_on_in_the_scheme_that_wrote_it(name, schemes, tmp_path):
