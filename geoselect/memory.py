@@ -14,7 +14,7 @@ from geoselect.tables.whole import Pace
 _MOMENTS = {"adam": 2, "adagrad": 1, "rowwise": 0}
 
 
-def link_step(settings: Any, entities: int, examples: float = math.inf) -> int:
+def link_step(settings: Any, entities: int, examples: int) -> int:
     """About how many numbers a step holds under `LinkSettings`, whose package lies above this file.
 
     Rows count twice, for their gradients, and candidates and distances once more. What might fit must not be refused.
@@ -27,7 +27,7 @@ def link_step(settings: Any, entities: int, examples: float = math.inf) -> int:
     return 2 * rows * pool.dimensions + 3 * batch * len(pool) * (1 + settings.hard_negatives + settings.negatives)
 
 
-def rank_step(settings: Any, items: int, examples: float = math.inf) -> int:
+def rank_step(settings: Any, items: int, examples: int) -> int:
     """The same under `RankSettings`. With smoothing a step is computed in pieces, which are not counted."""
     if settings.model not in ("geoselect", "paper") or settings.smoothing:
         return 0

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -12,7 +12,9 @@ from torch import Tensor
 
 from geoselect.pool import Pool
 
-Block = Pointer = Scalar = tl.tensor
+Block: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Scalar: TypeAlias = tl.tensor
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -21,7 +23,7 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
 
 
-def launch(function: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, **constants: Any) -> None:
+def launch(function: Any, grid: tuple[int, ...], first: Tensor, /, *rest: Any, **constants: Any) -> None:
     """On the device of `first`, which need not be the current one. Every tensor must be contiguous."""
     if all(grid):
         with torch.cuda.device_of(first):

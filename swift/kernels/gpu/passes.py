@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
 
-Block = Pointer = Scalar = tl.tensor
+Block: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Scalar: TypeAlias = tl.tensor
 
 
 def _kernel(function: Callable[..., None]) -> Any:
