@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -17,9 +18,12 @@ _BLOCK_CELLS = 16_384
 
 
 class Missing:
-    """Sums over the missing cells of all workers. It is false where there are none."""
+    """Sums over the missing cells of all workers. It is false where there are none.
 
-    def __init__(self, modes: Sequence[Columns], team: Team) -> None:
+    With a transport's `upload`, `product` and `spread_product` take and give its arrays.
+    """
+
+    def __init__(self, modes: Sequence[Columns], team: Team, upload: Callable[[Any], Any] = lambda same: same) -> None:
         self._team, self._shape = team, [columns.size for columns in modes]
         none = np.zeros((0, len(modes)), np.int32), np.zeros(0), self._shape
         self._modes = [
@@ -27,6 +31,7 @@ class Missing:
             for mode, columns in enumerate(modes)
         ]
         self._count = team.add(len(self._modes[0].rows))
+        self._masks = [(upload(own.matrix().T), upload(own.anchors)) for own in self._modes if self._count]
 
     def __bool__(self) -> bool:
         return self._count > 0
@@ -39,8 +44,8 @@ class Missing:
 
     def product(self, mode: int, stack: np.ndarray) -> np.ndarray:
         """The unfolded mask times the Khatri-Rao product of the other factors (size x rank)."""
-        columns = self._modes[mode]
-        return self._team.total(columns.matrix().T @ _others(columns, stack))
+        mask, anchors = self._masks[mode]
+        return self._team.total(mask @ _others(anchors, stack))
 
     def spread_product(self, mode: int, stack: np.ndarray, moved: int, spread: Spread | None) -> np.ndarray:
         """As `product`, once mass has moved along the mode `moved`.
@@ -49,17 +54,18 @@ class Missing:
         """
         if spread is None:
             return self.product(mode, stack)
-        received = np.maximum(spread.sum(axis=0), 1e-290)[:, None]
+        own = slice(first := self._modes[moved].offset, first + self._shape[moved])
+        received = (spread.T @ stack[own, :1] ** 0).clip(1e-290)  # Ones, on whichever device the stack is.
         if mode == moved:
             return spread.T @ self.product(mode, stack) / received
-        own, stack = slice(first := self._modes[moved].offset, first + self._shape[moved]), stack.copy()
+        stack = 1 * stack
         stack[own] = spread @ (stack[own] / received)
         return self.product(mode, stack)
 
     def model_product(self, mode: int, stack: np.ndarray, slope: CellMap, loss: CellMap) -> tuple[np.ndarray, float]:
         """As `product`, with `slope` of the model's value in each missing cell; and the sum of their `loss`."""
         columns = self._modes[mode]
-        others, owners, m = _others(columns, stack), columns.owners(), np.empty(len(columns.rows))
+        others, owners, m = _others(columns.anchors, stack), columns.owners(), np.empty(len(columns.rows))
         for first in range(0, len(m), _BLOCK_CELLS):
             part = slice(first, first + _BLOCK_CELLS)
             own = stack.take(columns.rows[part] + columns.offset, axis=0)
@@ -69,6 +75,6 @@ class Missing:
         return self._team.total(slopes.T @ others), total
 
 
-def _others(columns: Columns, stack: np.ndarray) -> np.ndarray:
-    first, *rest = (stack.take(rows, axis=0) for rows in columns.anchors.T)
+def _others(anchors: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    first, *rest = (stack.take(rows, axis=0) if isinstance(stack, np.ndarray) else stack[rows] for rows in anchors.T)
     return math.prod(rest, start=first)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from swift.solvers.base import Problem, Solver
+from swift.solvers.missing import Missing
 from swift.tensors import unstack
 
 
@@ -29,6 +30,10 @@ class Wasserstein(Solver):
         modes, costs = [problem.modes[mode] for mode in self._moved], [problem.costs[mode] for mode in self._moved]
         self._transport = self.kernels.transport(modes, costs, problem.options, problem.team)
         self.stack, self.backend = self._transport.upload(self.stack), self._transport.name
+        if self.missing:
+            upload = self._transport.upload
+            self.missing = Missing(problem.modes, problem.team, upload)
+            self._spreads = {mode: upload(spread) for mode, spread in self.spreads.items()}
 
     def scale(self, loss: float) -> float:
         """What the model saves over an empty one, which on a very sparse tensor is a tiny part of the loss."""
@@ -41,7 +46,7 @@ class Wasserstein(Solver):
         """Returns `lam N (sum Xh + sum X) - (2 lam + 1/rho) sum Delta` at the factors before the update.
 
         That is the objective when transport has converged, and until then a dual value, just below it. Nothing
-        here makes the host wait for the device, unless cells are missing: the factors and the result stay there.
+        here makes the host wait for the device: the factors and the result stay there.
         """
         options, order = self.problem.options, len(self._moved)
         model_mass = self.factors[0].sum()
@@ -49,7 +54,7 @@ class Wasserstein(Solver):
         samples, *others = unstack(statistics, self.shape)
         moved = samples.sum()
         if self.missing:
-            unobserved = self._transport.upload(self._unobserved())
+            unobserved = self._unobserved()
             statistics += unobserved
             model_mass = model_mass - unobserved[: len(samples)].sum() / order
         masses = samples.sum(0)
@@ -62,13 +67,12 @@ class Wasserstein(Solver):
             self.stack = statistics
         return options.lam * order * (model_mass + self.mass) - (2 * options.lam + 1 / options.rho) * moved
 
-    def _unobserved(self) -> np.ndarray:
+    def _unobserved(self) -> Any:
         """The statistics of the model's own mass, where it stands in for what missing cells would have drawn."""
-        stack = self.snapshot()
-        products = np.zeros_like(stack)
+        stack, products = self.stack, 0 * self.stack
         for mode, product in enumerate(unstack(products, self.shape)[: 1 if self.problem.projecting else None]):
             for moved in self._moved:
-                product += self.missing.spread_product(mode, stack, moved, self.spreads.get(moved))
+                product += self.missing.spread_product(mode, stack, moved, self._spreads.get(moved))
         return stack * products
 
     def snapshot(self, rows: int | None = None) -> np.ndarray:

@@ -54,7 +54,7 @@ def test_a_captured_link_step_replays_as_it_runs():
         np.testing.assert_allclose(after(captured), after(lambda step: step() or step), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [name for name in problems.FITS if "missing" not in name])
+@pytest.mark.parametrize("name", problems.FITS)
 def test_a_swift_step_can_be_captured(name):
     with served_by("triton"):
         fit, twin = problems.fit(name, "cuda"), problems.fit(name, "cuda")

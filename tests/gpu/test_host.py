@@ -55,7 +55,7 @@ def watched_step(name, **sizes):
     return solver, watch
 
 
-@pytest.mark.parametrize("name", [name for name in problems.FITS if "missing" not in name])
+@pytest.mark.parametrize("name", problems.FITS)
 def test_a_swift_step_reads_nothing_back(name):
     _, watch = watched_step(name)
     assert (watch.reads, set(watch.launches)) == (0, {"spread", "collect", "mttkrp"})
