@@ -1,5 +1,7 @@
 """The `geoswift` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -115,10 +117,13 @@ def train(
     cpus: Annotated[int | None, Option(metavar="N", help="CPUs for each worker. [default: all, up to 16]")] = None,
 ) -> None:
     """Train one model, or with --set model=jury a jury, and test it."""
-    from pipelines.api.training import train
-    from pipelines.reporting.tables import results_text
+    from pipelines.cluster import lone, start
 
-    run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
+    with lone.started_ahead(workers == 1 and not gpu and start.will_embed()):
+        from pipelines.api.training import train
+        from pipelines.reporting.tables import results_text
+
+        run = train(task, data, out=out, settings=_settings(config, assignments), workers=workers, gpu=gpu, cpus=cpus)
     _show(results_text(run), run)
 
 
@@ -130,7 +135,7 @@ def search(
     config: Config = None,
     assignments: Set = None,
     trials: Annotated[
-        int | None, Option(metavar="N", help="Trials in all. [default: 30; no limit with --time]")
+        int | None, Option(metavar="N", help="Trials in all. [default: 30; 64 with --race; no limit with --time]")
     ] = None,
     time: Annotated[str | None, Option(metavar="2h", help="The time budget of the trials, over all resumes.")] = None,
     seeds: Annotated[int, Option(metavar="N", help="Seeds with which the winner is trained and tested.")] = 3,
@@ -146,6 +151,7 @@ def search(
         list[str] | None,
         Option(metavar="A,B|all", help="Give each of these models --trials trials, and test the best of each."),
     ] = None,
+    race: Annotated[bool, Option("--race", help="Try settings on small cores first, and promote the best.")] = False,
 ) -> None:
     """Search settings on validation data, then test the winner."""
     from pipelines.api.searching import search
@@ -171,6 +177,7 @@ def search(
         cost=cost,
         start_from=start_from,
         models=models or (),
+        race=race,
     )
     _show(results_text(run, group_by=["model"]) if models else results_text(run, top=10), run)
 
@@ -297,4 +304,7 @@ def _refuse(message: str, status: int) -> int:
 
 
 def main() -> None:
+    # A quarter of the imports' time, and most of the exit's, would go to looking for garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.exit(run(sys.argv[1:]))

@@ -383,7 +383,7 @@ class Task(Protocol):
         """Read and check the data. Starts no Ray for a small file."""
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        """Write the shards into the empty folder `out` with Ray Data. Ray is running."""
+        """Write the shards into the empty folder `out` with Ray Data. Ray is running, but see `Frugal`."""
 
     def check(self, settings: Any, summary: Summary) -> None:
         """Refuse, before any training, settings that cannot work on this data."""
@@ -410,6 +410,28 @@ class Suiting(Protocol):
 
     def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
         """`given`, with the defaults for this data: what `train` trains, and what a search tries first."""
+
+
+@runtime_checkable
+class Frugal(Protocol):
+    """A task that prepares small data by itself."""
+
+    def is_small(self, data: Location, settings: Any) -> bool:
+        """Whether `Task.prepare` will use no Ray, which then need not be running."""
+
+
+@runtime_checkable
+class Racing(Protocol):
+    """A task whose settings can be compared on a small part of the data, in few epochs."""
+
+    def prepare_core(self, prepared: Location, share: float, out: Location) -> Summary:
+        """Write about this share of the training split into `out`, for `Task.load`. Needs no Ray.
+
+        The core's validation rows come from the training split too. The counts hold `train`.
+        """
+
+    def shortened(self, settings: Any, epochs: int) -> Mapping[str, Value]:
+        """What changes in these settings when their training is squeezed into so many epochs."""
 
 
 @runtime_checkable

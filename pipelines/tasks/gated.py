@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,11 +14,13 @@ from geoselect import InputError, Pool
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
-from pipelines.data.coding import machine_memory, understood
+from pipelines.data.coding import understood
 from pipelines.data.reading import Source, is_archive, list_files
 from pipelines.tasks import additions, refitting
 from pipelines.tasks.coded import SPLITS, Coded, Schema
 from pipelines.tasks.contract import Metrics, Summary, Trained, Training, Worker
+from pipelines.tasks.cores import Cores
+from pipelines.tasks.prepared import write_prepared
 
 if TYPE_CHECKING:
     import optuna
@@ -27,11 +28,9 @@ if TYPE_CHECKING:
 MOST_SPACES = 5
 RAY_DATA_BYTES = 16 << 20
 """Smaller data is prepared by the driver, in less time than Ray Data's processes take to start."""
-BYTES_PER_WEIGHT = {"rowwise": 8, "adagrad": 12, "adam": 16}
-"""By optimiser. In float32, the weight and the best epoch's weight; also `adagrad`'s sum, or `adam`'s two moments."""
 
 
-class GatedTask(ABC):
+class GatedTask(Cores, ABC):
     """The parts of `Task` that differ between link and rank only in how files become codes."""
 
     settings: type[BaseModel]
@@ -40,7 +39,7 @@ class GatedTask(ABC):
     open: Callable[..., dict[str, Source]]
     """From `(data, settings)` to each split's table."""
     code: Callable[..., tuple[Coded, Summary]]
-    """From `(sources, settings, on_ray=)` to the prepared data."""
+    """From `(sources, settings, out=None)` to the prepared data. With `out`, Ray Data writes the rows there."""
 
     def objective(self, summary: Summary) -> str:
         return self.metrics[0]
@@ -50,7 +49,7 @@ class GatedTask(ABC):
         return [data] if is_archive(data) else [file for source in sources for file in list_files(source.location)]
 
     def inspect(self, data: Location, settings: Any) -> Summary:
-        return self.completed(*self.code(self.open(data, settings), settings, on_ray=False), data, settings)[1]
+        return self.completed(*self.code(self.open(data, settings), settings), data, settings)[1]
 
     def completed(self, coded: Coded, summary: Summary, data: Location, settings: Any) -> tuple[Coded, Summary]:
         """With what lies in other files than the splits'."""
@@ -59,26 +58,28 @@ class GatedTask(ABC):
     def inspect_curvature(self, data: Location, settings: Any) -> Summary:
         from pipelines.tasks.curvature import with_curvature
 
-        return with_curvature(*self.code(self.open(data, settings), settings, on_ray=False))
+        return with_curvature(*self.code(self.open(data, settings), settings))
+
+    def is_small(self, data: Location, settings: Any) -> bool:
+        return sum(source.size for source in self.open(data, settings).values()) < RAY_DATA_BYTES
 
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        sources = self.open(data, settings)
-        on_ray = sum(source.size for source in sources.values()) >= RAY_DATA_BYTES
-        coded, summary = self.completed(*self.code(sources, settings, on_ray=on_ray), data, settings)
-        coded.write(out, on_ray=on_ray)
+        sources, shards = self.open(data, settings), None if self.is_small(data, settings) else out
+        coded, summary = self.completed(*self.code(sources, settings, shards), data, settings)
+        write_prepared(coded, out)
         return summary
 
     def prepare_update(self, parent: Trained, data: Location, settings: Any, out: Location) -> Summary:
         """A split is drawn from the additions only where the parent's was drawn too."""
         old, sources = Coded.of_model(parent.model, self.schema), self.open(data, settings)
         shares = {f"{split}_share": 0.0 for split in SPLITS[1:] if split not in old.drawn}
-        new, found = self.code(sources, settings.model_copy(update=shares), on_ray=False)
+        new, found = self.code(sources, settings.model_copy(update=shares))
         (whole, added, known), (notes, warnings) = additions.joined(old, new), understood(sources)
         counts = additions.counts_of(whole, found.counts) | {f"added_{split}": rows for split, rows in added.items()}
         counts |= {f"added_{name}": len(ids) - len(old.ids[name]) for name, ids in whole.ids.items()}
         counts["before"] = self.before(parent, whole) if len(whole.splits["test"]) else {}
         whole, summary = self.completed(whole, Summary(counts, notes + known, warnings), data, settings)
-        whole.write(out, on_ray=False)
+        write_prepared(whole, out)
         return summary
 
     @abstractmethod
@@ -110,7 +111,7 @@ class GatedTask(ABC):
         stages = refitting.stages(arrays)
 
         def begin(own: Coded, given: Any) -> Any:
-            training = self.begin(own, given, worker)
+            training = self.begin(own, given.model_copy(update={"scheme": "exact"}), worker)
             training.start_from(self.single(stages[: own.refits + 1][-1], settings))
             return training
 
@@ -119,28 +120,8 @@ class GatedTask(ABC):
         )
 
     def load(self, prepared: Location, worker: Worker) -> Coded:
-        """All of it: rows of codes are tiny beside the weights, and each worker takes its slice of every batch."""
+        """All of it, since each epoch deals the rows anew."""
         return Coded.read(prepared, self.schema)
-
-
-def training_bytes(rows: int, width: int, data_bytes: int, optimiser: str) -> int:
-    """The largest process's peak, for a table of `rows` x `width` and what the training triples or pairs take."""
-    return BYTES_PER_WEIGHT[optimiser] * rows * width + data_bytes
-
-
-def check_memory(rows: int, what: str, pool: str, data_bytes: int, optimiser: str) -> None:
-    width = Pool.parse(pool).dimensions
-    needed = training_bytes(rows, width, data_bytes, optimiser)
-    require_memory(needed, f"{rows:,} {what} of {width:,} dimensions", "set a smaller pool")
-
-
-def require_memory(needed: int, what: str, cure: str) -> None:
-    """Refuse a model that cannot fit on this machine. A cluster's workers may be larger than the node that asks."""
-    if needed > machine_memory() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
-        raise UserError(
-            f"{what} need {needed / 1e9:,.1f} GB to train, and this machine has "
-            f"{machine_memory() / 1e9:,.1f} GB; {cure}, or use less data."
-        )
 
 
 def suggest_spaces(
