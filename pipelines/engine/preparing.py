@@ -21,8 +21,9 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.base.version import own_version
+from pipelines.cluster.start import ray_session
 from pipelines.engine.parent import Parent
-from pipelines.tasks.contract import Summary, Task
+from pipelines.tasks.contract import Frugal, Summary, Task
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def prepare(
     cluster: bool,
     parent: Parent | None = None,
 ) -> Prepared:
-    """Ray must be running. With a `parent`, `data` holds the additions to its own."""
+    """Starts Ray if it is needed and not running. With a `parent`, `data` holds the additions to its own."""
     content = data_hash if parent is None else f"{data_hash}-{parent.record['weights_hash']}"
     entry = storage.child(cache, _cache_key(task, data, settings, content))
     # Each attempt has its own folder, which this file names once it is whole: two drivers may share a cache.
@@ -123,11 +124,18 @@ def quiet_ray_data() -> None:
 
 
 def _run_task(task: Task, data: Location, settings: Any, out: Location) -> Summary:
+    out.filesystem.create_dir(out.path)
+    if isinstance(task, Frugal) and task.is_small(data, settings):
+        return task.prepare(data, settings, out)
+    with ray_session():
+        return _run_on_ray(task, data, settings, out)
+
+
+def _run_on_ray(task: Task, data: Location, settings: Any, out: Location) -> Summary:
     import ray
 
     quiet_ray_data()
     try:
-        out.filesystem.create_dir(out.path)
         return task.prepare(data, settings, out)
     except ray.exceptions.RayTaskError as error:
         cause: BaseException | None = error.cause
