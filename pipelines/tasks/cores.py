@@ -62,4 +62,6 @@ class Cores:
 
     def shortened(self, settings: Any, epochs: int) -> dict[str, Value]:
         """The learning rate falls as far as it would in all the epochs, and only the last one is validated."""
-        return {"epochs": epochs, "valid_every": epochs, "lr_decay": settings.lr_decay ** (settings.epochs / epochs)}
+        decay = settings.lr_decay ** (settings.epochs / epochs)
+        # A core may have too few ids for the partitions of the whole.
+        return {"epochs": epochs, "valid_every": epochs, "lr_decay": decay, "partitions": None}
