@@ -104,8 +104,9 @@ class Race(Search):
         if not plan.race:
             return spec
         assert isinstance(task, Racing)
-        changes = task.shortened(resolve(task, spec.settings), int(plan.race["epochs"]))
-        return replace(spec, settings={**spec.settings, **changes}, prepared=self._core(plan.race["share"])[0])
+        prepared, core = self._core(plan.race["share"])
+        changes = task.shortened(resolve(task, spec.settings), int(plan.race["epochs"]), core, self._summary)
+        return replace(spec, settings={**spec.settings, **changes}, prepared=prepared)
 
     def _total(self) -> float:
         entrants = self._entrants() if self._used_up else self._limit

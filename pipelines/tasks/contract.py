@@ -430,8 +430,8 @@ class Racing(Protocol):
         The core's validation rows come from the training split too. The counts hold `train`.
         """
 
-    def shortened(self, settings: Any, epochs: int) -> Mapping[str, Value]:
-        """What changes in these settings when their training is squeezed into so many epochs."""
+    def shortened(self, settings: Any, epochs: int, core: Summary, whole: Summary) -> Mapping[str, Value]:
+        """What changes in settings for the whole, to try them on the core in so many epochs."""
 
 
 @runtime_checkable

@@ -14,6 +14,8 @@ from pipelines.tasks.contract import Summary
 _FEWEST_ROWS = 2000
 """Fewer would leave too few validation rows to tell settings apart."""
 _VALID_SHARE, _MOST_VALID = 0.1, 5000
+_PENALTY_POWER = 0.75
+"""As in a link model's recipe, fewer entities want a weaker penalty. Unscaled, the weakest would win on every core."""
 
 
 def peeled(data: Coded, wanted: int) -> np.ndarray:
@@ -60,8 +62,11 @@ class Cores:
         core.write(out, on_ray=False)
         return Summary({name: len(each) for name, each in {**core.ids, **core.splits}.items()})
 
-    def shortened(self, settings: Any, epochs: int) -> dict[str, Value]:
+    def shortened(self, settings: Any, epochs: int, core: Summary, whole: Summary) -> dict[str, Value]:
         """The learning rate falls as far as it would in all the epochs, and only the last one is validated."""
         decay = settings.lr_decay ** (settings.epochs / epochs)
         # A core may have too few ids for the partitions of the whole.
-        return {"epochs": epochs, "valid_every": epochs, "lr_decay": decay, "partitions": None}
+        changes = {"epochs": epochs, "valid_every": epochs, "lr_decay": decay, "partitions": None}
+        if "entities" in core.counts:
+            changes["reg"] = settings.reg * (core.counts["entities"] / whole.counts["entities"]) ** _PENALTY_POWER
+        return changes

@@ -19,13 +19,13 @@ def search_race(bench):
         arguments = command, "link", data, "--out", bench.folder / name, "--cpus=1", *assignments(settings), *options
         return run_command(*arguments, every=0.25).cpu_seconds
 
-    cost_of("train", "compiling", "umls", PINNED | {"epochs": 1})
+    # So that no figure holds the compiling or the preparation.
+    cost_of("train", "first", "fb15k-237", PINNED | {"epochs": 1})
     found = []
     for seed in range(bench.rounds):
         pinned, options, figures = PINNED | {"seed": seed}, ("--seeds=0", "--parallel=1"), {}
         figures["race"] = cost_of("search", f"race-{seed}", "fb15k-237", pinned, "--race", "--trials=64", *options)
         winner = open_run(bench.folder / f"race-{seed}").settings().model_dump(exclude_none=True)
-        # The race has prepared the data, so this starts no Ray.
         figures["full"] = cost_of("train", f"full-{seed}", "fb15k-237", winner)
         # Rounded up, in the plain search's favour.
         figures["trials"] = trials = math.ceil(figures["race"] / figures["full"])

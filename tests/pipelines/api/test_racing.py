@@ -51,6 +51,12 @@ def test_a_star_has_a_core_and_its_rows_keep_their_details():
     assert (len(users), users) == (2700, [f"users{time}" for time in core.details["time"].to_pylist()])
 
 
+def test_a_short_trial_spans_the_same_rates_and_its_penalty_follows_the_entities():
+    task, sizes = get_task("link"), [Summary({"entities": count}) for count in (100, 1600)]
+    changes = task.shortened(task.settings(pool="C8", epochs=12, lr_decay=0.9, reg=0.08), 3, *sizes)
+    assert (changes["epochs"], changes["lr_decay"] ** 3, changes["reg"]) == pytest.approx((3, 0.9**12, 0.01))
+
+
 class RacingToy(toy.Toy):
     """On a core every score is 10 higher, and the order of the settings is the same."""
 
@@ -58,7 +64,7 @@ class RacingToy(toy.Toy):
         storage.write_json(storage.child(out, "shards", "total.json"), 0)
         return Summary({"train": round(1e6 * share)})
 
-    def shortened(self, settings, epochs):
+    def shortened(self, settings, epochs, core, whole):
         return {"epochs": epochs, "seed": 1000}
 
     def inspect(self, data, settings):
