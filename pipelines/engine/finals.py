@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
+from pipelines.cluster.resources import narrowed_to_free
 from pipelines.engine.driver import Driver
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import RunLayout
@@ -29,17 +30,27 @@ def begin(driver: Driver, seeds: int) -> list[TrialPlan]:
 
 
 def train_on_workers(driver: Driver, plan: TrialPlan) -> None:
-    if driver.is_lone:
-        from pipelines.engine.trials.alone import run_alone as run
-    else:
-        from pipelines.engine.trials.workers import run_on_workers as run
+    def run(spec: Spec) -> Outcome:
+        if driver.is_lone:
+            from pipelines.engine.trials.alone import run_alone
+
+            return run_alone(spec)
+        from pipelines.engine.trials.workers import run_on_workers
+
+        return run_on_workers(spec, patient=not driver.order.widen or spec.demand.cpus == 1)
 
     spec, row = driver.spec(plan), None
     progress.say(f"Training on {spec.demand}")
     with showing_epochs(driver, [plan]):
         while row is None:
             outcome = run(spec)
-            row = driver.record(spec, outcome)
+            if outcome.status == "unplaced":
+                # Others took CPUs after the free ones were counted, and may keep them.
+                driver.demand = narrowed_to_free(driver.demand)
+                spec = driver.spec(plan)
+                progress.say(f"The workers found no room; asking for {spec.demand}")
+            else:
+                row = driver.record(spec, outcome)
     if outcome.user_error:
         raise UserError(outcome.error)
     if outcome.status == "complete":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -54,7 +55,21 @@ def answer_on_cluster(
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=len(slices)),
             num_cpus=1,
         )
-        yield from answers.iter_batches(batch_size=None, batch_format="pyarrow")
+        try:
+            yield from answers.iter_batches(batch_size=None, batch_format="pyarrow")
+        except BaseException as error:
+            del answers
+            _let_go(error)
+            raise
+
+
+def _let_go(error: BaseException) -> None:
+    """Ray Data ends its actors only by dropping their handles, which an error's frames and their circles still hold.
+
+    Each idle actor would keep its CPU, and a later `train` would wait for it. The error's text has the actor's trace.
+    """
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    gc.collect()
 
 
 def mine_on_cluster(mine: Callable[[int, int], Mapping[str, np.ndarray]]) -> Iterator[Mapping[str, np.ndarray]]:

@@ -45,7 +45,10 @@ class Spec:
 @dataclass(frozen=True)
 class Outcome:
     status: str
-    """A row's status; or `lost` when a process died, `unstored` when storage failed, or `refused` without CUDA."""
+    """A row's status; or `lost` when a process died, `unstored` when storage failed, or `refused` without CUDA.
+
+    `unplaced` is for workers that found no room in time, and were not to wait.
+    """
     error: str | None = None
     valid: Metrics = field(default_factory=dict)
     test: Metrics = field(default_factory=dict)

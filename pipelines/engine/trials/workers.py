@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from ray.exceptions import RayError
-from ray.train import RunConfig, get_context
+from ray.train import FailureConfig, RunConfig, get_context
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -67,7 +67,8 @@ def _on_worker(config: dict[str, Any]) -> Outcome:
     return outcome
 
 
-def run_on_workers(spec: Spec) -> Outcome:
+def run_on_workers(spec: Spec, *, patient: bool = True) -> Outcome:
+    """Ray Train asks for the workers anew each minute. Unless `patient`, it gives up after the first."""
     demand, began = spec.demand, time.perf_counter()
     backend: BackendConfig = _Neighbours()
     if demand.workers > 1 and not spec.one_node:
@@ -77,6 +78,7 @@ def run_on_workers(spec: Spec) -> Outcome:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     resources = {"CPU": demand.cpus, "GPU": demand.gpus} if demand.gpus else {"CPU": demand.cpus}
     scaling = ScalingConfig(num_workers=demand.workers, use_gpu=bool(demand.gpus), resources_per_worker=resources)
+    retries = FailureConfig(controller_failure_limit=-1 if patient else 0)
     # Checkpoints and results go straight to the run folder, so Ray Train's own storage holds nothing that lasts.
     with (
         tempfile.TemporaryDirectory(prefix="geoswift-", ignore_cleanup_errors=True) as scratch,
@@ -87,7 +89,7 @@ def run_on_workers(spec: Spec) -> Outcome:
             train_loop_config={"spec": spec, "meeting_file": f"{scratch}/meeting"},
             backend_config=backend,
             scaling_config=scaling,
-            run_config=RunConfig(name=f"trial-{spec.trial}", storage_path=scratch),
+            run_config=RunConfig(name=f"trial-{spec.trial}", storage_path=scratch, failure_config=retries),
         )
         private.trim(trainer)
         try:
@@ -99,6 +101,8 @@ def run_on_workers(spec: Spec) -> Outcome:
 
 
 def _outcome_of_failure(error: Exception, seconds: float) -> Outcome:
+    if type(getattr(error, "controller_failure", None)).__name__ == "WorkerGroupStartupTimeoutError":
+        return Outcome("unplaced")
     failures = [private.unwrapped(each) for each in getattr(error, "worker_failures", {}).values()]
     reported = [(each, trace) for each, trace in failures if not type(each).__module__.startswith("ray.train.")]
     for failure, trace in reported:

@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import pandas as pd
 import pyarrow as pa
 import pytest
+import ray
 
 import pipelines
 from pipelines import UserError, cli
@@ -15,7 +17,9 @@ from pipelines.api.training import train_many
 from pipelines.base import storage
 from pipelines.data.writing import write_tables
 from pipelines.tasks import answering
+from pipelines.tasks.contract import Request
 from pipelines.tasks.link import TASK
+from tests.pipelines.cluster.harness import wait_until
 
 ENDS = ["head", "relation", "tail"]
 
@@ -108,6 +112,18 @@ def test_a_cluster_gives_the_same_answers_in_the_same_order(graph, monkeypatch):
     monkeypatch.setattr(calls, "answer_on_cluster", lambda *arguments: used.append(1) or spread(*arguments))
     pd.testing.assert_frame_equal(pipelines.predict(run, queries), alone)
     assert used
+
+
+def test_answers_that_fail_on_a_cluster_leave_no_idle_actor_with_a_cpu(run):
+    """Neither while the error is kept, as a notebook keeps it, nor until garbage is next collected."""
+    gc.disable()
+    try:
+        with pytest.raises(ray.exceptions.RayTaskError) as kept:
+            list(calls.answer_on_cluster(pipelines.open_run(run), [pa.table({"no": ["queries"]})] * 4, Request()))
+        wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=40)
+    finally:
+        gc.enable()
+    assert "KeyError" in str(kept.value)
 
 
 @pytest.mark.parametrize(
