@@ -79,7 +79,7 @@ class Race(Search):
             self._lanes[None].plans.append(plan := self._writer.add_plan("search", settings, **drawn))
             return plan
         fidelity, first = FIDELITIES[number], self._writer.plans.get(1)
-        usual, own = (int(each["epochs"]) for each in (first.settings if first else settings, settings))
+        usual, own = (int(each["epochs"] or 0) for each in (first.settings if first else settings, settings))
         fewer, epochs = (max(1, round(count * math.sqrt(fidelity))) for count in (usual, own))
         share = fidelity * usual / fewer
         work = self._core(share)[1].counts["train"] / self._summary.counts["train"] * epochs / own
