@@ -79,7 +79,7 @@ class Race(Search):
             self._lanes[None].plans.append(plan := self._writer.add_plan("search", settings, **drawn))
             return plan
         fidelity, first = FIDELITIES[number], self._writer.plans.get(1)
-        usual, own = (int(each["epochs"]) for each in (first.settings if first else settings, settings))
+        usual, own = (int(each["epochs"] or 0) for each in (first.settings if first else settings, settings))
         fewer, epochs = (max(1, round(count * math.sqrt(fidelity))) for count in (usual, own))
         share = fidelity * usual / fewer
         work = self._core(share)[1].counts["train"] / self._summary.counts["train"] * epochs / own
@@ -104,8 +104,9 @@ class Race(Search):
         if not plan.race:
             return spec
         assert isinstance(task, Racing)
-        changes = task.shortened(resolve(task, spec.settings), int(plan.race["epochs"]))
-        return replace(spec, settings={**spec.settings, **changes}, prepared=self._core(plan.race["share"])[0])
+        prepared, core = self._core(plan.race["share"])
+        changes = task.shortened(resolve(task, spec.settings), int(plan.race["epochs"]), core, self._summary)
+        return replace(spec, settings={**spec.settings, **changes}, prepared=prepared)
 
     def _total(self) -> float:
         entrants = self._entrants() if self._used_up else self._limit
