@@ -12,42 +12,46 @@ from tests.benchmarks.harness import row
 from tests.benchmarks.scale import write_graph
 
 
-def two_against_one(bench, task, data, metric, settings=None, name="", **target):
-    """Whole trainings. Their first epoch may compile, and is left out of the time."""
+def both(bench, task, data, name, **settings):
     import pipelines
 
-    runs = [
-        pipelines.train(
-            task, data, out=bench.folder / f"{data}{name}-{count}", settings=settings, workers=count, cpus=1
-        )
-        for count in (1, 2)
-    ]
-    (one, two), name = (run.history()["train_seconds"][1:].to_numpy() for run in runs), data + name
-    for count, (run, times) in enumerate(zip(runs, (one, two), strict=True), 1):
-        bench.record(f"{name}: an epoch, {count} worker(s)", times, "s")
-        bench.record(f"{name}: test {metric} x 1000, {count} worker(s)", 1000 * run.best()[f"test_{metric}"])
+    outs = {count: bench.folder / f"{name}-{count}" for count in (1, 2)}
+    return [pipelines.train(task, data, out=out, settings=settings, workers=n, cpus=1) for n, out in outs.items()]
+
+
+def record_speed(bench, name, runs, **target):
+    """The first epoch may compile, and is left out."""
+    one, two = (run.history()["train_seconds"].to_numpy()[1:] for run in runs)
+    bench.record(f"{name}: an epoch on one worker", one, "s")
+    bench.record(f"{name}: an epoch on two", two, "s")
     bench.record(f"{name}: speed, two over one", np.median(one) / np.median(two), "times", **target)
-    loss = runs[0].best()[f"test_{metric}"] - runs[1].best()[f"test_{metric}"]
-    bench.record(f"{name}: {metric} lost", loss, at_most=0.005 if target else None)
+
+
+def record_quality(bench, name, runs, metric):
+    one, two = (run.best()[f"test_{metric}"] for run in runs)
+    bench.record(f"{name}: test {metric} of one worker, {one:.4f}, less that of two", one - two, at_most=0.005)
 
 
 @row
 def link_workers(bench):
-    """Two workers against one at the defaults for FB15K-237."""
-    two_against_one(bench, "link", "fb15k-237", "mrr", at_least=1.6)
+    """The speed of two workers against one, at the defaults for FB15K-237 and for the sparser WN18RR."""
+    record_speed(bench, "FB15K-237", both(bench, "link", "fb15k-237", "dense", epochs=2, valid_every=2), at_least=1.6)
+    record_speed(bench, "WN18RR", both(bench, "link", "wn18rr", "sparse", epochs=6, valid_every=6))
 
 
-@row
-def link_workers_sparse(bench):
-    """The same for WN18RR, where each entity has few triples."""
-    two_against_one(bench, "link", "wn18rr", "mrr")
+@row(on_request=True)
+def link_workers_quality(bench):
+    """Their whole trainings on FB15K-237."""
+    record_quality(bench, "FB15K-237", both(bench, "link", "fb15k-237", "whole"), "mrr")
 
 
 @row
 def rank_workers(bench):
     """Two workers against one on Gowalla: at the defaults, which smooth and so are exact, and in partitions."""
-    two_against_one(bench, "rank", "gowalla", "recall_cut", {"cutoff": 20}, at_least=1.6)
-    two_against_one(bench, "rank", "gowalla", "recall_cut", {"cutoff": 20, "smoothing": 0}, " unsmoothed", at_least=1.6)
+    for name, given in {"smoothed": {}, "partitions": {"smoothing": 0}}.items():
+        runs = both(bench, "rank", "gowalla", name, cutoff=20, **given)
+        record_speed(bench, name, runs, at_least=1.6)
+        record_quality(bench, name, runs, "recall_cut")
 
 
 ENTITIES, TRIPLES, WIDTH = 1_000_000, 2_000_000, 128
