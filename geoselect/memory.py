@@ -2,38 +2,38 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
 from geoselect.kernels.portable import GPU_SCORES
-from geoselect.link.settings import LinkSettings
 from geoselect.pool import Pool
-from geoselect.rank.settings import RankSettings
 from geoselect.tables.whole import Pace
 
 _MOMENTS = {"adam": 2, "adagrad": 1, "rowwise": 0}
-_COPIES = 3
-"""Of each row and distance in a step: the value, its gradient and a temporary."""
 
 
-def link_step(settings: LinkSettings, entities: int) -> int:
-    """About how many numbers a step holds."""
-    pool, batch = Pool.parse(settings.pool), settings.batch_size
+def link_step(settings: Any, entities: int, examples: int) -> int:
+    """About how many numbers a step holds under `LinkSettings`, whose package lies above this file.
+
+    Rows count twice, for their gradients, and candidates and distances once more. What might fit must not be refused.
+    """
+    pool, batch = Pool.parse(settings.pool), min(settings.batch_size, examples)
     if settings.loss == "cross_entropy":
         rivals = min(settings.candidates or entities, entities)
-        return _COPIES * (5 * batch + rivals) * pool.dimensions + min(batch * rivals, GPU_SCORES)
+        return (2 * 4 * batch + 3 * rivals) * pool.dimensions + min(batch * rivals, GPU_SCORES)
     rows = batch * (5 + settings.hard_negatives) + math.ceil(batch / settings.share) * settings.negatives
-    return _COPIES * (rows * pool.dimensions + batch * len(pool) * (1 + settings.hard_negatives + settings.negatives))
+    return 2 * rows * pool.dimensions + 3 * batch * len(pool) * (1 + settings.hard_negatives + settings.negatives)
 
 
-def rank_step(settings: RankSettings, items: int) -> int:
-    """About how many numbers a step holds. Under smoothing it is computed in pieces, which are not counted."""
+def rank_step(settings: Any, items: int, examples: int) -> int:
+    """The same under `RankSettings`. With smoothing a step is computed in pieces, which are not counted."""
     if settings.model not in ("geoselect", "paper") or settings.smoothing:
         return 0
-    pool, batch, shared = Pool.parse(settings.pool), settings.batch_size, settings.loss == "softmax"
+    pool, batch, shared = Pool.parse(settings.pool), min(settings.batch_size, examples), settings.loss == "softmax"
     rivals = min(settings.candidates, items) if shared else 1 + settings.negatives
-    return _COPIES * ((batch + rivals * (1 if shared else batch)) * pool.dimensions + batch * len(pool) * rivals)
+    return 3 * ((batch + rivals * (1 if shared else batch)) * pool.dimensions + batch * len(pool) * rivals)
 
 
 def bytes_needed(model: nn.Module, paces: Mapping[str, Pace], step: int) -> tuple[int, int]:

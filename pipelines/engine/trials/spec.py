@@ -15,6 +15,9 @@ from pipelines.cluster.resources import Demand
 from pipelines.runs.layout import RunLayout
 from pipelines.tasks.contract import Metrics, Row
 
+_FULL_GPU = "CUDA out of memory", "CUDA error: out of memory", "[CUDA]: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"
+"""As torch, its driver calls, Triton and cuBLAS say it."""
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -22,6 +25,7 @@ class Spec:
     """As `module:attribute`."""
     trial: int
     stage: str
+    """`search`, `final`, or `race` for a trial on a core."""
     settings: Mapping[str, Value]
     objective: str
     prepared: Location
@@ -54,12 +58,13 @@ class Outcome:
     cause: str | None = None
     """Of a `lost` trial in which no process is known to have died: what its workers reported."""
 
-    def cells(self) -> Row:
-        """What it adds to its trial's row."""
+    def cells(self, spec: Spec | None = None) -> Row:
+        """What it adds to its trial's row. A core's figure stays out of the columns in which the best is sought."""
+        valid: Row = {f"valid_{name}": value for name, value in self.valid.items()}
         return {
             "status": self.status,
             "error": self.error,
-            **{f"valid_{name}": value for name, value in self.valid.items()},
+            **({"race_score": self.valid.get(spec.objective)} if spec and spec.stage == "race" else valid),
             **{f"test_{name}": value for name, value in self.test.items()},
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,
@@ -79,7 +84,7 @@ def outcome_of(error: BaseException, seconds: float | None = None, trace: str | 
     if isinstance(error, UserError):
         return Outcome("failed", message, seconds=seconds, user_error=True)
     name = type(error).__name__
-    if "CUDA out of memory" in message or "CUDA error: out of memory" in message:
+    if any(sign in message for sign in _FULL_GPU):
         name, message = "out of memory", "the GPU is full; lower --trials-per-gpu, the model's size or batch_size"
     # torch reports a failed allocation on a CPU as a plain RuntimeError.
     if isinstance(error, MemoryError) or name == "OutOfMemoryError" or "can't allocate memory" in message:
