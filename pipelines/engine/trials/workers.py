@@ -8,9 +8,9 @@ import time
 from typing import Any
 
 from ray.exceptions import RayError
-from ray.train import FailureConfig, RunConfig, get_context
+from ray.train import RunConfig, get_context
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.config import ScalingConfig
+from ray.train.v2.api.config import FailureConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError
 
