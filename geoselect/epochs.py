@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -38,12 +38,11 @@ def section(state: Mapping[str, np.ndarray], prefix: str) -> dict[str, Tensor]:
 class Epochs(ABC, Generic[Model]):
     """A training that can be stopped, saved and resumed between epochs."""
 
-    _scheme: ClassVar[str]
+    _partitions = 0
     _objective: str
     _metrics: tuple[str, ...]
     _model: Model
     _kept: Model
-    """From the first validation on."""
 
     def __init__(self, settings: Settings, device: str, distributed: bool) -> None:
         self._settings, self._device = settings, torch.device(device)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from geoselect.epochs import Epochs, Model, section
@@ -37,14 +38,20 @@ def capacity(rows: int, partitions: int) -> int:
 
 
 class Side:
-    """One kind of id: how often training meets each, and the model's attributes for their number and their tables."""
+    """One kind of id: how often training meets each, and the model's attributes for their number and their tables.
+
+    Ids after the last that training meets are in no partition, so that what only held-out data names changes no draw.
+    `blank` gives their row in each table.
+    """
 
     parts: Parts
     tables: dict[str, Tensor]
     """Those of the model for one bucket, with their moments."""
 
-    def __init__(self, counter: str, names: Sequence[str], degrees: np.ndarray) -> None:
-        self.counter, self.names, self.seen = counter, names, degrees > 0
+    def __init__(self, counter: str, blank: Mapping[str, ArrayLike], degrees: np.ndarray) -> None:
+        self.counter, self.blank, self.names, self.count = counter, blank, list(blank), len(degrees)
+        degrees = degrees[: np.flatnonzero(degrees)[-1] + 1]
+        self.seen = degrees > 0
         self.by_degree = np.argsort(-degrees, kind="stable").astype(np.int32)
 
 
@@ -53,8 +60,6 @@ class Partitioned(Epochs[Model]):
 
     A result depends on the seed, the number of workers and the number of partitions.
     """
-
-    _scheme = "partitions"
 
     def __init__(
         self,
@@ -134,6 +139,8 @@ class Partitioned(Epochs[Model]):
                 batches = self._inner._batches(rng)
             del bucket
             totals += self._train_round(rng, batches), len(batches)
+            # Or the next bucket would be made beside this one.
+            self._inner._examples = np.empty(0, np.int64)
         for side in self._sides:
             side.parts.collect()
         loss, steps = self._sum_over_workers(totals)
@@ -188,12 +195,12 @@ class Partitioned(Epochs[Model]):
         stand_ins = {}
         for side in self._sides:
             for name in side.names:
-                own, rows = getattr(self._model, name), as_tensor(side.parts.whole(name))
+                own, rows = getattr(self._model, name), as_tensor(side.parts.whole(name, side.count, side.blank[name]))
                 stand_ins[id(own)] = nn.Parameter(rows, own.requires_grad) if isinstance(own, nn.Parameter) else rows
         model = copy.deepcopy(self._model, stand_ins).cpu().eval()
         model.load_state_dict(small, strict=False)
         for side in self._sides:
-            setattr(model, side.counter, len(side.seen))
+            setattr(model, side.counter, side.count)
         return model
 
     def _validate(self) -> Mapping[str, float]:

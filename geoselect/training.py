@@ -40,7 +40,8 @@ class Training(Epochs[Model]):
     slice of each, so the number of workers changes a result only through rounding and a noisy gate.
     """
 
-    _scheme = "exact"
+    _keeps = True
+    """Whether it holds a copy of the best epoch's weights."""
     _examples: np.ndarray
     _share = 1
     """How many examples form a group, which no worker splits."""
@@ -54,6 +55,8 @@ class Training(Epochs[Model]):
         self._model = model.to(device)
         self._tables = Tables(model, model._kernels, distributed=self._workers > 1, paces=paces)
         self._noise = torch.Generator(self._device)
+        if self._keeps:
+            self._kept = copy.deepcopy(self._model).eval()
 
     @abstractmethod
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
@@ -103,18 +106,13 @@ class Training(Epochs[Model]):
         return float(self._sum_over_workers(np.array(self._step_through(rng, batches)))) / len(batches)
 
     def _keep(self) -> None:
-        if self.best is None:
-            self._kept = copy.deepcopy(self._model).eval()
-        else:
-            self._kept.load_state_dict(self._model.state_dict())
+        self._kept.load_state_dict(self._model.state_dict())
 
     def _weights(self) -> dict[str, np.ndarray]:
-        parts = {"model": self._model.state_dict(), "kept": self.model().state_dict(), "adam": self._tables.state()}
+        parts = {"model": self._model.state_dict(), "kept": self._kept.state_dict(), "adam": self._tables.state()}
         return {f"{part}.{name}": x.cpu().numpy() for part, tensors in parts.items() for name, x in tensors.items()}
 
     def _restore_weights(self, state: Mapping[str, np.ndarray]) -> None:
         self._model.load_state_dict(section(state, "model."))
         self._tables.restore(section(state, "adam."))
-        if "best" in state:
-            self._keep()
-            self._kept.load_state_dict(section(state, "kept."))
+        self._kept.load_state_dict(section(state, "kept."))

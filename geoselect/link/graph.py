@@ -26,7 +26,9 @@ def checked(name: str, triples: ArrayLike, entities: int, relations: int) -> np.
 
 def both_directions(triples: np.ndarray, relations: int) -> np.ndarray:
     """The triples, then their reciprocals (t, r + relations, h): a relation's heads are its reciprocal's tails."""
-    return np.concatenate([triples, triples[:, ::-1] + np.array([0, relations, 0])])
+    both = np.concatenate([triples, triples[:, ::-1]], dtype=np.int64)
+    both[len(triples) :, 1] += relations
+    return both
 
 
 def query_keys(queries: np.ndarray, relations: int) -> np.ndarray:

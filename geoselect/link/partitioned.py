@@ -16,6 +16,8 @@ from geoselect.spaces import UNSEEN_BIAS
 
 
 class _OnBuckets(LinkTraining):
+    _keeps = False
+
     def __init__(self, graph: Graph, settings: LinkSettings, rows: int, device: str) -> None:
         self._take(untrained(rows, graph.relations, settings), graph, device, False)
 
@@ -35,8 +37,8 @@ class PartitionedLinks(Partitioned[Embedded]):
         distributed: bool = False,
         folder: Folder = None,
     ) -> None:
-        side = Side("entities", ("embeddings", "biases"), graph._degrees())
-        inner = _OnBuckets(graph, settings, 2 * capacity(graph.entities, partitions), device)
+        side = Side("entities", {"embeddings": 0.0, "biases": (0.0, UNSEEN_BIAS)}, graph._degrees())
+        inner = _OnBuckets(graph, settings, 2 * capacity(len(side.seen), partitions), device)
         super().__init__(inner, graph.train, [side], partitions, distributed, folder)
         self._validation = Validation(graph)
 

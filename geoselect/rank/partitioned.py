@@ -22,6 +22,8 @@ from geoselect.training import Training
 class _OnBuckets(RankTraining):
     """A user's loss falls into one part for each partition of the items, and so do the drawn candidates."""
 
+    _keeps = False
+
     def __init__(self, model: GatedRanker, lengths: np.ndarray, partitions: int, device: str) -> None:
         require_room(model, device, {}, rank_step(model.settings, model.items, model.settings.batch_size))
         Training.__init__(self, model, model.settings, device, False)
@@ -45,16 +47,15 @@ class PartitionedRanking(Partitioned[RankModel]):
         distributed: bool = False,
         folder: Folder = None,
     ) -> None:
-        model, x = (
-            GatedRanker(capacity(data.users, partitions), capacity(data.items, partitions), settings),
-            data._matrix(),
-        )
+        x, routed = data._matrix(), settings._gated and settings.gate == "user"
         self._data, self._values, self._lengths = data, x.data, x.sum(1).astype(np.float64)
-        by_user = ("user_embeddings", "routes")[: 1 + (model.routes is not None)]
+        by_item = {"item_embeddings": 0.0, "item_biases": UNSEEN_BIAS}
         sides = [
-            Side("users", by_user, np.diff(x.indptr)),
-            Side("items", ("item_embeddings", "item_biases"), np.bincount(x.indices, minlength=data.items)),
+            Side("users", dict.fromkeys(("user_embeddings", "routes")[: 1 + routed], 0.0), np.diff(x.indptr)),
+            Side("items", by_item, np.bincount(x.indices, minlength=data.items)),
         ]
+        users, items = (capacity(len(side.seen), partitions) for side in sides)
+        model = GatedRanker(users, items, settings)
         inner = _OnBuckets(model, self._lengths, partitions, device)
         super().__init__(inner, data.train, sides, partitions, distributed, folder)
         self._validation = Validation(data)

@@ -8,6 +8,7 @@ from os import PathLike
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import ArrayLike
 
 from geoselect.tables.mapped import pieces
 from geoselect.tables.schedule import Deal
@@ -108,10 +109,12 @@ class Parts:
             self._team.swap(table[self._ends[to] : self._ends[to + 1]], to, table[:0], to)
         return table[self.home]
 
-    def whole(self, name: str) -> np.ndarray:
-        """A copy of one resting table, from all homes, on this worker's disk."""
+    def whole(self, name: str, count: int, blank: ArrayLike) -> np.ndarray:
+        """One resting table from all homes, on this worker's disk, and filled up to `count` with `blank` rows."""
         own, sizes = self.resting[name], np.diff(self._ends)
-        shelf = Shelf((self.rows, *own.shape[1:]), self._folder)
+        shelf = Shelf((count, *own.shape[1:]), self._folder)
+        for piece in pieces(count - self.rows, own.row_bytes):
+            shelf.write(self.rows + piece.start, np.full((piece.stop - piece.start, *own.shape[1:]), blank))
         for piece in pieces(sizes.max(), own.row_bytes):
             counts = (sizes - piece.start).clip(0, piece.stop - piece.start)
             shelf.write(self.home.start + piece.start, mine := own.rows(piece.start, counts[self._team.me]))

@@ -118,3 +118,9 @@ def _refusal(fault: Mapping[str, Any]) -> UserError:
 
 def defaults(task: Declaring) -> dict[str, Value]:
     return {name: field.get_default(call_default_factory=True) for name, field in task.settings.model_fields.items()}
+
+
+def earlier_values(task: Declaring) -> dict[str, Value]:
+    """For a run that is older than a setting: its default, unless it declares what held `before` it existed."""
+    extras: dict[str, Any] = {name: field.json_schema_extra or {} for name, field in task.settings.model_fields.items()}
+    return {name: extras[name].get("before", default) for name, default in defaults(task).items()}

@@ -23,7 +23,7 @@ from pipelines.runs.writer import RunWriter, TrialPlan
 from pipelines.tasks.contract import JURY, Combining, Row, Task, Trained
 from pipelines.tasks.model_files import weights_hash
 
-_MEASURED = ("data_hash", "best_epoch", "epochs_run", "seconds", "workers", "parameters", "backend")
+_MEASURED = ("data_hash", "best_epoch", "epochs_run", "seconds", "workers", "parameters", "backend", "partitions_run")
 
 
 @dataclass(frozen=True)

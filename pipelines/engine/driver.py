@@ -14,7 +14,7 @@ from typing import Any
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import Damaged, StorageError, UserError
-from pipelines.base.settings import Value, defaults, resolve
+from pipelines.base.settings import Value, defaults, earlier_values, resolve
 from pipelines.base.storage import Location
 from pipelines.cluster import lone, resources
 from pipelines.cluster.gpus import require_cuda
@@ -129,8 +129,8 @@ class Driver:
         same_task = stored if stored and stored["task"] == self.task.name else None
         self._kept_defaults = changed_defaults(same_task, defaults(self.task))
         first = read_plan(layout, 1)["settings"] if same_task else defaults(self.task)
-        self.newer = {name: value for name, value in defaults(self.task).items() if name not in first}
-        """The settings that are newer than the run. They keep their plain defaults, whatever a recipe says."""
+        self.newer = {name: value for name, value in earlier_values(self.task).items() if name not in first}
+        """The settings that are newer than the run. They keep what held before them, whatever a recipe says."""
         self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
         """For each entry of `order.given`; after `suit`, for each trial."""
         self.jury_files = jury_files(self.task, data, self.settings[0])

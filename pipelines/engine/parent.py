@@ -16,6 +16,7 @@ from pipelines.tasks.model_files import weights_hash, write_arrays
 
 NOT_INHERITED: Mapping[str, Value] = {
     "update_epochs": None,
+    "memory_gb": None,
     "types": None,
     "false_triples": None,
     "labels": None,

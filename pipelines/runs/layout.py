@@ -44,6 +44,7 @@ _TRAILING = {
     "workers": pa.int64(),
     "parameters": pa.int64(),
     "backend": pa.string(),
+    "partitions_run": pa.int64(),
     "fidelity": pa.float64(),
     "race_score": pa.float64(),
 }

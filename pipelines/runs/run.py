@@ -14,7 +14,7 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import Damaged, UserError, curable
-from pipelines.base.settings import defaults
+from pipelines.base.settings import earlier_values
 from pipelines.base.storage import Location
 from pipelines.runs.layout import COLUMNS_FILE, FORMAT, RunLayout, row_name
 from pipelines.tasks.contract import Row, SavedModel, Summary, Trained
@@ -76,7 +76,7 @@ class Run:
             return storage.read_table(file).to_pylist()[0]
 
     def settings(self) -> Any:
-        """The kept model's settings. A setting that is newer than the run has its default."""
+        """The kept model's settings. A setting that is newer than the run has the value that held before it."""
         return self._settings(self._best_trial())
 
     def model(self) -> SavedModel:
@@ -84,7 +84,7 @@ class Run:
 
     def _settings(self, trial: int) -> Any:
         task, stored = get_task(self.task), read_plan(self._layout, trial)["settings"]
-        return task.settings(**{name: stored.get(name, default) for name, default in defaults(task).items()})
+        return task.settings(**{name: stored.get(name, default) for name, default in earlier_values(task).items()})
 
     def _model(self, trial: int) -> SavedModel:
         return read_model(self._layout.model(trial), f"delete results/{row_name(trial)} and {_REPEAT}")

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipelines.base import storage
-from pipelines.base.settings import Value, defaults
+from pipelines.base.settings import Value, earlier_values
 from pipelines.base.version import own_version
 from pipelines.runs.layout import (
     COLUMNS_FILE,
@@ -87,7 +87,7 @@ class RunWriter:
         if not stored:
             for name in ("results", "history"):
                 storage.remove(layout.folder(name))
-        self._defaults = defaults(task)
+        self._defaults = earlier_values(task)
         self._schema = self._widen("results", results_schema(task))
         self._widen("history", history_schema(task))
         self.rows: dict[int, Row] = {row["trial"]: row for row in read_results(layout).to_pylist()}

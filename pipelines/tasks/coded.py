@@ -48,6 +48,15 @@ class Coded:
     def joined(self, splits: Sequence[str]) -> np.ndarray:
         return np.concatenate([self.splits[split] for split in splits])
 
+    def filtering(self, split: str) -> np.ndarray:
+        """The earlier splits' rows; of a graph, only those with an end of the split's, which alone can be filtered."""
+        from geoselect.link.graph import touching
+
+        earlier, (first, *_, last) = SPLITS[: SPLITS.index(split)], self.schema.values()
+        if first != last:
+            return self.joined(earlier)
+        return np.concatenate([touching(self.splits[s], self.splits[split][:, ::2], self.sizes[0]) for s in earlier])
+
     @cached_property
     def trained(self) -> np.ndarray:
         """The rows that are trained on: the first of `joined(SPLITS)`."""

@@ -107,6 +107,15 @@ class Training(Protocol):
 
 
 @runtime_checkable
+class Parted(Protocol):
+    """A training that may go by partitions."""
+
+    @property
+    def partitions(self) -> int:
+        """0 for a model that is held whole."""
+
+
+@runtime_checkable
 class Backed(Protocol):
     """A training that knows which kernels serve it."""
 

@@ -69,5 +69,6 @@ class Cores:
         # A core may have too few ids for the partitions of the whole.
         changes = {"epochs": epochs, "valid_every": epochs, "lr_decay": decay, "partitions": None}
         if "entities" in core.counts:
-            changes["reg"] = settings.reg * (core.counts["entities"] / whole.counts["entities"]) ** _PENALTY_POWER
+            trained = whole.counts["entities"] - whole.counts["unseen_entities"]
+            changes["reg"] = settings.reg * (core.counts["entities"] / trained) ** _PENALTY_POWER
         return changes

@@ -77,7 +77,8 @@ def read_arrays(location: Location) -> dict[str, np.ndarray]:
 
 
 def _is_large(name: str, size: int) -> bool:
-    return name.endswith("embeddings") and size > mapped.LARGE_BYTES
+    """Our own tables are float32, and never written to. Of a user's module neither is known."""
+    return name.endswith("embeddings") and "module." not in name and size > mapped.LARGE_BYTES
 
 
 def _header(file: BinaryIO) -> tuple[dict[str, Any], int]:
@@ -95,7 +96,8 @@ def _arrays(content: bytes) -> dict[str, np.ndarray]:
 
 def write_model(folder: Location, model: SavedModel) -> None:
     for name, table in model.tables.items():
-        storage.write_table(storage.child(folder, f"{name}.parquet"), table)
+        write = write_rows if table.nbytes > mapped.LARGE_BYTES else storage.write_table
+        write(storage.child(folder, f"{name}.parquet"), table)
     # Last, so that a folder with weights is a whole model.
     listed = np.frombuffer(json.dumps(list(model.tables)).encode(), np.uint8)
     write_arrays(storage.child(folder, _WEIGHTS), {**model.arrays, _LISTED: listed})

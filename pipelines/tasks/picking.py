@@ -72,7 +72,7 @@ class Picking:
         return kind(stacked(self._earlier[: SPLITS.index(split)], self._data), self._settings)
 
     def _held_out(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        """The split's rows, and those of the splits before it."""
+        """The split's rows, and those that filter their ranks."""
         if not len(self._data.splits[split]):
             raise UserError(f"This run's {split} split is empty; train on more data, or give a {split} file.")
-        return self._data.splits[split], self._data.joined(SPLITS[: SPLITS.index(split)])
+        return self._data.splits[split], self._data.filtering(split)

@@ -49,7 +49,7 @@ def earlier_bytes(settings: RefitSettings, weights: int) -> int:
 
 
 def _part(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
 
 
 def _prefixed(earlier: Sequence[Arrays]) -> dict[str, np.ndarray]:
@@ -74,7 +74,7 @@ def as_tested(trained: Trained) -> SavedModel:
 
 def _tested(model: Any, data: Coded, evaluate: Evaluate) -> Metrics:
     test = data.splits["test"]
-    return evaluate(model, test, data.joined(SPLITS[:2])).metrics if len(test) else {}
+    return evaluate(model, test, data.filtering("test")).metrics if len(test) else {}
 
 
 class GatedTraining:
@@ -108,6 +108,10 @@ class GatedTraining:
     def backend(self) -> str:
         return self._training.backend
 
+    @property
+    def partitions(self) -> int:
+        return self._training._partitions
+
     def best(self) -> Epoch | None:
         return self._chosen or (self._training.best and Epoch(**asdict(self._training.best)))
 
@@ -124,16 +128,17 @@ class GatedTraining:
 
     def restore(self, state: Arrays) -> None:
         if "refit" in state:
-            *self._earlier, state = stages(state)
+            # Not by `stages`, which would read all of a checkpoint at once.
+            self._earlier = [own for prefix in _EARLIER if (own := _part(state, prefix))]
             count, epoch, loss, seconds = state["refit"].tolist()
             valid, test = ({k: v.item() for k, v in _part(state, f"refit.{split}.").items()} for split in SPLITS[1:])
             self._count, self._chosen, self._test = int(count), Epoch(int(epoch), loss, seconds, valid), test or None
             self._again()
         else:
             self._count = int(state["progress"][0])
-        if (scheme := "exact" if "adam.steps" in state else "partitions") != self._training._scheme:
+        if (whole := "adam.steps" in state) == bool(self.partitions):
             # `auto` chose otherwise then, perhaps on another machine.
-            self._settings = self._settings.model_copy(update={"scheme": scheme})
+            self._settings = self._settings.model_copy(update={"scheme": "exact" if whole else "partitions"})
             self._again()
         self._training.restore(state)
 

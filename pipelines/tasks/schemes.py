@@ -33,6 +33,7 @@ BYTES_PER_WEIGHT = {"rowwise": 8, "adagrad": 12, "adam": 16}
 class SchemeSettings(BaseModel):
     scheme: Literal["auto", "partitions", "exact"] = Field(
         default="auto",
+        json_schema_extra={"before": "exact"},
         description="`partitions`: each worker trains a part of the model at a time. `exact`: each holds all of it, "
         "and their number does not change the result. `auto`: partitions for several CPU workers, or for too "
         "large a model.",
@@ -114,8 +115,14 @@ def partitions_for(settings: Any, load: Load, worker: Worker) -> int:
     if not (settings._asks_for_partitions or faster) and load.needed() <= room:
         return 0
     first = step * -(-(settings.partitions or 1) // step)
-    counts = range(first, max(first, MOST_PARTITIONS) + 1, step)
-    return next((count for count in counts if load.needed(count, worker.count) <= room), counts[-1])
+    most = MOST_PARTITIONS if settings._asks_for_partitions else min(MOST_PARTITIONS, min(load.ids) // FEWEST_ROWS)
+    for count in range(first, max(first, most) + 1, step):
+        if load.needed(count, worker.count) <= room:
+            return count
+    raise UserError(
+        f"{sum(load.ids):,} {load.what} of {load.width:,} dimensions fit a worker's {room / 1e9:,.1f} GB in no "
+        f"number of partitions; {'take fewer --workers, ' * (worker.count > 1)}set a smaller pool, or use less data."
+    )
 
 
 def check_scheme(settings: Any, load: Load) -> None:
@@ -183,4 +190,6 @@ def _least_room(settings: SchemeSettings, worker: Worker) -> float:
     found: list[Any] = [None] * worker.count
     torch.distributed.all_gather_object(found, (socket.gethostname(), machine_memory()))
     neighbours = Counter(host for host, _ in found)
-    return min((settings.memory_gb or math.inf) * 1e9, *(memory / neighbours[host] for host, memory in found))
+    # A small training is not refused for the size of a bare process, much of which neighbours share.
+    share = max(1.5 * PROCESS_BYTES, min(memory / neighbours[host] for host, memory in found))
+    return min((settings.memory_gb or math.inf) * 1e9, share)

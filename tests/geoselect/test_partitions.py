@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
@@ -95,7 +96,7 @@ def round_trip(distributed, rows):
         assert set((room["x"][: len(members)] - members[:, None, None]).ravel()) <= {0, 1}
         parts.put(wanted, {"x": room["x"] + 1})
     parts.collect()
-    np.testing.assert_array_equal(parts.whole("x"), tables["x"] + 2)
+    np.testing.assert_array_equal(parts.whole("x", rows + 1, -1), [*tables["x"] + 2, [[-1] * 3]])
 
 
 @pytest.mark.parametrize("rows", [1, 5, 103])
@@ -136,7 +137,7 @@ def counted_visits(case, partitions, distributed):
     training._train_round = lambda *_: len([getattr(training._model, name).data.add_(1) for name in names])
     after = training.fit().arrays()
     for name in names:
-        np.testing.assert_allclose(after[name] - before[name], partitions - (case == "sampled"), atol=1e-4)
+        np.testing.assert_allclose((after[name] - before[name])[:-2], partitions - (case == "sampled"), atol=1e-4)
 
 
 def outcome(training):
@@ -160,6 +161,16 @@ def resumed(case, partitions, distributed=False):
 def test_a_resumed_training_ends_as_an_unbroken_one(case, monkeypatch):
     monkeypatch.setattr(mapped, "PIECE_BYTES", 2000)
     assert resumed(case, 4)["best"][0] >= 2
+
+
+@pytest.mark.parametrize("case", ["sampled", "softmax", "gated hinge"])
+def test_ids_that_only_held_out_rows_name_change_no_weight(case):
+    kind, make, values = CASES[case]
+    data = make()
+    more = {"entities": 120} if case == "sampled" else {"users": 230, "items": 70}
+    few, many = (kind(each, values, 4).fit().arrays() for each in (data, replace(data, **more)))
+    for name, rows in few.items():
+        np.testing.assert_array_equal(many[name][: len(rows)], rows, name)
 
 
 def test_partitions_learn_a_planted_graph_and_rank_unseen_entities_last():

@@ -40,6 +40,7 @@ def test_a_releases_interrupted_search_goes_on_from_its_checkpoint(release, task
     run = searched(task, folder)
     after = run.results()
     assert (list(after.stage), set(after.status)) == (["search"] * 3 + ["final"], {"complete"})
+    assert task == "tensor" or set(after.scheme) == {"exact"}
     pd.testing.assert_frame_equal(after[:1][rows.columns], rows, check_dtype=False)
     # Equal timings show that the saved epochs were not run again.
     assert list(run.history().train_seconds[: len(history)]) == list(history.train_seconds)

@@ -23,10 +23,12 @@ from pipelines.engine.trials import checkpoint, pruning
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import as_table, history_schema
 from pipelines.tasks import own
-from pipelines.tasks.contract import Backed, Epoch, Metrics, Task, Training, Updating, Worker
+from pipelines.tasks.contract import Backed, Epoch, Metrics, Parted, Task, Training, Updating, Worker
 from pipelines.tasks.model_files import read_arrays, write_arrays, write_model
 
 _LEAST_GAP_S = 1.0
+_LONG_EPOCH_S = 10.0
+"""An epoch this long is always followed by a checkpoint."""
 _WORK_PER_WRITE = 30
 """A checkpoint is due after this many times the last one's duration, so that checkpoints take about 3% of a trial."""
 
@@ -79,7 +81,8 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     status = "pruned" if stopped else "complete"
     seconds, parameters = time.perf_counter() - began, training.parameters()
     backend, epoch = training.backend if isinstance(training, Backed) else None, best.epoch if best else None
-    return Outcome(status, stopped, valid, test, epoch, seconds, parameters=parameters, backend=backend)
+    outcome = Outcome(status, stopped, valid, test, epoch, seconds, parameters=parameters, backend=backend)
+    return replace(outcome, partitions=training.partitions) if isinstance(training, Parted) else outcome
 
 
 @contextmanager
@@ -112,7 +115,7 @@ def _train(
         history.append(replace(epoch, epoch=int(epoch.epoch), loss=float(epoch.loss), valid=_finite(epoch.valid)))
         now = time.perf_counter()
         reason = _reason_to_stop(spec, history) if worker.index == 0 else None
-        reason, save = _agreed((reason, now >= checkpoint_due), worker)
+        reason, save = _agreed((reason, now >= checkpoint_due or epoch.train_seconds >= _LONG_EPOCH_S), worker)
         if reason:
             return reason
         if save:

@@ -58,6 +58,7 @@ class Outcome:
     user_error: bool = False
     parameters: int | None = None
     backend: str | None = None
+    partitions: int | None = None
     cause: str | None = None
     """Of a `lost` trial in which no process is known to have died: what its workers reported."""
 
@@ -73,6 +74,7 @@ class Outcome:
             "seconds": self.seconds,
             "parameters": self.parameters,
             "backend": self.backend,
+            "partitions_run": self.partitions,
         }
 
 

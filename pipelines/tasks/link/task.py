@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import optuna
 
 
-BYTES_PER_TRIPLE, BYTES_PER_TRAINED = 56, 110
-"""A triple's codes, with their copies for the test and the saved model; and what it adds while it is trained on."""
+BYTES_PER_TRIPLE, BYTES_PER_TRAINED = 36, 110
+"""A triple's codes, with their copy for the saved model; and what it adds while it is trained on."""
 
 
 class LinkTask(gated.GatedTask):
@@ -57,7 +57,8 @@ class LinkTask(gated.GatedTask):
 
     def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
         graph, where = graph_of(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
-        if count := schemes.partitions_for(settings, load_of(settings, graph.entities, len(graph.train)), worker):
+        load = load_of(settings, graph._seen_entities, len(graph.train))
+        if count := schemes.partitions_for(settings, load, worker):
             from geoselect.link.partitioned import PartitionedLinks
 
             return PartitionedLinks(graph, settings, count, folder=schemes.scratch_folder(), **where)

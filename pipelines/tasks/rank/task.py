@@ -45,8 +45,7 @@ class RankTask(gated.GatedTask):
 
     def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
         pairs, where = interactions(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
-        load = load_of(settings, pairs.users, pairs.items, len(pairs.train))
-        if count := schemes.partitions_for(settings, load, worker):
+        if count := schemes.partitions_for(settings, load_of(settings, *pairs._sizes), worker):
             from geoselect.rank.partitioned import PartitionedRanking
 
             return PartitionedRanking(pairs, settings, count, folder=schemes.scratch_folder(), **where)
@@ -85,7 +84,9 @@ class RankTask(gated.GatedTask):
             return given  # The caller words the refusal.
 
     def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
-        shared = {name: value for name, value in given.items() if name in {"refit", *self.data_settings}}
+        shared = {
+            name: value for name, value in given.items() if name in {"refit", *schemes.NAMES, *self.data_settings}
+        }
         try:
             return [shared | own for own in expert_values(_of_the_model(given), *_trained_sizes(summary))]
         except ValidationError as error:
@@ -95,6 +96,8 @@ class RankTask(gated.GatedTask):
 
     def check_jury(self, settings: Settings, experts: Sequence[Settings], summary: Summary) -> None:
         require_loaded(settings, "RankModule")
+        if settings._asks_for_partitions:
+            raise UserError("Not all of a jury's experts can train in partitions; leave scheme and partitions out.")
         check_jury_fits(settings, experts, *_sizes(summary))
 
     def jury_files(self, data: Location | None, settings: Settings) -> Mapping[str, Location]:

@@ -1,5 +1,7 @@
 """Models that are trained in partitions, and read from their files in pieces."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from pipelines.api.training import train_many
 from pipelines.base import storage
 from pipelines.base.errors import Damaged
 from pipelines.base.settings import resolve
-from pipelines.engine.trials import checkpoint
+from pipelines.engine.trials import checkpoint, loop
 from pipelines.tasks import schemes
 from pipelines.tasks.contract import Summary, Worker
 from pipelines.tasks.link.task import load_of
@@ -35,7 +37,7 @@ def all_is_large(monkeypatch):
 def test_large_tables_make_an_ordinary_safetensors_file_and_stay_in_it(tmp_path, all_is_large):
     rng, file = np.random.default_rng(0), tmp_path / "weights"
     arrays = {name: rng.random((300, 3), np.float32) for name in ("embeddings", "item_embeddings", "alpha")}
-    arrays |= {"sizes": np.arange(3), "loopless": np.ones(3, bool)}
+    arrays |= {"sizes": np.arange(3), "loopless": np.ones(3, bool), "module.embeddings": rng.random((300, 3))}
     all_is_large()
     write_arrays(storage.locate(file), arrays)
     np.testing.assert_equal(safetensors.numpy.load_file(file), arrays)
@@ -72,11 +74,12 @@ def test_two_workers_in_partitions_save_the_model_that_they_validated(tmp_path, 
     run = pipelines.train("link", data, out=tmp_path / "run", settings=SMALL | {"scheme": "partitions"}, workers=2)
     for split in ("valid", "test"):
         assert pipelines.evaluate(run, split=split).metrics["mrr"] == pytest.approx(run.best()[f"{split}_mrr"])
+    assert run.best()["partitions_run"] == 4
     assert run.history()["loss"].is_monotonic_decreasing
 
 
 @pytest.mark.parametrize("name", ["link", "rank"])
-@pytest.mark.parametrize("schemes", [({"partitions": 2}, {}), ({}, {"scheme": "partitions"})])
+@pytest.mark.parametrize("schemes", [({"scheme": "partitions"}, {}), ({}, {"scheme": "partitions"})])
 def test_a_checkpoint_goes_on_in_the_scheme_that_wrote_it(name, schemes, tmp_path):
     task, folder = get_task(name), storage.locate(tmp_path / "checkpoint")
     first, second = (resolve(task, SMALL | each) for each in schemes)
@@ -85,8 +88,8 @@ def test_a_checkpoint_goes_on_in_the_scheme_that_wrote_it(name, schemes, tmp_pat
     checkpoint.save(folder, training, Worker(), [next(epochs := training.epochs())], 0.0)
     rest, again = [epoch.loss for epoch in epochs], task.start(data, second, Worker())
     checkpoint.restore(folder, again, Worker())
-    assert again._training._scheme == training._training._scheme
-    assert [epoch.loss for epoch in again.epochs()] == pytest.approx(rest, rel=0 if name == "link" else 0.5)
+    assert again.partitions == training.partitions
+    assert [epoch.loss for epoch in again.epochs()] == rest
 
 
 @pytest.mark.parametrize(
@@ -105,6 +108,27 @@ def test_the_scheme_follows_the_workers(given, entities, worker, expected, monke
     monkeypatch.setattr(schemes, "_least_room", lambda *_: 1e12)
     settings = resolve(get_task("link"), given)
     assert schemes.partitions_for(settings, load_of(settings, entities, 10 * entities), worker) == expected
+
+
+@pytest.mark.parametrize(("entities", "triples", "expected"), [(135, 5000, 0), (5_000_000, 50_000_000, None)])
+def test_many_workers_on_a_small_machine_train_a_small_graph_and_refuse_a_large(
+    entities, triples, expected, monkeypatch
+):
+    monkeypatch.setattr(
+        "torch.distributed.all_gather_object", lambda found, _: found.__setitem__(slice(8), [("a", 4e9)] * 8)
+    )
+    settings = resolve(get_task("link"), {})
+    with pytest.raises(UserError, match="fewer --workers") if expected is None else nullcontext():
+        assert schemes.partitions_for(settings, load_of(settings, entities, triples), Worker(count=8)) == expected
+
+
+def test_every_long_epoch_is_followed_by_a_checkpoint(tmp_path, trials_in_process, monkeypatch):
+    saved = []
+    monkeypatch.setattr(checkpoint, "save", lambda folder, training, worker, history, _: saved.append(len(history)))
+    monkeypatch.setattr(loop, "_LEAST_GAP_S", 1000)
+    monkeypatch.setattr(loop, "_LONG_EPOCH_S", 0)
+    train_many("link", get_task("link").demo(tmp_path)[0], out=tmp_path / "run", grid=[SMALL])
+    assert saved == [1, 2, 3]
 
 
 def test_a_model_beyond_the_memory_gets_the_fewest_partitions_that_fit():
