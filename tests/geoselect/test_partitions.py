@@ -170,7 +170,8 @@ def test_ids_that_only_held_out_rows_name_change_no_weight(case):
     more = {"entities": 120} if case == "sampled" else {"users": 230, "items": 70}
     few, many = (kind(each, values, 4).fit().arrays() for each in (data, replace(data, **more)))
     for name, rows in few.items():
-        np.testing.assert_array_equal(many[name][: len(rows)], rows, name)
+        # The spectral start's products are longer, and so round differently.
+        np.testing.assert_allclose(many[name][: len(rows)], rows, 0, 1e-4 * (case == "softmax"), err_msg=name)
 
 
 def test_partitions_learn_a_planted_graph_and_rank_unseen_entities_last():

@@ -52,7 +52,7 @@ def test_a_star_has_a_core_and_its_rows_keep_their_details():
 
 
 def test_a_short_trial_spans_the_same_rates_and_its_penalty_follows_the_entities():
-    task, sizes = get_task("link"), [Summary({"entities": count}) for count in (100, 1600)]
+    task, sizes = get_task("link"), [Summary({"entities": 100}), Summary({"entities": 2000, "unseen_entities": 400})]
     changes = task.shortened(task.settings(pool="C8", epochs=12, lr_decay=0.9, reg=0.08), 3, *sizes)
     assert (changes["epochs"], changes["lr_decay"] ** 3, changes["reg"]) == pytest.approx((3, 0.9**12, 0.01))
 

@@ -43,7 +43,9 @@ def test_the_error_of_one_worker_is_told_from_those_of_its_peers():
 
 def test_workers_that_keep_losing_each_other_are_not_said_to_lack_memory(ray_instance, numbers, tmp_path, monkeypatch):
     tries = []
-    monkeypatch.setattr(workers, "run_on_workers", lambda spec: tries.append(spec) or failed_with(RuntimeError(PEER)))
+    monkeypatch.setattr(
+        workers, "run_on_workers", lambda spec, patient: tries.append(spec) or failed_with(RuntimeError(PEER))
+    )
     with pytest.raises(GeoswiftError, match="ncclRemoteError"):
         train("toy", numbers, out=tmp_path / "run")
     (error,) = open_run(tmp_path / "run").results().error
@@ -88,7 +90,7 @@ def test_a_gpu_that_fell_back_to_torch_is_reported(ray_instance, numbers, tmp_pa
     monkeypatch.setattr(Driver, "spec", lambda *given: replace(spec(*given), demand=Demand(gpus=1)))
     monkeypatch.setattr(toy.Training, "backend", "torch", raising=False)
     monkeypatch.setattr(loop, "use_threads", lambda count: None)
-    monkeypatch.setattr(workers, "run_on_workers", lambda spec: loop.run_trial(spec, Worker()))
+    monkeypatch.setattr(workers, "run_on_workers", lambda spec, patient: loop.run_trial(spec, Worker()))
     assert train("toy", numbers, out=tmp_path / "run").best()["backend"] == "torch"
     assert "the GPU ran plain torch" in capsys.readouterr().err
 
@@ -115,6 +117,6 @@ def test_a_trial_that_failed_gives_its_memory_back(monkeypatch):
 @pytest.mark.parametrize("name", ["link", "tensor"])
 def test_the_results_say_which_backend_ran(ray_instance, name, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "use_threads", lambda count: None)
-    monkeypatch.setattr(workers, "run_on_workers", lambda spec: loop.run_trial(spec, Worker()))
+    monkeypatch.setattr(workers, "run_on_workers", lambda spec, patient: loop.run_trial(spec, Worker()))
     data, settings = get_task(name).demo(tmp_path)
     assert train(name, data, out=tmp_path / "run", settings={**settings, "epochs": 1}).best()["backend"] == "numba"

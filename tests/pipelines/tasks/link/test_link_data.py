@@ -115,11 +115,12 @@ def test_data_or_a_model_past_the_memory_is_refused(tmp_path, monkeypatch):
     summary.counts["entities"] = 10**11
     with pytest.raises(UserError, match="set a smaller pool"):
         TASK.check(TASK.settings(), summary)
-    # This graph's largest process was measured at 15.4 GB.
     summary.counts.update(entities=5_000_000, train=50_000_000)
-    monkeypatch.setattr("pipelines.tasks.gated.machine_memory", lambda: 14e9)
-    with pytest.raises(UserError, match=r"need 15\.3 GB"):
-        TASK.check(TASK.settings(pool="D16+E16"), summary)
+    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 8e9)
+    monkeypatch.setattr("pipelines.tasks.schemes._require_disk", lambda *_: None)
+    TASK.check(TASK.settings(pool="D16+E16"), summary)
+    with pytest.raises(UserError, match=r"need 9\.7 GB .* or scheme=auto"):
+        TASK.check(TASK.settings(pool="D16+E16", scheme="exact"), summary)
     monkeypatch.setattr(coding, "machine_memory", lambda: 1000)
     with pytest.raises(UserError, match="use a larger machine"):
         pipelines.inspect("link", file)

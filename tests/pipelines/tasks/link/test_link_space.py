@@ -51,9 +51,9 @@ def test_how_files_are_read_does_not_cost_a_graph_its_recipe_but_a_models_own_se
 def test_memory_is_checked_for_adagrad_and_for_a_jurys_experts_together(monkeypatch):
     summary = Summary({"entities": 10**6, "relations": 9, "train": 10**6, "valid": 100})
     expert = TASK.settings(model="complex", pool="E200", optimiser="adagrad")
-    monkeypatch.setattr("pipelines.tasks.gated.machine_memory", lambda: 4e9)
+    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 4e9)
     TASK.check_jury(TASK.settings(model="jury"), [expert], summary)
     with pytest.raises(UserError, match="fewer or smaller experts"):
         TASK.check_jury(TASK.settings(model="jury"), [expert, expert], summary)
-    with pytest.raises(UserError, match=r"need 5\.1 GB"):
-        TASK.check(expert.model_copy(update={"pool": "E400"}), summary)
+    with pytest.raises(UserError, match=r"need 5\.7 GB"):
+        TASK.check(expert.model_copy(update={"pool": "E400", "scheme": "exact"}), summary)

@@ -5,7 +5,6 @@ import pytest
 import pipelines
 from pipelines import UserError
 from pipelines.base import storage
-from pipelines.tasks import gated
 from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.rank import TASK
@@ -93,7 +92,7 @@ def test_strengths_and_times_follow_their_pairs_into_the_prepared_data(file, tmp
     ],
 )
 def test_what_cannot_fit_is_refused_though_a_million_items_can(monkeypatch, values, cure):
-    monkeypatch.setattr(gated, "machine_memory", lambda: 8 * 10**9)
+    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 8 * 10**9)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     large = Summary({"users": 10**6, "items": 10**6, "train": 10**7})
     TASK.check(TASK.settings(model=values.get("model", "geoselect")), large)
