@@ -36,4 +36,6 @@ class Hop:
         self._values = torch.tensor(rows.data, dtype=torch.float32, device=device)
 
     def __call__(self, rows: Tensor) -> Tensor:
+        if not rows.shape[1]:
+            return rows.new_empty(len(self._starts), 0)
         return embedding_bag(self._columns, rows, self._starts, mode="sum", per_sample_weights=self._values)

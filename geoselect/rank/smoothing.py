@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
 import scipy.sparse
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.hops import Hop, normalised
 from geoselect.tables.columns import Columns
-from geoselect.tables.whole import Lookup, Pace
+from geoselect.tables.whole import Lookup, Tables
 
-PACES = dict.fromkeys(("sources.0", "sources.1"), Pace(exchanged=False))
+_SOURCES = "sources.0", "sources.1"
 
 
 class Smoothing:
@@ -26,27 +31,55 @@ class Smoothing:
 
     def __init__(self, model: GatedRanker, x: scipy.sparse.csr_array, distributed: bool) -> None:
         self._tables, self._hops = (model.user_embeddings, model.item_embeddings), model.settings.smoothing
-        r, device = normalised(x), model.item_biases.device
-        self._to_users, self._to_items = Hop(r, device), Hop(r.T, device)
-        model.sources = self._sources = nn.ParameterList(table.data.clone() for table in self._tables)
+        self._graph, self._device = normalised(x), model.item_biases.device
+        self._to_users, self._to_items = Hop(self._graph, self._device), Hop(self._graph.T, self._device)
+        model.sources = nn.ParameterList(table.data.clone() for table in self._tables)
         for table in self._tables:
             table.requires_grad_(False)
         self._grads = [torch.zeros_like(table) for table in self._tables]
-        self._columns = Columns(self._tables) if distributed else None
-        self._wide = [torch.zeros_like(table[: None if distributed else 0]) for table in self._tables]
+        self._columns = Columns(self._tables) if distributed and dist.get_world_size() > 1 else None
+        self._learned: list[nn.Parameter] = []
+        """The sources, or this worker's columns of them."""
 
-    def _spread(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        for _ in range(self._hops if users.numel() else 0):
+    @contextmanager
+    def epoch(self, tables: Tables) -> Iterator[None]:
+        """Steps are taken inside this. After it, every worker has all sources, and all embeddings are up to date."""
+        with self._columns.apart(tables, _SOURCES) if self._columns else nullcontext():
+            self._learned = [tables[name].parameter for name in _SOURCES]
+            yield
+            self._forward(self._tables, self._to_users)
+
+    @contextmanager
+    def step(self, users: np.ndarray) -> Iterator[None]:
+        """Inside, the embeddings of these distinct users and of all items are up to date, and gather gradients.
+
+        Then those travel back to the sources, the same way, since A is symmetric.
+        """
+        edges, index = self._graph[users], torch.as_tensor(users, dtype=torch.int64, device=self._device)
+        rows = self._tables[0].new_empty(len(users), self._tables[0].shape[1])
+        self._forward((rows, self._tables[1]), Hop(edges, self._device))
+        self._tables[0].index_copy_(0, index, rows)
+        yield
+        grads = [self._grads[0][index], self._grads[1]]
+        by_users, by_items = self._columns.summed(grads) if self._columns else grads
+        by_users, by_items = self._to_users(by_items), Hop(edges.T, self._device)(by_users)
+        self._learned[0].grad, self._learned[1].grad = self._but_one_hop(by_users, by_items)
+        self._grads[0].index_fill_(0, index, 0)
+        self._grads[1].zero_()
+
+    def _but_one_hop(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        for _ in range(self._hops - 1):
             users, items = self._to_users(items), self._to_items(users)
         return users, items
 
     @torch.no_grad()
-    def forward(self) -> None:
-        """Bring the model's embeddings up to date."""
-        if columns := self._columns:
-            columns.fill(self._tables, self._spread(*(each[:, columns.mine].contiguous() for each in self._sources)))
+    def _forward(self, into: Sequence[Tensor], to_users: Hop) -> None:
+        users, items = self._but_one_hop(*self._learned)
+        found = to_users(items), self._to_items(users)
+        if self._columns:
+            self._columns.fill(into, found)
             return
-        for table, rows in zip(self._tables, self._spread(*self._sources), strict=True):
+        for table, rows in zip(into, found, strict=True):
             table.data = rows
 
     def lookup(self, otherwise: Lookup) -> Lookup:
@@ -65,14 +98,3 @@ class Smoothing:
             return found
 
         return lookup
-
-    def backward(self) -> None:
-        """Give the sources the gathered gradients. A is symmetric."""
-        columns = self._columns
-        spread = self._spread(*(columns.summed(self._grads) if columns else self._grads))
-        for source, grad, room in zip(self._sources, spread, self._wide, strict=True):
-            if columns:
-                room[:, columns.mine] = grad
-            source.grad = room if columns else grad
-        for grad in self._grads:
-            grad.zero_()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from geoselect.rank.model import KINDS
 from geoselect.rank.models import OwnRanker, RankModel
 from geoselect.rank.recipes import suited_values
 from geoselect.rank.settings import CLOSED_FORMS, CUT_METRICS, METRICS, RankSettings
-from geoselect.rank.smoothing import PACES, Smoothing
+from geoselect.rank.smoothing import Smoothing
 from geoselect.rank.solved import Solved
 from geoselect.rank.spectral import directions
 from geoselect.spaces import UNSEEN_BIAS
@@ -83,7 +84,7 @@ class RankTraining(Training[RankModel]):
         if settings.smoothing and isinstance(model, GatedRanker):
             self._smoothing, self._share = Smoothing(model, x, distributed), _PIECES[settings.loss]
             self._never_idle = True
-        super().__init__(model, settings, device, distributed, PACES)
+        super().__init__(model, settings, device, distributed)
         self._lookup = self._smoothing.lookup(self._tables.lookup) if self._smoothing else self._tables.lookup
         self._validation, lengths = Validation(data), x.sum(1).astype(np.float64)
         self._typical, self._draws = np.sqrt(lengths[lengths > 0]).mean(), settings.candidates
@@ -115,23 +116,20 @@ class RankTraining(Training[RankModel]):
     def _train_epoch(self) -> float:
         if isinstance(self._model, Solved):
             return self._model.solve()
-        loss = super()._train_epoch()
-        if self._smoothing:
-            self._smoothing.forward()
-        return loss
+        with self._smoothing.epoch(self._tables) if self._smoothing else nullcontext():
+            return super()._train_epoch()
 
     def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
         if not self._smoothing:
             return super()._backward(rng, batch, mine)
-        self._smoothing.forward()
         total: Tensor | float = 0.0
         # Not from `rng`, whose draws a worker without a piece would miss.
         seeds = [[self._settings.seed, self._epoch, 1, first] for first in batch[mine, 0]]
-        for piece, seed in zip(batch[mine], seeds, strict=True):
-            loss = self._loss(np.random.default_rng(seed), piece[:, None], slice(None)) / len(batch)
-            loss.backward()
-            total = total + loss.detach().double()
-        self._smoothing.backward()
+        with self._smoothing.step(np.unique(self._pairs[batch, 0] if self._model.settings.loss == "hinge" else batch)):
+            for piece, seed in zip(batch[mine], seeds, strict=True):
+                loss = self._loss(np.random.default_rng(seed), piece[:, None], slice(None)) / len(batch)
+                loss.backward()
+                total = total + loss.detach().double()
         return total
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:

@@ -56,8 +56,9 @@ class Exchange:
         for message, each in zip(everyone, counts, strict=True):
             middle, end = ends(each)
             numbers.append(message[head.nbytes : middle].view(torch.int64).split(each))
-            values.append(message[middle:end].view(like.dtype).split(list(map(mul, each, widths))))
+            flat = message[middle:end].view(like.dtype).split(list(map(mul, each, widths)))
+            values.append(list(map(Tensor.view, flat, each, widths)))
         return [
-            (torch.cat([each[table] for each in numbers]), torch.cat([each[table] for each in values]).view(-1, width))
-            for table, width in enumerate(widths)
+            (torch.cat([each[table] for each in numbers]), torch.cat([each[table] for each in values]))
+            for table in range(len(widths))
         ]

@@ -44,7 +44,7 @@ class Table:
 
     def __init__(self, parameter: nn.Parameter, pace: Pace) -> None:
         self.parameter, self._pace, self.exchanged = parameter, pace, pace.exchanged
-        self.rows = parameter.detach().view(len(parameter) if parameter.ndim else 1, -1)
+        self.rows = parameter.detach().view(len(parameter) if parameter.ndim else 1, parameter.shape[1:].numel())
         width = 1 if pace.rule == "rowwise" else self.rows.shape[1]
         self.moments = self.rows.new_zeros(len(self.rows), 2 if pace.rule == "adam" else 1, width)
         self.factored: Factored | None = None

@@ -74,7 +74,8 @@ def test_a_catalogue_far_too_large_for_a_square_matrix_is_solved(monkeypatch, mo
 
 
 @pytest.mark.parametrize("hops", [1, 2])
-def test_smoothing_and_its_gradient_are_powers_of_the_normalised_graph(hops):
+@pytest.mark.parametrize("users", [np.arange(50), np.array([31, 4, 17])])
+def test_smoothing_and_its_gradient_are_powers_of_the_normalised_graph(hops, users):
     x, common = strengths(), {"pool": "P6", "batch_size": 50, "epochs": 1}
     smoothed, plain = training(x, **common, smoothing=hops), training(x, **common)
     a = np.block([[np.zeros((50, 50)), normalised(x)], [normalised(x).T, np.zeros((24, 24))]])
@@ -82,11 +83,13 @@ def test_smoothing_and_its_gradient_are_powers_of_the_normalised_graph(hops):
     sources, model = smoothed.model().sources, plain.model()
     model.user_embeddings.data[:], model.item_embeddings.data[:] = (a @ torch.cat([*sources]).data).split([50, 24])
 
-    users, rng = np.arange(50), np.random.default_rng(0)
-    assert smoothed._backward(rng, users[None], slice(1)) == pytest.approx(
-        plain._backward(rng, users[:, None], slice(50))
-    )
-    by_rows = torch.cat([plain._tables[f"{side}_embeddings"].take_gradients()[1] for side in ("user", "item")])
+    rng, by_rows = np.random.default_rng(0), torch.zeros(74, 6)
+    with smoothed._smoothing.epoch(smoothed._tables):
+        smoothed._backward(rng, np.arange(10)[None], slice(1))  # It must leave nothing behind.
+        loss = smoothed._backward(rng, users[None], slice(1))
+    assert loss == pytest.approx(plain._backward(rng, users[:, None], slice(len(users))))
+    for side, rows in zip(("user", "item"), by_rows.split([50, 24]), strict=True):
+        rows.index_add_(0, *plain._tables[f"{side}_embeddings"].take_gradients())
     torch.testing.assert_close(torch.cat([each.grad for each in sources]), a @ by_rows, atol=1e-6, rtol=1e-3)
 
     kept = smoothed.fit()

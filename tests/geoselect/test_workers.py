@@ -29,11 +29,16 @@ def trained(distributed):
             distributed=distributed,
         ),
         "smoothed idly": RankTraining(data, RankSettings(**common, smoothing=1), distributed=distributed),
+        "smoothed narrowly": RankTraining(
+            data, RankSettings(**common | {"pool": "E1"}, smoothing=1, radius=0), distributed=distributed
+        ),
         "hinge": RankTraining(data, RankSettings(**common, batch_size=30, loss="hinge"), distributed=distributed),
     }
     found = {}
     for name, training in trainings.items():
         found |= {f"{name}.{key}": value for key, value in training.fit().arrays().items()}
+        # Any worker's state must serve all, in a resume.
+        found |= {f"{name}.state.{key}": value for key, value in training.state().items() if key != "best"}
         found[f"{name}.best"] = np.array([training.best.loss, *training.best.valid.values()])
     return found
 
