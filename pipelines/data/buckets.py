@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +83,7 @@ def read_blocks(
 
     def read(job: tuple[str, int, Source]) -> tuple[list[Block], list[Any], Counter[str]]:
         (table, number, source), blocks, remembered = job, list[Block](), []
-        for block in _gathered(source.stream(), most_rows):
+        for block in source.gathered(most_rows, 2 * _PART_BYTES):
             kept, aside, memory = sift(table, block)
             remembered.append(memory)
             for rows, owner in ((kept, table), (aside, None)):
@@ -141,18 +141,6 @@ def code_ids(crew: Crew, read: Blocks) -> tuple[dict[str, pa.Array], dict[str, n
     crew.map(lambda number: _deal(crew, read, number, sizes, starts), range(len(read.blocks)))
     crew.forget("rows", "places", "codes")
     return ids, uses, Buckets(crew, read.blocks, len(starts) + 1)
-
-
-def _gathered(blocks: Iterator[pa.Table], most_rows: int) -> Iterator[pa.Table]:
-    waiting, rows, size = [], 0, 0
-    for block in blocks:
-        waiting.append(block)
-        rows, size = rows + len(block), size + block.nbytes
-        if rows >= most_rows or size >= 2 * _PART_BYTES:
-            yield pa.concat_tables(waiting)
-            waiting, rows, size = [], 0, 0
-    if waiting:
-        yield pa.concat_tables(waiting)
 
 
 def _columns(schema: Schema) -> dict[str, list[str]]:

@@ -31,6 +31,9 @@ _REGULAR_SHARE = 0.9
 WIDEST_PLAIN_TABLE = 4
 """User, item, rating and time."""
 _SPACED_FIELD = r'"[^"]*"(?!\S)|\S+'
+_CSV_COLUMN = r'(?:(?:"(?:[^"]|"")*+"|[^",\n]*+)\n)*+(?:"(?:[^"]|"")*+)?'
+"""One field a record, in quotes if it has a comma, a quote or a line break. A sample may end inside the last."""
+_NEEDED_QUOTES = r'(?m)^"[^"]*(?:[,\n]|"")'
 _OTHER_FORMATS = {
     r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON; save it as CSV or Parquet",
     r"""\s*"?(\[\s*)?\{\s*u?'[^']*'\s*:""": "Python's dicts, printed; save them as CSV or Parquet",
@@ -88,7 +91,9 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
             raise UserError(f"{file.path} is {problem}.")
 
     needed = sum(column.required for column in columns) or 2
-    if separator is None:
+    if separator is None and settings.header is not False and (prose := _headed_prose(lines, columns)):
+        separator, needed, lines = "", 1, prose
+    elif separator is None:
         separator = _separator(file.path, lines, columns, needed, settings)
     dialect = _dialect(separator, lines, settings)
     rows = _rows(lines, dialect)
@@ -127,6 +132,19 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
     if settings.header is None and stands_out(rows):
         doubt = f"{file.path}: line {rows[0][0]} was read as data but may be a header; set header=true or header=false."
     return Layout("table", dialect, rows[0][0], tuple(str(i + 1) for i in range(width)), doubt=doubt, count=count)
+
+
+def _headed_prose(lines: list[tuple[int, str]], columns: Sequence[Column]) -> list[tuple[int, str]]:
+    """The lines from a header on that names a column of text and no other. Their commas and spaces separate nothing."""
+    prose = [column for column in columns if column.kind == "text"]
+    if any(column.required for column in columns if column not in prose):
+        return []
+    rows = [[field.strip('" ') for field in re.split(r"[,;|\t]", line)] for _, line in lines[:TITLE_ROWS]]
+    top = next((index for index, row in enumerate(rows) if len(row) == 1 and by_name(row, prose)), None)
+    # It may be the title of a wider table, or a line of one of its texts.
+    if top is None or any(len(row) > 1 and by_name(row, columns) for row in rows[: top + 2]):
+        return []
+    return lines[top:]
 
 
 def _may_be_ragged(rows: Sequence[Row]) -> bool:
@@ -183,6 +201,10 @@ def _sample(file: Location, settings: ReadSettings) -> list[tuple[int, str]]:
 
 def _dialect(separator: str, lines: Sequence[tuple[int, str]], settings: ReadSettings) -> Dialect:
     quotes = settings.quotes
+    if not separator and quotes is not False:
+        text = "".join(f"{line}\n" for _, line in lines)
+        if re.search(_NEEDED_QUOTES, text) and re.fullmatch(_CSV_COLUMN, text):
+            return Dialect(",", quotes=True)
     if quotes is None:
         # Between tabs a quote is usually part of an id, unless the writer put all text in quotes.
         last = [line for _, line in lines[-TITLE_ROWS:]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -144,6 +145,18 @@ class Source:
         self.skipped.clear()
         for part in self.parts:
             yield from filter(len, map(self.complete, part.blocks()))
+
+    def gathered(self, most_rows: int, most_bytes: float = math.inf) -> Iterator[pa.Table]:
+        """As `stream`, in tables that end once they reach either size."""
+        waiting, rows, size = [], 0, 0
+        for block in self.stream():
+            waiting.append(block)
+            rows, size = rows + len(block), size + block.nbytes
+            if rows >= most_rows or size >= most_bytes:
+                yield pa.concat_tables(waiting)
+                waiting, rows, size = [], 0, 0
+        if waiting:
+            yield pa.concat_tables(waiting)
 
     def blocks(self) -> Iterator[pa.Table]:
         """As `stream`, but a table without rows is a mistake."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,7 +72,7 @@ def read_blocks(
 
     def read(job: tuple[int, Source]) -> tuple[list[Block], Counter[str]]:
         (number, files), blocks = job, list[Block]()
-        for table in _gathered(files.stream(), most):
+        for table in files.gathered(most):
             name = f"{number}-{len(blocks)}"
             rows, note = parse(name, table, lambda row: _place(files, sum(block.rows for block in blocks) + row))
             _put(crew, f"read/{name}", rows)
@@ -144,17 +144,6 @@ def _notes(cells: Cells, listed: int) -> list[str]:
     notes = [f"{merged:,} repeated {'cell was' if merged == 1 else 'cells were'} merged by adding"] * bool(merged)
     unknown = f"{missing:,} {'cell has' if missing == 1 else 'cells have'} no value: missing, and not taken for 0"
     return notes + [unknown] * bool(missing)
-
-
-def _gathered(tables: Iterator[pa.Table], most: int) -> Iterator[pa.Table]:
-    waiting: list[pa.Table] = []
-    for table in tables:
-        waiting.append(table)
-        if sum(map(len, waiting)) >= most:
-            yield pa.concat_tables(waiting)
-            waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting)
 
 
 def _place(source: Source, row: int) -> str:

@@ -349,3 +349,16 @@ def test_known_ids_settle_how_a_list_is_read(tmp_path, content, ids):
     (tmp_path / "list.txt").write_text(content)
     known = pa.array(["Matrix", "Matrix, The", "Avatar", "Rocky 2", "Rocky 3", "code"])
     assert read_ids(at(tmp_path / "list.txt"), PAIR[1], ReadSettings(), known)[0].to_pylist() == ids
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.from_regex(r'[a-c]([a-c ,;"]|\n[a-c])*[a-c]', fullmatch=True), min_size=1, max_size=8))
+def test_a_column_of_texts_is_read_as_csv_wrote_it(tmp_path_factory, texts):
+    with (file := tmp_path_factory.mktemp("texts") / "x.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([each] for each in ["Text", *texts])
+    assert open_table(at(file), [Column("text", "text")]).read()["text"].to_pylist() == texts
+
+
+def test_ids_in_one_column_lose_only_the_quotes_that_csv_needed(read):
+    assert read('user\nAnn\n"Lee, Bo"\n', PAIR[:1]) == [("Ann",), ("Lee, Bo",)]
+    assert read('user\nAnn\n"Heroes"\n', PAIR[:1]) == [("Ann",), ('"Heroes"',)]

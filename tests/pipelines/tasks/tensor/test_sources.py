@@ -226,3 +226,14 @@ def test_the_public_sets_are_read_with_no_settings(data_dir):
     assert not any("428" in code or "I50" in code for code in eicu.labels[1].to_pylist())
     counts = inspect(data_dir / "nyc-taxi").counts
     assert (counts["shape"], counts["nnz"], counts["total"]) == ([30, 30, 1464], 974_456, 10_803_343)
+
+
+@pytest.mark.parametrize("title", ["", "My notes\n"])
+@pytest.mark.parametrize("ending", ["", ", and more words"])
+def test_a_lone_column_of_texts_is_taken_for_documents(write, title, ending):
+    file = write("x.csv", f"{title}text\n" + "".join(f"brown foxes chase dog {i}{ending}\n" for i in range(6)))
+    assert len(read(file).labels[0]) == 6
+
+
+def test_a_title_that_could_head_texts_does_not_hide_a_table(write):
+    assert cells(read(write("x.csv", "Content\nrow,column,value\na,x,2\nb,y,1\n"))) == {("a", "x"): 2, ("b", "y"): 1}
