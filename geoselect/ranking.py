@@ -13,6 +13,8 @@ from geoselect.kernels.portable import Kernels
 
 SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""
+_REUSED_BYTES = 30 << 20
+"""glibc maps anything over 32 MB anew each time, whose page faults take a fifth of a small model's evaluation."""
 
 
 class Known:
@@ -41,9 +43,10 @@ def hide(scores: Tensor, rows: np.ndarray, candidates: np.ndarray, first: int = 
 
 
 def chunks(rows: int, candidates: int, size: int | None) -> Iterator[slice]:
-    """Runs of `size` rows; by default as many as fit in SCORE_BYTES, up to 512."""
+    """Runs of `size` rows; by default up to 512 within SCORE_BYTES, or within _REUSED_BYTES if that holds 128."""
     if size is None:
-        size = min(max(1, SCORE_BYTES // (4 * candidates)), 512)
+        room = _REUSED_BYTES if 4 * 128 * candidates <= _REUSED_BYTES else SCORE_BYTES
+        size = min(max(1, room // (4 * candidates)), 512)
     if size < 1:
         raise InputError(f"chunk={size} is not allowed: use 1 or more")
     return (slice(start, start + size) for start in range(0, rows, size))

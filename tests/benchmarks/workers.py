@@ -19,12 +19,14 @@ def both(bench, task, data, name, **settings):
     return [pipelines.train(task, data, out=out, settings=settings, workers=n, cpus=1) for n, out in outs.items()]
 
 
-def record_speed(bench, name, runs, **target):
-    """The first epoch may compile, and is left out."""
-    one, two = (run.history()["train_seconds"].to_numpy()[1:] for run in runs)
+def record_speed(bench, name, task, data, settings, **target):
+    """The two take turns. A time is the median of a training's epochs but the first, which may compile."""
+    turns = [both(bench, task, data, f"{name}-{turn}", **settings) for turn in range(bench.rounds)]
+    one, two = np.array([[np.median(run.history()["train_seconds"][1:]) for run in runs] for runs in turns]).T
     bench.record(f"{name}: an epoch on one worker", one, "s")
     bench.record(f"{name}: an epoch on two", two, "s")
-    bench.record(f"{name}: speed, two over one", np.median(one) / np.median(two), "times", **target)
+    bench.record(f"{name}: speed, two over one", one / two, "times", **target)
+    return turns[-1]
 
 
 def record_quality(bench, name, runs, metric):
@@ -35,8 +37,8 @@ def record_quality(bench, name, runs, metric):
 @row
 def link_workers(bench):
     """The speed of two workers against one, at the defaults for FB15K-237 and for the sparser WN18RR."""
-    record_speed(bench, "FB15K-237", both(bench, "link", "fb15k-237", "dense", epochs=2, valid_every=2), at_least=1.6)
-    record_speed(bench, "WN18RR", both(bench, "link", "wn18rr", "sparse", epochs=6, valid_every=6))
+    record_speed(bench, "FB15K-237", "link", "fb15k-237", {"epochs": 2, "valid_every": 2}, at_least=1.6)
+    record_speed(bench, "WN18RR", "link", "wn18rr", {"epochs": 6, "valid_every": 6})
 
 
 @row(on_request=True)
@@ -49,8 +51,7 @@ def link_workers_quality(bench):
 def rank_workers(bench):
     """Two workers against one on Gowalla: at the defaults, which smooth and so are exact, and in partitions."""
     for name, given in {"smoothed": {}, "partitions": {"smoothing": 0}}.items():
-        runs = both(bench, "rank", "gowalla", name, cutoff=20, **given)
-        record_speed(bench, name, runs, at_least=1.6)
+        runs = record_speed(bench, name, "rank", "gowalla", {"cutoff": 20, **given}, at_least=1.6)
         record_quality(bench, name, runs, "recall_cut")
 
 

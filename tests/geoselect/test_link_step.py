@@ -1,6 +1,9 @@
 """The fused CPU step against autograd through the float64 torch form, which runs no kernel."""
 
 import copy
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -96,7 +99,8 @@ def test_the_fused_step_gives_the_loss_and_gradients_of_autograd(recipe, seed, s
 
 
 @pytest.mark.parametrize("recipe", [{"k": 2}, {"model": "paper"}])
-def test_the_number_of_threads_changes_no_weight(recipe):
+def test_the_number_of_threads_changes_no_weight(recipe, monkeypatch):
+    monkeypatch.setattr("geoselect.kernels.cpu.adam.LEAST_SHARED", 0)
     before, results = torch.get_num_threads(), []
     try:
         for threads in 1, 2:
@@ -109,3 +113,15 @@ def test_the_number_of_threads_changes_no_weight(recipe):
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_the_first_kernel_leaves_torch_its_number_of_threads():
+    program = """
+import torch
+from geoselect import Graph, LinkSettings, LinkTraining
+torch.set_num_threads(1)
+LinkTraining(Graph(3, 1, [[0, 0, 1], [1, 0, 2]], []), LinkSettings(model="transe", pool="E4", epochs=1)).fit()
+print(torch.get_num_threads())
+"""
+    found = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"NUMBA_NUM_THREADS": "2"})
+    assert int(found) == 1

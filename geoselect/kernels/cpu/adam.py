@@ -27,6 +27,8 @@ PLACE_BITS = 28
 PLACES = (1 << PLACE_BITS) - 1
 AHEAD = 2
 """Rows are fetched from memory this many keys before their turn."""
+LEAST_SHARED = 1 << 14
+"""Fewer numbers than this are stepped sooner than a second thread wakes."""
 
 
 @inlined
@@ -123,4 +125,6 @@ def _update(arrays: tuple, factored: Factored, keys: ndarray, rates: Rates, part
 def update(table: ndarray, moments: ndarray, index: ndarray, grads: ndarray, more: Factored, rates: Rates) -> None:
     keys = np.concatenate([index, more.rows]) << PLACE_BITS | np.arange(len(index) + len(more.rows))
     keys.sort()
-    _update((table, moments, grads), more, keys, rates, follow_torch_threads())
+    if len(keys):
+        parts = follow_torch_threads(worth_it=len(keys) * table.shape[1] > LEAST_SHARED)
+        _update((table, moments, grads), more, keys, rates, parts)

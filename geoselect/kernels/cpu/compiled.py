@@ -60,14 +60,21 @@ serial, unlocked = cached(), cached(nogil=True)
 """The second lets other Python threads run meanwhile."""
 
 
-def follow_torch_threads() -> int:
-    """Let the next kernels use as many threads as torch has, and return their number."""
+@cache
+def _start_threads() -> None:
+    """Loading any threaded kernel would start them too. That resets the OpenMP count, which torch shares."""
     wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-    numba.set_num_threads(threads)
-    # The first call starts numba's threads, which resets the OpenMP count that torch shares.
+    numba.get_num_threads()
     if torch.get_num_threads() != wanted:
         torch.set_num_threads(wanted)
+
+
+def follow_torch_threads(*, worth_it: bool = True) -> int:
+    """Let the next kernels use as many threads as torch has, and return their number."""
+    _start_threads()
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS) if worth_it else 1  # type: ignore[attr-defined]
+    if threads > 1:  # A kernel of one part never meets numba's threads.
+        numba.set_num_threads(threads)
     return threads
 
 
