@@ -45,9 +45,13 @@ class _Child:
                 process_group=0,  # Ctrl-C is for the parent.
             )
 
-    def call(self, function: Callable[..., T], *arguments: Any, hear: Callable[[str], None]) -> T:
-        try:
+    def begin(self, function: Callable[..., Any], *arguments: Any) -> None:
+        with suppress(ConnectionError):  # Whoever waits for the answer learns why.
             self._pipe.send((function, arguments))
+
+    def call(self, function: Callable[..., T], *arguments: Any, hear: Callable[[str], None]) -> T:
+        self.begin(function, *arguments)
+        try:
             while isinstance(answer := self._pipe.recv(), str):
                 hear(answer)
         except (EOFError, ConnectionError):
@@ -86,6 +90,17 @@ def call(function: Callable[..., T], *arguments: Any, hear: Callable[[str], None
     child = waiting.pop() if (waiting := _ahead.get()) else _Child()
     try:
         return child.call(function, *arguments, hear=hear)
+    finally:
+        child.end()
+
+
+@contextmanager
+def meanwhile(function: Callable[..., Any], *arguments: Any) -> Iterator[None]:
+    """As `call`, for work that nobody waits for. It ends with the context, done or not."""
+    child = _Child()
+    try:
+        child.begin(function, *arguments)
+        yield
     finally:
         child.end()
 

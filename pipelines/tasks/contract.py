@@ -430,6 +430,14 @@ class Frugal(Protocol):
 
 
 @runtime_checkable
+class Rehearsing(Protocol):
+    """A task with kernels that a training needs only after its first gradients."""
+
+    def rehearse(self) -> None:
+        """Have them compiled, on made-up data."""
+
+
+@runtime_checkable
 class Racing(Protocol):
     """A task whose settings can be compared on a small part of the data, in few epochs."""
 

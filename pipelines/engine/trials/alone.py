@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from pkgutil import resolve_name
 from typing import Any
 
 from pipelines.base import progress
 from pipelines.cluster import lone
 from pipelines.engine.trials.loop import run_trial
 from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
-from pipelines.tasks.contract import Worker
+from pipelines.tasks.contract import Rehearsing, Worker
 
 COMPILING = "Compiling kernels for this processor. That can take half a minute, and later runs reuse them"
 
 
 def run_alone(spec: Spec) -> Outcome:
+    def hear(line: str) -> None:
+        progress.say(line)
+        if line == COMPILING and spec.demand.cpus > 1 and isinstance(resolve_name(spec.task), Rehearsing):
+            # A process compiles on one thread.
+            helpers.enter_context(lone.meanwhile(_rehearse, spec.task))
+
     try:
-        return lone.call(_on_worker, spec, hear=progress.say)
+        with ExitStack() as helpers:
+            return lone.call(_on_worker, spec, hear=hear)
     except lone.Died as error:
         return Outcome("lost", str(error))
+
+
+def _rehearse(_: Callable[[str], None], task: str) -> None:
+    resolve_name(task).rehearse()
 
 
 def _on_worker(say: Callable[[str], None], spec: Spec) -> Outcome:

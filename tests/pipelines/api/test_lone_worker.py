@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from pipelines.base import storage
+from pipelines.cluster import lone
 from pipelines.engine.trials.checkpoint import epochs_saved
 from pipelines.runs import open_run
 from pipelines.tasks.registry import get_task
 from tests.pipelines.cluster.harness import wait_until
-from tests.pipelines.toy_runs import events, run_command, start_command
+from tests.pipelines.toy_runs import events, leave_pid_and_wait, run_command, start_command
 
 CALLER = """
 import json, os, sys, pipelines
@@ -65,3 +66,32 @@ def test_a_lone_worker_is_replaced_if_killed_and_ends_with_its_driver(numbers, t
 def test_a_lone_workers_error_is_the_commands(numbers, tmp_path, model, reason):
     ended = run_command("train", "toy", numbers, "--out", tmp_path, f"--set=model={model}", environment=os.environ)
     assert (ended.returncode, reason in ended.stderr) == (1, True), ended.stderr
+
+
+REHEARSED = """
+from geoselect import Graph, LinkSettings, LinkTraining
+from geoselect.kernels.cpu import adam, queries, ranks, shared
+from pipelines.tasks.registry import get_task
+
+def signatures():
+    held = (cell.cell_contents for kernel in (adam._update, queries.run, shared.scores) for cell in kernel.__closure__)
+    return [len(kernel.signatures) for kernel in (*held, ranks.leads)]
+
+get_task("link").rehearse()
+print(signatures())
+graph = Graph(4, 2, [[0, 0, 1], [1, 1, 2], [2, 0, 3]], [[0, 1, 2], [1, 0, 3]])
+LinkTraining(graph, LinkSettings(pool="D4+P4+E2", k=2, epochs=1)).fit()
+print(signatures())
+"""
+
+
+def test_a_rehearsal_needs_the_very_kernels_that_a_training_does():
+    said = subprocess.check_output([sys.executable, "-c", REHEARSED], text=True)
+    assert said.splitlines() == ["[1, 1, 1, 1]"] * 2
+
+
+def test_work_that_nobody_waits_for_ends_with_its_context(tmp_path):
+    with lone.meanwhile(leave_pid_and_wait, tmp_path / "pid"):
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        helper = psutil.Process(int((tmp_path / "pid").read_text()))
+    assert not helper.is_running()
