@@ -65,10 +65,11 @@ class LinkTask(gated.GatedTask):
         return geoselect.LinkTraining(graph, settings, **where)
 
     def rehearse(self) -> None:
-        geoselect.evaluate_links(geoselect.LinkModel(2, 1, geoselect.LinkSettings(pool="E2")), [[0, 0, 1]], [])
+        triples = np.array([[0, 0, 1]])
+        geoselect.evaluate_links(geoselect.LinkModel(2, 1, geoselect.LinkSettings(pool="E2")), triples, triples)
         # A baseline needs the optimiser's kernel, and not the fused step's.
         settings = geoselect.LinkSettings(model="transe", pool="E2", epochs=1)
-        geoselect.LinkTraining(geoselect.Graph(2, 1, [[0, 0, 1]], []), settings).fit()
+        geoselect.LinkTraining(geoselect.Graph(2, 1, triples, triples[:0]), settings).fit()
 
     def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.LinkScorer:
         return geoselect.LinkModel.from_arrays(arrays, settings)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -52,7 +53,8 @@ def test_a_lone_worker_is_replaced_if_killed_and_ends_with_its_driver(numbers, t
     assert (second.pid != first.pid, second.ppid()) == (True, driver.pid)
     driver.send_signal(signal.SIGKILL)
     assert "lost a worker" in driver.communicate()[1]
-    wait_until(lambda: not psutil.pid_exists(second.pid) or second.status() == psutil.STATUS_ZOMBIE)
+    with suppress(psutil.NoSuchProcess):
+        wait_until(lambda: second.status() == psutil.STATUS_ZOMBIE)
     assert 14 not in [event["epoch"] for event in events(trace)]
 
     assert run_command(*command, environment=os.environ).returncode == 0
