@@ -136,7 +136,7 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
 
 def _headed_prose(lines: list[tuple[int, str]], columns: Sequence[Column]) -> list[tuple[int, str]]:
     """The lines from a header on that names a column of text and no other. Their commas and spaces separate nothing."""
-    prose = [column for column in columns if column.kind == "text"]
+    prose = [column for column in named_columns(columns) if column.kind == "text"]
     if any(column.required for column in columns if column not in prose):
         return []
     rows = [[field.strip('" ') for field in re.split(r"[,;|\t]", line)] for _, line in lines[:TITLE_ROWS]]

@@ -362,3 +362,8 @@ def test_a_column_of_texts_is_read_as_csv_wrote_it(tmp_path_factory, texts):
 def test_ids_in_one_column_lose_only_the_quotes_that_csv_needed(read):
     assert read('user\nAnn\n"Lee, Bo"\n', PAIR[:1]) == [("Ann",), ("Lee, Bo",)]
     assert read('user\nAnn\n"Heroes"\n', PAIR[:1]) == [("Ann",), ('"Heroes"',)]
+
+
+def test_a_text_column_picked_by_position_has_no_header_to_find(read):
+    lines = ["A first text", "1", "A third text"]
+    assert read("\n".join(lines), [Column("text", "text", pick="1")]) == [(line,) for line in lines]
