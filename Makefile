@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo test lint install install-test
+.PHONY: demo test cluster-test lint install install-test
 
 demo: install
 	$(BIN)/geoswift demo
 
 test: install-test
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+# As root, with iproute2 and micromamba. The hosts reach nothing outside, so all that they install is fetched first.
+cluster-test: install-test .venv/seaweedfs .venv/wheels
+	.ci/isolate $(BIN)/pytest --capture no --verbose tests/hosts/test_cluster.py
+
+.venv/seaweedfs:
+	micromamba create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge seaweedfs
+
+.venv/wheels:
+	$(BIN)/pip download --quiet --no-deps --constraint constraints.txt --dest $@ lazy-loader
 
 lint: install-test
 	$(BIN)/ruff check .
@@ -27,5 +38,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[test]'
 	touch .venv/installed $@

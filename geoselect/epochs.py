@@ -38,7 +38,7 @@ def section(state: Mapping[str, np.ndarray], prefix: str) -> dict[str, Tensor]:
 class Epochs(ABC, Generic[Model]):
     """A training that can be stopped, saved and resumed between epochs."""
 
-    _partitions = 0
+    partitions = 0
     _objective: str
     _metrics: tuple[str, ...]
     _model: Model
@@ -102,7 +102,7 @@ class Epochs(ABC, Generic[Model]):
     @property
     def backend(self) -> str:
         """The kernels that serve the model: `numba`, `triton` or `torch`."""
-        return self._model._kernels.name
+        return self._model.kernels.name
 
     def model(self) -> Model:
         """The best epoch's model, ready to score. It follows `best` as training goes on."""

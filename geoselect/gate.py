@@ -93,9 +93,9 @@ class Gate(nn.Module):
 
     def forward(self, x: Tensor, *, generator: torch.Generator | None = None) -> Choice:
         """Choose for inputs x [B, features]."""
-        return self._choose(self.clean(x), self.noise(x) if self.training else None, generator)
+        return self.choose(self.clean(x), self.noise(x) if self.training else None, generator)
 
-    def _choose(self, clean: Tensor, noise: Tensor | None, generator: torch.Generator | None) -> Choice:
+    def choose(self, clean: Tensor, noise: Tensor | None, generator: torch.Generator | None) -> Choice:
         if noise is None:
             return Choice.top(clean, self.k)
         deviation = nn.functional.softplus(noise) + NOISE_FLOOR

@@ -29,7 +29,7 @@ def link_step(settings: Any, entities: int, examples: int) -> int:
 
 def rank_step(settings: Any, items: int, examples: int) -> int:
     """The same under `RankSettings`. With smoothing a step is computed in pieces, which are not counted."""
-    if settings.model not in ("geoselect", "paper") or settings.smoothing:
+    if "batch_size" not in settings.spec.settings or settings.smoothing:
         return 0
     pool, batch, shared = Pool.parse(settings.pool), min(settings.batch_size, examples), settings.loss == "softmax"
     rivals = min(settings.candidates, items) if shared else 1 + settings.negatives
@@ -43,12 +43,16 @@ def bytes_needed(model: nn.Module, paces: Mapping[str, Pace], step: int) -> tupl
     return 2 * sum(each.nbytes for each in (*model.parameters(), *model.buffers())) + moments, 4 * step
 
 
+def free_bytes(device: str) -> float:
+    """Of a GPU, with what torch has cached there. Any other device has no limit of its own."""
+    if torch.device(device).type != "cuda":
+        return math.inf
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
 def require_room(model: nn.Module, device: str, paces: Mapping[str, Pace], step: int) -> None:
     """Raises `MemoryError` if `device` is a GPU with too little free for a model that is not yet there."""
-    if torch.device(device).type != "cuda":
-        return
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    free, (weights, passing) = torch.cuda.mem_get_info(device)[0] + cached, bytes_needed(model, paces, step)
+    free, (weights, passing) = free_bytes(device), bytes_needed(model, paces, step)
     if weights + passing > free:
         cure = "set a smaller pool" if weights > passing else "lower batch_size, negatives or candidates"
         raise MemoryError(

@@ -17,6 +17,10 @@ from geoselect.spaces import seeded
 
 SENT: dict[str, type] = {}
 """Classes that reached this process without their modules."""
+EXPORT_NOTE = """\
+{tables} hold the weights of `{name}` that have a row for each id.
+The class's own `forward` says how they make a score.
+"""
 
 
 class LinkModule(nn.Module):
@@ -64,8 +68,7 @@ def built(base: type[Module], sizes: tuple[int, int], settings: Settings) -> Mod
         raise InputError(f"model={settings.model} is not loaded: import {settings.model.partition(':')[0]} first")
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"model={settings.model} is no {base.__name__}: derive it from geoselect.{base.__name__}")
-    with seeded(settings.seed):
-        return kind(*sizes, Pool.parse(settings.pool).dimensions)
+    return kind(*sizes, Pool.parse(settings.pool).dimensions)
 
 
 def scored(module: nn.Module, *codes: Tensor, noise: torch.Generator | None = None) -> Tensor:
@@ -81,13 +84,11 @@ def scored(module: nn.Module, *codes: Tensor, noise: torch.Generator | None = No
 
 
 def require_same_weights(model: nn.Module, arrays: Mapping[str, np.ndarray], name: str) -> None:
-    now = {key: tuple(value.shape) for key, value in model.state_dict().items()}
-    if changed := sorted(key for key in {*now, *arrays} - {"loopless"} if now.get(key) != _shape(arrays.get(key))):
+    def shapes(weights: Mapping[str, Any]) -> set[tuple[str, tuple[int, ...]]]:
+        return {(key, tuple(value.shape)) for key, value in weights.items() if key.startswith("module.")}
+
+    if changed := min(shapes(model.state_dict()) ^ shapes(arrays), default=None):
         raise InputError(f"model={name} has changed its {changed[0]} since it was trained: use the code of that time")
-
-
-def _shape(array: np.ndarray | None) -> tuple[int, ...] | None:
-    return None if array is None else array.shape
 
 
 def rows_of(module: nn.Module, count: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,6 @@ import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from geoselect.epochs import Epochs, Model, section
-from geoselect.spaces import as_tensor
+from geoselect.spaces import UNSEEN_BIAS, as_tensor
 from geoselect.tables.mapped import pieces
-from geoselect.tables.parts import Parts, Team
+from geoselect.tables.parts import Parts, WorkerGroup
 from geoselect.tables.schedule import Deal, buckets, rounds_between, rounds_within
 from geoselect.training import Training
-
-Folder = str | PathLike[str] | None
 
 STEPS_APART = 32
 """About how many steps the workers take between two averagings."""
@@ -54,6 +51,11 @@ class Side:
         self.seen = degrees > 0
         self.by_degree = np.argsort(-degrees, kind="stable").astype(np.int32)
 
+    def was_trained(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
+        """For some rows of a model's tables: whether training met their ids. Others are barred by a bias, or are 0."""
+        biases = [table[:, -1] > UNSEEN_BIAS / 2 for name, table in rows.items() if name.endswith("biases")]
+        return biases[0] if biases else np.asarray(rows[self.names[0]].any(1))
+
 
 class Partitioned(Epochs[Model]):
     """Has a lone `inner` training go through the buckets of `rows`, whose ends are codes of one side or of two.
@@ -68,19 +70,19 @@ class Partitioned(Epochs[Model]):
         sides: Sequence[Side],
         partitions: int,
         distributed: bool,
-        folder: Folder,
     ) -> None:
         super().__init__(inner._settings, str(inner._device), distributed)
         self._inner, self._model, self._rows, self._sides = inner, inner._model, rows, sides
-        self._objective, self._metrics, self._partitions = inner._objective, inner._metrics, partitions
+        self._objective, self._metrics, self.partitions = inner._objective, inner._metrics, partitions
         self._rounds = (rounds_within if len(sides) == 1 else rounds_between)(partitions, self._workers)
-        team, self._started = Team(distributed), False
+        team, self._started = WorkerGroup(distributed), False
+        self._inherited: Mapping[str, np.ndarray] = {}
         tables = self._model.state_dict() | {name + _MOMENTS: table.moments for name, table in inner._tables.items()}
         for side in sides:
             own = (name for name in tuple(tables) if name.removesuffix(_MOMENTS) in side.names)
             side.tables = {name: tables.pop(name) for name in own}
             like = {name: np.empty((0, *table.shape[1:])) for name, table in side.tables.items()}
-            side.parts = Parts(len(side.seen), like, team, folder)
+            side.parts = Parts(len(side.seen), like, team)
         self._small = tables
         self._averaged = [table for name, table in tables.items() if name.removesuffix(_MOMENTS) in inner._tables]
 
@@ -95,25 +97,35 @@ class Partitioned(Epochs[Model]):
     @abstractmethod
     def _measure(self, model: Model) -> Mapping[str, float]: ...
 
-    def _unborn(self, side: Side) -> Iterator[tuple[np.ndarray, Any]]:
+    def _untrained_pieces(self, side: Side) -> Iterator[tuple[np.ndarray, Any]]:
         """For each piece of this worker's home: which of its ids training meets, and settings with its own seed."""
         seen = side.seen[side.parts.home]
         for piece in pieces(len(seen), side.tables[side.names[0]][0].nbytes):
             seed = np.random.default_rng([self._settings.seed, side.parts.home.start + piece.start]).integers(2**62)
             yield seen[piece], self._settings.model_copy(update={"seed": int(seed)})
 
+    def start_from(self, model: Model) -> None:
+        """Before the first epoch: take the weights of a model of the same ids. An id that it never met starts anew."""
+        self._inherited = model.arrays()
+        for name in self._small.keys() & self._inherited.keys():
+            self._small[name].copy_(torch.tensor(self._inherited[name]))
+
     def _start(self) -> None:
         starts = dict.fromkeys(self._sides, 0)
         for side, rows in self._first_rows():
+            first, count = side.parts.home.start + starts[side], len(rows[side.names[0]])
+            if self._inherited:
+                old = {name: self._inherited[name][first : first + count] for name in side.names}
+                rows = {name: np.where(side.was_trained(old)[:, None], old[name], rows[name]) for name in side.names}
             for name in side.names:
                 side.parts.resting[name].write(starts[side], rows[name])
-            starts[side] += len(rows[side.names[0]])
+            starts[side] += count
         self._started = True
 
     def _seats(self) -> list[tuple[Side, int, dict[str, Tensor]]]:
         """For each end of a bucket: its side, its first code in the inner model, and its rows there."""
         first, last = self._sides[0], self._sides[-1]
-        room = [capacity(len(side.seen), self._partitions) for side in (first, last)]
+        room = [capacity(len(side.seen), self.partitions) for side in (first, last)]
         return [
             (side, start, {name: table[start : start + size] for name, table in side.tables.items()})
             for side, start, size in zip((first, last), (0, room[0] * (first is last)), room, strict=True)
@@ -124,20 +136,19 @@ class Partitioned(Epochs[Model]):
             self._start()
         seed, me, self._inner._epoch = [self._settings.seed, self._epoch], self._worker, self._epoch
         common, rng = np.random.default_rng([*seed, 2]), np.random.default_rng([*seed, 3, me])
-        deals = [Deal.drawn(side.by_degree, self._partitions, common) for side in self._sides]
+        deals = [Deal.drawn(side.by_degree, self.partitions, common) for side in self._sides]
         for side, deal in zip(self._sides, deals, strict=True):
             side.parts.deal(deal)
         mine = buckets(self._rows, ends := (deals[0], deals[-1]), self._rounds, me, common)
         totals, (_, (_, second, _)) = np.zeros(2), self._seats()
-        for pair, numbers in zip(self._visits(), mine, strict=True):
-            bucket = self._rows[numbers]
+        for pair, (bucket, numbers) in zip(self._visits(), mine, strict=True):
             for codes, deal in zip((bucket[:, 0], bucket[:, -1]), ends, strict=True):
                 codes[:] = deal.places[codes] + second * (deal.labels[codes] == pair[1])
             batches = np.empty((0, 1, 1), np.int64)
             if len(bucket):
                 self._offer(bucket, numbers, [deal.members(part) for deal, part in zip(ends, pair, strict=True)])
                 batches = self._inner._batches(rng)
-            del bucket
+            del bucket, numbers
             totals += self._train_round(rng, batches), len(batches)
             # Or the next bucket would be made beside this one.
             self._inner._examples = np.empty(0, np.int64)
@@ -155,7 +166,7 @@ class Partitioned(Epochs[Model]):
         stays = np.pad((rounds[1:] == rounds[:-1]).all(1), ((1, 1), (0, 0)))
         ahead: dict[str, np.ndarray] = {}
         coming: Future[None] | None = None
-        with ThreadPoolExecutor(1) as porter:
+        with ThreadPoolExecutor(1) as prefetcher:
             for pairs, stayed, staying, following in zip(
                 rounds, stays, stays[1:], [*rounds[1:], rounds[-1]], strict=False
             ):
@@ -170,7 +181,7 @@ class Partitioned(Epochs[Model]):
                 coming = None
                 if not np.isin(following[:, 1], pairs if len(self._sides) == 1 else pairs[:, 1]).any():
                     ahead = ahead or {name: np.zeros(table.shape, np.float32) for name, table in seats[1][2].items()}
-                    coming = porter.submit(seats[1][0].parts.fetch, following[:, 1], ahead)
+                    coming = prefetcher.submit(seats[1][0].parts.fetch, following[:, 1], ahead)
                 yield pairs[self._worker]
                 if coming is not None:
                     coming.result()
@@ -222,7 +233,7 @@ class Partitioned(Epochs[Model]):
         if not self._started:
             self._start()
         state = {f"model.{name}": table.cpu().numpy() for name, table in self._small.items()}
-        state["steps"], kept = np.array([self._inner._tables._steps]), self._kept.arrays() if self.best else {}
+        state["steps"], kept = np.array([self._inner._tables.steps]), self._kept.arrays() if self.best else {}
         state |= {f"kept.{name}": kept[name] for name in self._small if name in kept}
         for side in self._sides:
             homes = {f"rows.{name}": shelf.view() for name, shelf in side.parts.resting.items()}
@@ -244,4 +255,4 @@ class Partitioned(Epochs[Model]):
         shelve("rows.")
         for name, table in section(state, "model.").items():
             self._small[name].copy_(table)
-        self._inner._tables._steps, self._started = int(state["steps"][0]), True
+        self._inner._tables.steps, self._started = int(state["steps"][0]), True

@@ -56,6 +56,10 @@ class Pool:
     def __len__(self) -> int:
         return len(self.kinds)
 
+    def is_gated(self, k: int, combine: str) -> bool:
+        """Whether a gate picks `k` of the spaces, where 0 is all, or weighs them."""
+        return 0 < k < len(self) or (combine == "weighted_logsumexp" and len(self) > 1)
+
     @property
     def dimensions(self) -> int:
         """The width of a table row."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,20 @@ SCORE_BYTES = 48 << 20
 """The default size of one chunk's rows of scores."""
 _REUSED_BYTES = 30 << 20
 """glibc maps anything over 32 MB anew each time, whose page faults take a fifth of a small model's evaluation."""
+ROUNDING = 2e-6
+"""Products of different shapes round differently, which must not put an answer ahead of the rows that equal its own."""
+
+
+class Listed(NamedTuple):
+    """Some candidates [B, S] of each query, the best first. An empty place has -1 and minus infinity."""
+
+    codes: np.ndarray
+    scores: np.ndarray
+
+
+def are_among(candidates: np.ndarray, owners: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Which of the candidates [B, S] are among the `members` that their row owns."""
+    return np.isin((np.arange(len(candidates))[:, None] << 32) + candidates, (owners << 32) + members)
 
 
 class Known:
@@ -30,6 +45,10 @@ class Known:
         counts = stops - starts
         places = np.repeat(np.arange(len(keys)), counts)
         return places, self._candidates[np.arange(len(places)) + (stops - counts.cumsum())[places]]
+
+    def holds(self, keys: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Which of the keys' candidates [B, S] are known."""
+        return are_among(candidates, *self.pairs(keys))
 
     def hide(self, scores: Tensor, keys: np.ndarray, first: int = 0) -> None:
         """Set the known candidates in the keys' rows of `scores`, which begin at candidate `first`, to -infinity."""
@@ -70,6 +89,14 @@ def mean_ranks(kernels: Kernels, scores: Tensor, answers: np.ndarray, known: Kno
     scores.scatter_(1, column, own)
     # A rival adds 1, 1/2 or 0 to the rank as the sign of its lead is 1, 0 or -1.
     return (kernels.leads(scores, own) + scores.shape[1] + 1) / 2
+
+
+def listed_ranks(candidates: np.ndarray, rivals: np.ndarray, answers: np.ndarray, catalogue: int) -> np.ndarray:
+    """Each answer's rank among the `rivals` on its list [B, S]. All that a list leaves out share their mean rank."""
+    ranks, rivals = np.full(len(answers), (candidates.shape[1] + 1 + catalogue) / 2), rivals & (candidates >= 0)
+    rows, places = np.nonzero(candidates == answers[:, None])
+    ranks[rows] = 1 + (rivals.cumsum(1) - rivals)[rows, places]
+    return ranks
 
 
 def best(scores: Tensor, n: int, first: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -39,6 +39,12 @@ def table(rows: int, columns: int, deviation: float, seed: list[int]) -> nn.Para
     return nn.Parameter(torch.from_numpy(values).mul_(deviation))
 
 
+def dropped(rows: Tensor, share: float, noise: torch.Generator | None) -> Tensor:
+    if share == 0:
+        return rows
+    return rows * torch.rand(rows.shape, generator=noise, device=rows.device).lt_(1 - share).div_(1 - share)
+
+
 def as_tensor(array: np.ndarray) -> Tensor:
     """A copy; but an array that stays in its file does so as a tensor too, which nothing may write to."""
     if not is_mapped(array):
@@ -58,12 +64,12 @@ def seeded(seed: int) -> Iterator[None]:
 class Stored(nn.Module):
     """A model whose weights go to and come from plain arrays."""
 
-    _kernels = kernels_for(torch.empty(0, dtype=torch.float32, device="cpu"))
+    kernels = kernels_for(torch.empty(0, dtype=torch.float32, device="cpu"))
 
     def _apply(self, *args: Any, **options: Any) -> Self:
         """torch calls this to move a model or to change its precision, and then the kernels are chosen anew."""
         super()._apply(*args, **options)
-        self._kernels = kernels_for(next(chain(self.parameters(), self.buffers())))
+        self.kernels = kernels_for(next(chain(self.parameters(), self.buffers())))
         return self
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -71,15 +77,15 @@ class Stored(nn.Module):
         return {name: value.cpu().numpy() for name, value in self.state_dict().items()}
 
     @property
-    def _learned(self) -> int:
+    def parameter_count(self) -> int:
         """How many numbers a training sets."""
         return sum(each.numel() for each in self.parameters() if each.requires_grad)
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
         self.load_state_dict({name: as_tensor(arrays[name]) for name in self.state_dict()}, assign=True)
         return self.cpu().eval()
 
-    def _altered(self, **changes: Any) -> Self:
+    def with_attributes(self, **changes: Any) -> Self:
         """A model for scoring that shares all but the changed attributes with this one, which stays as it is."""
         twin = copy.copy(self)
         twin._parameters, twin._buffers, twin._modules = (
@@ -107,7 +113,7 @@ class Spaces(Stored):
         self.raw_curvature = nn.Parameter(torch.full((rows, len(self.pool)), start), requires_grad=learned)
         self.register_buffer("signs", torch.tensor(self.pool.signs, dtype=torch.float32), persistent=False)
 
-    def _curvature(self, raw: Tensor) -> Tensor:
+    def signed_curvature(self, raw: Tensor) -> Tensor:
         return self.signs * nn.functional.softplus(raw)
 
     @contextmanager
@@ -119,5 +125,5 @@ class Spaces(Stored):
         finally:
             self.train(training)
 
-    def _all_spaces(self, inputs: int) -> Tensor:
+    def all_spaces(self, inputs: int) -> Tensor:
         return torch.arange(len(self.pool), device=self.signs.device).repeat(inputs, 1)

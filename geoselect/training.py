@@ -16,6 +16,7 @@ from geoselect.epochs import Epochs, Model, section
 from geoselect.gate import Choice, combine, combine_from_all
 from geoselect.settings import Settings
 from geoselect.tables.whole import Pace, Tables
+from geoselect.tower import ReadsContent
 
 
 def gated_loss(
@@ -53,7 +54,8 @@ class Training(Epochs[Model]):
     ) -> None:
         super().__init__(settings, device, distributed)
         self._model = model.to(device)
-        self._tables = Tables(model, model._kernels, distributed=self._workers > 1, paces=paces)
+        paces = model.paces() if isinstance(model, ReadsContent) else paces
+        self._tables = Tables(model, model.kernels, distributed=self._workers > 1, paces=paces)
         self._noise = torch.Generator(self._device)
         if self._keeps:
             self._kept = copy.deepcopy(self._model).eval()
@@ -103,7 +105,10 @@ class Training(Epochs[Model]):
     def _train_epoch(self) -> float:
         rng = np.random.default_rng([self._settings.seed, self._epoch])
         batches = self._batches(rng)
-        return float(self._sum_over_workers(np.array(self._step_through(rng, batches)))) / len(batches)
+        loss = float(self._sum_over_workers(np.array(self._step_through(rng, batches)))) / len(batches)
+        if isinstance(self._model, ReadsContent):
+            self._model.place()
+        return loss
 
     def _keep(self) -> None:
         self._kept.load_state_dict(self._model.state_dict())

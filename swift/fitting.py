@@ -16,7 +16,7 @@ from swift.costs import Cost, matrix_cost, pair_count
 from swift.errors import SwiftError
 from swift.memory import require_room
 from swift.options import Options
-from swift.solvers import PROJECTORS, SOLVERS, calibration
+from swift.solvers import calibration, solver_of
 from swift.solvers.als import CpAls
 from swift.solvers.base import Problem
 from swift.team import Team
@@ -97,7 +97,7 @@ class Factorisation:
 
 
 def _is_on_scale(options: Options) -> bool:
-    return options.squared_error or options.model == "cp-apr"
+    return options.spec.loss != "other"
 
 
 def on_scale(model: Factorisation) -> Factorisation:
@@ -137,7 +137,7 @@ def project_columns(model: Factorisation, modes: Sequence[Columns], team: Team) 
         raise SwiftError(f"new samples of shape {shape[1:]} do not match the model's {model.shape[1:]}")
     costs = (None, *model.costs[1:])
     problem = Problem(modes, costs, model.options, team, model.typical, fixed=model.factors[1:])
-    solver = PROJECTORS[model.options.model](problem)
+    solver = solver_of(model.options.spec.unlabelled or model.options.model)(problem)
     for _ in range(1 if type(solver) is CpAls and not solver.missing else model.options.projection_steps):
         solver.step()
     weights = solver.snapshot(shape[0])
@@ -178,7 +178,7 @@ class Fit:
         problem = Problem(
             modes, _costs(modes, costs, options, team), options, team, team.add(modes[0].values.sum()) / count, labels
         )
-        self._solver = SOLVERS[options.model](problem)
+        self._solver = solver_of(options.model)(problem)
         self.losses: list[float] = []
 
     def step(self) -> float:

@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from numbers import Integral
-from types import MappingProxyType
 from typing import Any, Literal, get_args
 
 from swift.errors import SwiftError
+from swift.registry import MODELS, SPECS, WEIGHTS, ModelSpec
 
-ModelName = Literal[
-    "swift", "cp-als", "cp-nmu", "supervised-cp", "similarity-cp", "cp-continuous", "cp-binary", "cp-apr", "cp-blur",
-    "cp-hals",
-]  # fmt: skip
-MODELS: tuple[ModelName, ...] = get_args(ModelName)
 Start = Literal["clusters", "random"]
 Precision = Literal["float32", "float64"]
-UNTUNED: Mapping[str, Any] = MappingProxyType({"blur": 1.0, "lam": 0.15})
-"""The options of SWIFT and `cp-blur` that suit data which nobody has tuned for: `Options(rank=5, **UNTUNED)`."""
+_Declared: Any = make_dataclass(
+    "_Declared", [(name, float, weight.default) for name, weight in WEIGHTS.items()], frozen=True, kw_only=True
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The settings of one factorisation."""
+class Options(_Declared):
+    """The settings of one factorisation, with those that models declare in `registry.py`, such as `strength`."""
 
-    model: ModelName = "swift"
+    model: str = "swift"
     rank: int = 10
     rho: float = 10.0
     """SWIFT: the inverse weight of the plans' entropy. The larger, the less mass moves between unlike indices."""
@@ -39,8 +34,6 @@ class Options:
     """
     deblur: int = 10
     """With `blur`: the steps that take the blur out of the fitted factors again."""
-    strength: float = 1.0
-    """The weight of the label term of `supervised-cp` or the penalty of `similarity-cp`; `cp-continuous`'s shift."""
     steps: int = 100
     """The most outer steps."""
     tolerance: float = 1e-6
@@ -69,12 +62,16 @@ class Options:
         ):
             if not isinstance(getattr(self, name), Integral) or getattr(self, name) < least:
                 raise SwiftError(f"{name} is {getattr(self, name)!r}: it must be a whole number, {least} or more")
-        for name in ("rho", "lam", "strength"):
+        for name in ("rho", "lam", *WEIGHTS):
             require_positive(name, getattr(self, name))
         if self.blur is not None:
             require_positive("blur", self.blur)
         if not self.tolerance >= 0:
             raise SwiftError(f"tolerance is {self.tolerance}: it must be 0 or more")
+
+    @property
+    def spec(self) -> ModelSpec:
+        return SPECS[self.model]
 
     @property
     def phi(self) -> float:
@@ -83,11 +80,11 @@ class Options:
 
     @property
     def uses_costs(self) -> bool:
-        return self.moves_mass or self.model == "similarity-cp"
+        return "cost" in self.spec.uses
 
     @property
     def moves_mass(self) -> bool:
-        return self.model in ("swift", "cp-blur")
+        return "rho" in self.spec.uses
 
     @property
     def scales_costs(self) -> bool:
@@ -95,7 +92,7 @@ class Options:
 
     @property
     def squared_error(self) -> bool:
-        return self.model in ("cp-als", "cp-nmu", "cp-hals", "supervised-cp", "similarity-cp")
+        return self.spec.loss == "squared"
 
 
 def require_positive(name: str, value: float) -> None:

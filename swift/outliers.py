@@ -40,7 +40,7 @@ def unusual(model: Factorisation, data: Any, *, entries: int = 3) -> Unusual:
     """
     if entries < 1:
         raise SwiftError(f"entries is {entries}: it must be 1 or more")
-    if model.options.model in ("cp-als", "supervised-cp"):
+    if model.options.spec.is_signed:
         raise SwiftError(f"{model.options.model} may expect less than 0, which has no deviance: fit cp-nmu or cp-apr")
     tensor = as_tensor(data)
     rates = _rates(on_scale(model), tensor)

@@ -14,7 +14,8 @@ from swift.agreement import match_scores
 from swift.errors import SwiftError
 from swift.fitting import CostChoice, Factorisation, Fit, calibrate, on_scale
 from swift.holding import zeros_to_hide
-from swift.options import UNTUNED, Options
+from swift.options import Options
+from swift.registry import UNTUNED
 from swift.team import Team
 from swift.tensors import SparseTensor, as_tensor, unfold_all
 
@@ -61,8 +62,8 @@ def compare_ranks(
     tried = [replace(options, rank=rank) for rank in sorted(set(ranks))]
     if len(tried) < 2 or seeds < 2:
         raise SwiftError("there is nothing to compare: give two or more ranks, and two or more seeds")
-    if options.model == "supervised-cp":
-        raise SwiftError("ranks are compared without labels: choose cp-als in place of supervised-cp")
+    if stand_in := options.spec.unlabelled:
+        raise SwiftError(f"ranks are compared without labels: choose {stand_in} in place of {options.model}")
     if tensor.nnz < _FEWEST_NONZEROS:
         raise SwiftError(f"{tensor.nnz} nonzeros are too few to hold some out: give {_FEWEST_NONZEROS} or more")
     training, held, hidden = _split(tensor, np.random.default_rng(options.seed))

@@ -1,7 +1,9 @@
 import os
 import shutil
+import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +12,7 @@ from pipelines.tasks.registry import TASKS
 
 ROOT = Path(__file__).parent.parent
 _FIRST = ("geoselect", "swift", "test_several_nodes", "test_searching", "test_start", "test_training", "test_demo")
+_FIRST += ("test_jury", "test_damage", "test_answers", "test_task", "test_tutorial", "test_seams", "test_serving")
 """The libraries leave their compiled kernels to the other tests; and a long file must not be the last to start."""
 
 # Two test processes share the cores, so an idle thread must not spin. Read when torch and NumPy are imported.
@@ -42,6 +45,7 @@ def _sandbox(tmp_path_factory):
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ACCESS_KEY_ID": "test-key-id",
         "AWS_SECRET_ACCESS_KEY": "test-secret-key",
+        "HF_HUB_OFFLINE": "1",
         "RES_OPTIONS": "attempts:0",
     }
     with environment(values):
@@ -55,38 +59,56 @@ def ray_instance(_sandbox):
         yield
 
 
+def _keep_trials_here(patch):
+    from pipelines.engine import executors
+
+    patch.setattr(executors, "on_ray_tune", lambda schedule, *_: executors.in_this_process(schedule))
+
+
 @pytest.fixture(scope="session")
 def in_process(ray_instance):
     """A context in which searches and grids run their trials here, one at a time.
 
     Tune's processes take seconds to start. This is for tests of what trials compute, not of where they run.
     """
-    from pipelines.engine.trials import loop, tuner
-    from pipelines.engine.trials.spec import outcome_of
-    from pipelines.tasks.contract import Worker
-
-    def run_trials(schedule, demand, concurrency):
-        while (spec := schedule.next()) is not None:
-            try:
-                outcome = loop.run_trial(spec, Worker())
-            except Exception as error:
-                outcome = outcome_of(error, 0.0)
-            schedule.ended(spec, outcome)
 
     @contextmanager
     def patched():
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tuner, "run_trials", run_trials)
-            patch.setattr(loop, "use_threads", lambda count: None)
+            _keep_trials_here(patch)
             yield
 
     return patched
 
 
 @pytest.fixture
-def trials_in_process(in_process):
-    with in_process():
-        yield
+def trials_in_process(ray_instance, monkeypatch):
+    """Through the test's own `monkeypatch`: two that patch one name may be undone in the wrong order."""
+    _keep_trials_here(monkeypatch)
+
+
+@pytest.fixture
+def clock(trials_in_process, monkeypatch):
+    """It stands still but for a fixed time for each piece of work, and may stop a piece that `stops` names."""
+    from pipelines.engine.trials import loop
+
+    state, run_trial = SimpleNamespace(now=time.time(), training_s=20, stops=lambda spec: False), loop.run_trial
+    state.began = state.now
+
+    def timed(spec, worker):
+        if state.stops(spec):
+            raise KeyboardInterrupt
+        outcome, seconds = run_trial(spec, worker), 1 if spec.piece else state.training_s
+        state.now += seconds
+        return type(outcome)(**vars(outcome) | {"seconds": seconds})
+
+    fake = SimpleNamespace(time=lambda: state.now, perf_counter=time.perf_counter)
+    for module in ("auto", "clock", "ensemble", "search", "study", "trials.loop"):
+        monkeypatch.setattr(f"pipelines.engine.{module}.time", fake)
+    for module in ("api.auto", "cli.commands"):
+        monkeypatch.setattr(f"pipelines.{module}.now", fake.time)
+    monkeypatch.setattr(loop, "run_trial", timed)
+    return state
 
 
 @pytest.fixture(scope="session")

@@ -11,17 +11,35 @@ from torch import Tensor
 
 from geoselect.kernels.portable import chunked_cross_entropy
 from geoselect.kernels.records import Place
-from geoselect.link.bilinear import complex_product, cubes, dropped
+from geoselect.likeness import Likeness, by_cosine, by_distance
+from geoselect.link.bilinear import complex_product, cubes
 from geoselect.link.contrast import contrast
-from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from geoselect.link.scorer import Among, Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import INNER, Pool
-from geoselect.spaces import table
+from geoselect.spaces import dropped, table
 from geoselect.tables.whole import Lookup, read
 
+BY_DISTANCE = frozenset({"transe", "rotate"})
+COMPLEX = frozenset({"complex", "rotate"})
 _LEAST_SQUARE = 1e-12
 """Keeps the gradient of a root finite."""
+_NOTE = """\
+| File | One row for each | Columns |
+|---|---|---|
+| `entities.parquet` | entity | `entity`, `embedding`, `answer_bias` (0 unless training never saw the entity) |
+| `relations.parquet` | relation and direction | `relation`, `direction`, `vector` |
+
+`direction` is the end that a query asks for: `tail` for (g, r, ?) and `head` for (?, r, g).
+To score the answer a to a query with the given entity g, take the relation's row for that direction:
+
+    q     = embedding_g {operation} vector
+    score = {scale!r} * {comparison} + answer_bias_a
+
+{product}"""
+_COMPLEX_PRODUCT = (
+    "`*` multiplies complex numbers one by one. A vector holds its real parts, then its imaginary parts.\n"
+)
 
 
 class Baseline(Embedded):
@@ -57,7 +75,7 @@ class Baseline(Embedded):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Baseline:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        return cls(0, len(arrays["operators"]) // 2, settings)._load(arrays)
+        return cls(0, len(arrays["operators"]) // 2, settings).load_arrays(arrays)
 
     def _vectors(self, operators: Tensor) -> Tensor:
         if self.settings.model != "rotate":
@@ -128,7 +146,7 @@ class Baseline(Embedded):
         else:
             ones = rows.new_ones(len(triples), 1)
             place = Place(Pool(("C",), (rows.shape[1],)), torch.zeros_like(triples[:, :1]), 0 * ones)
-            loss = self._kernels.cross_entropy(place, queries, rows, settings.scale / INNER * ones, offset, contest)
+            loss = self.kernels.cross_entropy(place, queries, rows, settings.scale / INNER * ones, offset, contest)
         return loss + self._penalties(heads, triples[:, 1], vectors, tails, lookup)
 
     def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor:
@@ -142,10 +160,36 @@ class Baseline(Embedded):
             + self.biases[tails, 1]
         )
 
+    @torch.no_grad()
+    def index_points(self, entities: np.ndarray) -> Tensor:
+        """The nearest t to q has the largest <q, t> - |t|^2 / 2."""
+        rows = self.embeddings[entities]
+        return torch.cat([rows, rows.square().sum(1, keepdim=True)], 1) if self.settings.model in BY_DISTANCE else rows
+
+    @torch.no_grad()
+    def index_queries(self, entities: np.ndarray, relations: np.ndarray) -> Tensor:
+        queries = self._query(self.embeddings[entities], self._vectors(self.operators[relations]))
+        return torch.nn.functional.pad(queries, (0, int(self.settings.model in BY_DISTANCE)), value=-0.5)
+
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         arrays = self.arrays()
         entities = {"embedding": arrays["embeddings"], "answer_bias": arrays["biases"][:, 1]}
         return entities, {"vector": self.relation_vectors()}
+
+    def export_note(self) -> str:
+        name = self.settings.model
+        return _NOTE.format(
+            operation="+" if name == "transe" else "*",
+            scale=self.settings.scale,
+            comparison="(1 - norm(q - embedding_a))" if name in BY_DISTANCE else "dot(q, embedding_a)",
+            product=_COMPLEX_PRODUCT if name in COMPLEX else "The operation applies coordinate by coordinate.\n",
+        )
+
+    def likeness(self) -> Likeness:
+        if self.settings.model not in BY_DISTANCE:
+            return by_cosine(self.embeddings)
+        # A flat space's distance is twice the Euclidean one.
+        return by_distance(self.embeddings / 2, Pool(("E",), (self.embeddings.shape[1],)), torch.zeros(1))
 
     @torch.no_grad()
     def relation_vectors(self) -> np.ndarray:

@@ -54,9 +54,3 @@ class _Cubes(torch.autograd.Function):
 def cubes(rows: Tensor, *, paired: bool = True) -> Tensor:
     """The sum of the cubed moduli, of complex numbers or of real ones: the N3 penalty of Lacroix et al. (2018)."""
     return _Cubes.apply(rows, 2 if paired else 1)
-
-
-def dropped(rows: Tensor, share: float, noise: torch.Generator | None) -> Tensor:
-    if share == 0:
-        return rows
-    return rows * torch.rand(rows.shape, generator=noise, device=rows.device).lt_(1 - share).div_(1 - share)

@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
 from geoselect.kernels.choosing import kernels_for
-from geoselect.link.graph import Graph, both_directions, checked, known_answers, query_keys, touching
+from geoselect.link.graph import Graph, answering, both_directions, checked, known_answers, query_keys
 from geoselect.link.scorer import Embedded, LinkScorer
-from geoselect.ranking import Known, chunks, hide, mean_ranks, require_finite
+from geoselect.ranking import ROUNDING, Known, chunks, hide, listed_ranks, mean_ranks, require_finite
 from geoselect.tables.mapped import let_go
 
 METRICS = ("mrr", "hits_1", "hits_3", "hits_10")
-_ROUNDING = 2e-6
-"""Products of different shapes round differently, which must not put an answer ahead of the rows that equal its own."""
 
 
 def summarise(ranks: np.ndarray) -> dict[str, float]:
@@ -28,10 +26,13 @@ def summarise(ranks: np.ndarray) -> dict[str, float]:
 
 def directed_ranks(model: LinkScorer, queries: np.ndarray, known: Known, chunk: int | None = None) -> np.ndarray:
     """The rank of the tail of each (head, relation or reciprocal, tail), read from the same row as its rivals."""
+    if (listed := model.shortlists(queries[:, 0], queries[:, 1])) is not None:
+        rivals = ~known.holds(query_keys(queries, model.relations), listed.codes)
+        return listed_ranks(listed.codes, rivals, queries[:, 2], model.entities)
     ranks = np.empty(len(queries))
     # Queries of one relation share their curvatures and often their spaces, which the kernels make use of.
-    order = np.argsort(queries[:, 1], kind="stable")
-    if (size := next(iter(model._pieces())).stop) < model.entities:
+    order = np.lexsort((queries[:, 0], queries[:, 1]))
+    if (size := next(iter(model.pieces())).stop) < model.entities:
         assert isinstance(model, Embedded)
         ranks[order] = _ranks_by_pieces(model, queries[order], known, list(chunks(len(queries), size, chunk)))
         return ranks
@@ -46,15 +47,15 @@ def _ranks_by_pieces(model: Embedded, queries: np.ndarray, known: Known, groups:
     """A large table is read once: all queries meet one piece of it before the next."""
     own, leads = [], np.zeros(len(queries))
     for some in groups:
-        own.append(require_finite(model._own_scores(*queries[some].T)[:, None]))
+        own.append(require_finite(model.answer_scores(*queries[some].T)[:, None]))
         let_go()
-    for piece in model._pieces():
+    for piece in model.pieces():
         for some, score in zip(groups, own, strict=True):
             heads, relations, tails = queries[some].T
-            scores = require_finite(model._scores_among(heads, relations, piece))
+            scores = require_finite(model.scores_among(heads, relations, piece))
             known.hide(scores, query_keys(queries[some], model.relations), piece.start)
             hide(scores, np.arange(len(tails)), tails, piece.start)
-            near, count = _ROUNDING * (1 + score.abs()), kernels_for(scores).leads
+            near, count = ROUNDING * (1 + score.abs()), kernels_for(scores).leads
             leads[some] += (count(scores.clone(), score + near) + count(scores, score - near)) / 2
             let_go()
     # As in `mean_ranks`, but each answer was hidden, and so counted as one behind itself.
@@ -63,7 +64,7 @@ def _ranks_by_pieces(model: Embedded, queries: np.ndarray, known: Known, groups:
 
 def known_to(asked: np.ndarray, known: np.ndarray, entities: int, relations: int) -> Known:
     """What to leave out when both ends of the `asked` triples are ranked."""
-    return known_answers(np.concatenate([touching(known, asked[:, ::2], entities), asked]), relations)
+    return known_answers(np.concatenate([answering(known, asked, entities, relations), asked]), relations)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from geoselect.link.baselines import Baseline
 from geoselect.link.model import LinkModel
-from geoselect.link.newcomers import LinkHost
+from geoselect.link.newcomers import LinkFoldIn
 from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.spaces import UNSEEN_BIAS
 
@@ -26,8 +26,8 @@ def inherit(model: Embedded, earlier: Embedded, train: np.ndarray) -> None:
     given = train[~is_old & (train[:, 1] < earlier.relations)]
     new = np.setdiff1d(given[:, ::2], np.flatnonzero(placed))
     if isinstance(earlier, LinkModel | Baseline) and 0 < len(new) <= _MOST_SOLVED:
-        host = LinkHost(earlier, train[is_old & (train[:, 1] < earlier.relations)])
-        solved, placed[new] = host.welcome(given, model.entities), True
+        fold_in = LinkFoldIn(earlier, train[is_old & (train[:, 1] < earlier.relations)])
+        solved, placed[new] = fold_in.model_for(given, model.entities), True
         assert isinstance(solved, Embedded)
         earlier = solved
     weights, count = model.state_dict(), earlier.relations
@@ -49,7 +49,7 @@ def _is_by_entity(name: str) -> bool:
     return name in ("embeddings", "biases") or name.startswith("module.")
 
 
-class Outgrown(LinkScorer):
+class PaddedModel(LinkScorer):
     """A model that is asked about a larger graph. A new entity ranks last, and a query with a new id ties."""
 
     def __init__(self, model: LinkScorer, entities: int, relations: int) -> None:

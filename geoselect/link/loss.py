@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from geoselect.link.bilinear import dropped
 from geoselect.link.contrast import contrast
 from geoselect.link.model import LinkModel
+from geoselect.spaces import dropped
 from geoselect.tables.whole import Lookup, read
 from geoselect.training import gated_loss
 
@@ -22,12 +22,12 @@ def batch_loss(
     head_rows, own_rows, shared_rows = lookup(model.embeddings, index).split(sizes)
     head_bias, own_bias, shared_bias = lookup(model.biases, index).split(sizes)
 
-    everywhere = settings._trains_all_spaces or not model._kernels.picks_spaces
+    everywhere = settings.trains_all_spaces or not model.kernels.picks_spaces
     kept = dropped(head_rows, settings.dropout, noise)
     asked = model._queries(kept, triples[:, 1], lookup, everywhere=everywhere, noise=noise)
     where, size = (asked.place, asked.points), len(triples) // len(shared)
-    to_shared = model._kernels.shared_distances if size > 1 else model._kernels.own_distances
-    near = model._kernels.own_distances(*where, own_rows.view(*own.shape, -1))
+    to_shared = model.kernels.shared_distances if size > 1 else model.kernels.own_distances
+    near = model.kernels.own_distances(*where, own_rows.view(*own.shape, -1))
     distances = torch.cat([near, to_shared(*where, shared_rows.view(*shared.shape, -1))], 2)
     tail_bias = torch.cat(
         [own_bias[:, 1].view_as(own), shared_bias[:, 1].view_as(shared).repeat_interleave(size, 0)], 1

@@ -13,16 +13,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from geoselect.gate import Choice, Gate, combine
+from geoselect.geometry import expmap0, logmap0
 from geoselect.kernels.records import Place, Terms
-from geoselect.link.baselines import Baseline
-from geoselect.link.bilinear import complex_product, cubes, dropped
-from geoselect.link.own import OwnLink
-from geoselect.link.recipes import BASELINES
+from geoselect.likeness import Likeness, by_distance
+from geoselect.link.bilinear import complex_product, cubes
 from geoselect.link.scorer import Among, Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.pool import INNER, Pool
-from geoselect.settings import OWN
-from geoselect.spaces import Spaces, seeded, table
+from geoselect.spaces import Spaces, dropped, seeded, table
 from geoselect.tables.whole import Lookup, read
 
 
@@ -55,28 +53,26 @@ class LinkModel(Spaces, Embedded):
         self.angles = table(2 * relations, self.pool.planes[-1].stop, math.pi, [seed, 0, 4])
         self.routes: nn.Parameter | None = None
         self.gate: Gate | None = None
-        if settings._gated and settings.gate == "relation":
+        if settings.is_gated and settings.gate == "relation":
             self.routes = table(relations, len(self.pool), 0.01, [seed, 0, 5])
-        elif settings._gated and settings.gate != "relation":
+        elif settings.is_gated and settings.gate != "relation":
             with seeded(seed):
                 self.gate = Gate(2 * width, len(self.pool), settings.k, network=settings.gate)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> LinkScorer:
         """The model whose `arrays()` these are, on the CPU and ready to score."""
-        if settings._kind == OWN:
-            return OwnLink.from_arrays(arrays, settings)
-        if settings.model in BASELINES:
-            return Baseline.from_arrays(arrays, settings)
-        return cls(0, len(arrays["alpha"]) // 2, settings)._load(arrays)
+        if (model_class := settings.spec.model_class()) is not cls:
+            return model_class.from_arrays(arrays, settings)
+        return cls(0, len(arrays["alpha"]) // 2, settings).load_arrays(arrays)
 
     @property
-    def _learned(self) -> int:
+    def parameter_count(self) -> int:
         """Without the columns of `beta` and `angles` that belong to `C` spaces, which never read them."""
         idle = sum(size + size // 2 for size in compress(self.pool.sizes, self.pool.inner))
-        return super()._learned - 2 * self.relations * idle
+        return super().parameter_count - 2 * self.relations * idle
 
-    def _choose(self, heads: Tensor, relations: Tensor, lookup: Lookup, noise: torch.Generator | None) -> Choice | None:
+    def choose(self, heads: Tensor, relations: Tensor, lookup: Lookup, noise: torch.Generator | None) -> Choice | None:
         """The gate's choice for queries whose heads are the embeddings [B, D]."""
         if self.routes is not None:
             return Choice.top(lookup(self.routes, relations % self.relations), self.settings.k)
@@ -98,12 +94,12 @@ class LinkModel(Spaces, Embedded):
         if relations.is_cpu:
             used, place = relations.unique(return_inverse=True)
         alpha, beta, angles = (lookup(each, used) for each in (self.alpha, self.beta, self.angles))
-        curvature = read(self._curvature(lookup(self.raw_curvature, used % len(self.raw_curvature))), place)
-        choice = self._choose(heads, relations, lookup, noise)
-        spaces = self._all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
+        curvature = read(self.signed_curvature(lookup(self.raw_curvature, used % len(self.raw_curvature))), place)
+        choice = self.choose(heads, relations, lookup, noise)
+        spaces = self.all_spaces(len(heads)) if choice is None or everywhere else choice.spaces
         where = Place(self.pool, spaces, curvature)
         if not any(self.pool.inner):
-            return Queries(self._kernels.queries(where, heads, place, (alpha, beta, angles)), where, choice)
+            return Queries(self.kernels.queries(where, heads, place, (alpha, beta, angles)), where, choice)
         parts = list(heads.split(self.pool.sizes, 1))
         moved = self._moved(parts, curvature, place, (alpha, beta, angles))
         for space, (head, operator) in enumerate(zip(parts, alpha.split(self.pool.sizes, 1), strict=True)):
@@ -117,8 +113,8 @@ class LinkModel(Spaces, Embedded):
         ends = self.pool.columns, self.pool.columns, self.pool.planes
         alpha, beta, angles = (torch.cat([x[:, at[s]] for s in own], 1) for x, at in zip(maps, ends, strict=True))
         # A list as an index would be copied to a GPU, which waits for that.
-        place = Place(pool, self._all_spaces(len(c))[:, : len(own)], torch.stack([c[:, s] for s in own], 1))
-        points = self._kernels.queries(place, torch.cat([heads[s] for s in own], 1), relation, (alpha, beta, angles))
+        place = Place(pool, self.all_spaces(len(c))[:, : len(own)], torch.stack([c[:, s] for s in own], 1))
+        points = self.kernels.queries(place, torch.cat([heads[s] for s in own], 1), relation, (alpha, beta, angles))
         yield from points.split(pool.sizes, 1)
 
     def _penalties(self, heads: Tensor, relations: Tensor, tails: Tensor, lookup: Lookup) -> Tensor:
@@ -156,7 +152,7 @@ class LinkModel(Spaces, Embedded):
         bias = settings.scale * lookup(self.biases, candidates)[:, 1] + offset
 
         def weighted(weights: Tensor) -> Tensor:
-            return self._kernels.cross_entropy(asked.place, asked.points, rows, settings.scale * weights, bias, contest)
+            return self.kernels.cross_entropy(asked.place, asked.points, rows, settings.scale * weights, bias, contest)
 
         loss, everywhere = self._penalties(heads, triples[:, 1], tails, lookup), torch.ones_like(asked.place.c)
         if asked.choice is None:
@@ -172,7 +168,7 @@ class LinkModel(Spaces, Embedded):
     def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         asked, rows = self._placed(heads, relations), read(self.embeddings, tails.flatten()).view(*tails.shape, -1)
         found = combine(
-            self._kernels.own_distances(asked.place, asked.points, rows), self.settings.combine, asked.choice
+            self.kernels.own_distances(asked.place, asked.points, rows), self.settings.combine, asked.choice
         )
         return self.settings.scale * (found + self.biases[heads, :1] + self.biases[tails, 1])
 
@@ -182,7 +178,39 @@ class LinkModel(Spaces, Embedded):
         if self.settings.combine == "weighted_logsumexp" and asked.choice is not None:
             logs = asked.choice.weights.log()
         terms = Terms(logs, self.biases[heads, 0], self.biases[among, 1], self.settings.scale)
-        return self._kernels.scores(asked.place, asked.points, self.embeddings[among], terms)
+        return self.kernels.scores(asked.place, asked.points, self.embeddings[among], terms)
+
+    @torch.no_grad()
+    def index_points(self, entities: np.ndarray) -> Tensor:
+        """d^2 rises with z = |x - y|^2 / ((1 + c|x|^2)(1 + c|y|^2)), and is about 4z for near points.
+
+        With a = 1 / (1 + c|y|^2), z is linear in (a y, a |y|^2), for any x. Each space has its mean curvature here.
+        """
+        rows, c = self.embeddings[entities], self.signed_curvature(self.raw_curvature).mean(0)
+        parts = [self.biases[entities, 1:]]
+        for space, tangents in enumerate(rows.split(self.pool.sizes, 1)):
+            if self.pool.inner[space]:
+                parts.append(tangents)
+            else:
+                square = (y := expmap0(tangents, c[space])).square().sum(1, keepdim=True)
+                parts.append(torch.cat([y, square], 1) / (1 + c[space] * square))
+        return torch.cat(parts, 1)
+
+    @torch.no_grad()
+    def index_queries(self, entities: np.ndarray, relations: np.ndarray) -> Tensor | None:
+        if self.settings.combine != "sum":
+            return None
+        asked, c = self._placed(*self._asked(entities, relations)), self.signed_curvature(self.raw_curvature).mean(0)
+        parts = [torch.ones_like(asked.points[:, :1])]
+        for space, x in enumerate(asked.points.split(self.pool.sizes, 1)):
+            if self.pool.inner[space]:
+                part = INNER * x
+            else:
+                x = expmap0(logmap0(x, asked.place.c[:, space]), c[space])
+                bend = c[space] * x.square().sum(1, keepdim=True)
+                part = 4 * torch.cat([2 * x, bend - 1], 1) / (1 + bend)
+            parts.append(part.where((asked.place.spaces == space).any(1, keepdim=True), 0))
+        return torch.cat(parts, 1)
 
     def columns(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         arrays = self.arrays()
@@ -204,4 +232,8 @@ class LinkModel(Spaces, Embedded):
     @torch.no_grad()
     def curvatures(self) -> np.ndarray:
         """The signed curvature [2 * relations, N] of each space, for each relation and then each reciprocal."""
-        return self._curvature(self.raw_curvature).expand(2 * self.relations, -1).cpu().numpy().copy()
+        return self.signed_curvature(self.raw_curvature).expand(2 * self.relations, -1).cpu().numpy().copy()
+
+    def likeness(self) -> Likeness:
+        """Where each relation has curvatures of its own, their mean counts."""
+        return by_distance(self.embeddings, self.pool, torch.from_numpy(self.curvatures().mean(0)))

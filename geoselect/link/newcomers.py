@@ -42,7 +42,7 @@ def _asking(model: Embedded, heads: Tensor, relations: Tensor) -> Against:
     asked = model._queries(heads[:, :-2], relations, lambda table, index: table.detach()[index])
 
     def against(tails: Tensor) -> Tensor:
-        distances = model._kernels.shared_distances(asked.place, asked.points, tails[None, :, :-2])
+        distances = model.kernels.shared_distances(asked.place, asked.points, tails[None, :, :-2])
         return model.settings.scale * (combine(distances, model.settings.combine, asked.choice) + tails[:, -1])
 
     return against
@@ -52,7 +52,7 @@ def _rows(model: Embedded, entities: np.ndarray) -> Tensor:
     return torch.cat([model.embeddings.detach()[entities], model.biases.detach()[entities]], 1)
 
 
-class LinkHost:
+class LinkFoldIn:
     """Extends a trained model to newcomers. It keeps what it learns of `train` [n, 3], so a second call is quicker.
 
     A newcomer's row makes its triples likely under a softmax over all entities, asked from either end. It is also a
@@ -101,7 +101,7 @@ class LinkHost:
             out[piece] = scores.scatter_(1, torch.from_numpy(heads[piece, None]), UNSEEN_BIAS).logsumexp(1)
         return out
 
-    def welcome(self, given: ArrayLike, entities: int | None = None) -> LinkScorer:
+    def model_for(self, given: ArrayLike, entities: int | None = None) -> LinkScorer:
         """A model of `entities` entities, in which those of `given` [n, 3] that `train` lacks have solved rows.
 
         Every other row is this model's. New codes follow its own, and by default end with the last that is given.
@@ -117,7 +117,7 @@ class LinkHost:
         loopless = old.loopless.clone()
         loopless[facts[facts[:, 0] == facts[:, 2], 1]] = False
         model, directed = (
-            old._altered(entities=count, loopless=loopless, **tables),
+            old.with_attributes(entities=count, loopless=loopless, **tables),
             both_directions(facts, old.relations),
         )
         for group in _groups(facts, placed):

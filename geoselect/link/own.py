@@ -12,6 +12,7 @@ from torch import Tensor
 from geoselect import own
 from geoselect.link.scorer import Among, Embedded
 from geoselect.link.settings import LinkSettings
+from geoselect.spaces import seeded
 from geoselect.tables.whole import Lookup, read
 
 
@@ -22,15 +23,20 @@ class OwnLink(Embedded):
     def __init__(self, entities: int, relations: int, settings: LinkSettings) -> None:
         super().__init__()
         self._shape(entities, relations, settings)
-        self.module = own.built(own.LinkModule, (entities, 2 * relations), settings)
+        with seeded(settings.seed):
+            self.module = self.new_module()
         self.register_buffer("biases", torch.zeros(entities, 2))
         self.register_buffer("sizes", torch.tensor([entities, relations]))
+
+    def new_module(self) -> own.LinkModule:
+        """The class that `model` names. A registered model makes its own here."""
+        return own.built(own.LinkModule, (self.entities, 2 * self.relations), self.settings)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: LinkSettings) -> Self:
         entities, relations = arrays["sizes"].tolist()
         own.require_same_weights(model := cls(entities, relations, settings), arrays, settings.model)
-        return model._load(arrays)
+        return model.load_arrays(arrays)
 
     def _cross_entropy(
         self,
@@ -65,3 +71,6 @@ class OwnLink(Embedded):
         rows = [*own.rows_of(self.module, self.entities).values()] or [np.zeros((self.entities, 1), np.float32)]
         entities = {"embedding": np.hstack(rows), "answer_bias": self.biases[:, 1].cpu().numpy()}
         return entities, own.rows_of(self.module, 2 * self.relations)
+
+    def export_note(self) -> str:
+        return own.EXPORT_NOTE.format(name=self.settings.model, tables="`entities.parquet` and `relations.parquet`")

@@ -11,7 +11,7 @@ from geoselect.link.graph import Graph
 from geoselect.link.scorer import Embedded
 from geoselect.link.settings import LinkSettings
 from geoselect.link.training import LinkTraining, untrained
-from geoselect.partitioned import Folder, Partitioned, Side, capacity
+from geoselect.partitioned import Partitioned, Side, capacity
 from geoselect.spaces import UNSEEN_BIAS
 
 
@@ -35,16 +35,15 @@ class PartitionedLinks(Partitioned[Embedded]):
         *,
         device: str = "cpu",
         distributed: bool = False,
-        folder: Folder = None,
     ) -> None:
-        side = Side("entities", {"embeddings": 0.0, "biases": (0.0, UNSEEN_BIAS)}, graph._degrees())
+        side = Side("entities", {"embeddings": 0.0, "biases": (0.0, UNSEEN_BIAS)}, graph.degrees())
         inner = _OnBuckets(graph, settings, 2 * capacity(len(side.seen), partitions), device)
-        super().__init__(inner, graph.train, [side], partitions, distributed, folder)
+        super().__init__(inner, graph.train, [side], partitions, distributed)
         self._validation = Validation(graph)
 
     def _first_rows(self) -> Iterator[tuple[Side, Mapping[str, np.ndarray]]]:
         (side,) = self._sides
-        for seen, settings in self._unborn(side):
+        for seen, settings in self._untrained_pieces(side):
             rows = untrained(len(seen), 1, settings).arrays()
             rows["biases"][~seen, 1] = UNSEEN_BIAS
             yield side, rows

@@ -10,7 +10,7 @@ from geoselect.link.model import LinkModel
 
 def plain_scores(model: LinkModel, heads: Tensor, relations: Tensor, spaces: Tensor, weights: Tensor) -> Tensor:
     """The scores [B, entities] of every tail, given the gate's chosen spaces [B, K] and their weights g [B, K]."""
-    curvatures = model._curvature(model.raw_curvature.double()).expand(2 * model.relations, -1)
+    curvatures = model.signed_curvature(model.raw_curvature.double()).expand(2 * model.relations, -1)
     each = []
     for space, (columns, planes) in enumerate(zip(model.pool.columns, model.pool.planes, strict=True)):
         c = curvatures[relations, space, None]

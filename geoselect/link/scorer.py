@@ -11,14 +11,14 @@ from torch import Tensor
 
 from geoselect.errors import InputError
 from geoselect.kernels.records import Contest
+from geoselect.likeness import Likeness
 from geoselect.link.settings import LinkSettings
+from geoselect.ranking import Listed
 from geoselect.spaces import UNSEEN_BIAS, Stored
 from geoselect.tables import mapped
 from geoselect.tables.whole import Lookup, read
 
 Among = slice | Tensor
-_MOST_SCORED = 1 << 17
-"""Entities in a piece of a large table, so that many queries can share the cost of reading it."""
 
 
 class LinkScorer(Stored, ABC):
@@ -40,17 +40,32 @@ class LinkScorer(Stored, ABC):
     def pair_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
         """The scores [B, J] of each query's own `answers` [B, J], as in `scores` but for rounding."""
 
-    def _pieces(self) -> Iterable[slice]:
+    def export_note(self) -> str:
+        """Markdown that says how the `columns` make a score."""
+        return f"{self.settings.spec.description} Take the scores of model={self.settings.model} from `predict`.\n"
+
+    def likeness(self) -> Likeness | None:
+        """How near it holds two entities, if it has such a measure."""
+        return None
+
+    def shortlists(self, entities: ArrayLike, relations: ArrayLike) -> Listed | None:
+        """Each query's best new answers, from a model that finds them without scoring all entities."""
+        return None
+
+    def pieces(self) -> Iterable[slice]:
         """The runs of entities to score at a time."""
         return [slice(0, self.entities)]
 
-    def _scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
-        """The columns of `scores` for one of `_pieces`."""
+    def scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
+        """The columns of `scores` for one of `pieces`."""
         return self.scores(entities, relations)
 
 
 class Embedded(LinkScorer):
-    """A scorer that is learned by gradients, with a row for each entity."""
+    """A single model, made as `Class(entities, relations, settings)` and loaded by its `from_arrays`.
+
+    It is learned by gradients, through `_cross_entropy`; or, if its spec `is_baseline`, fitted by `solve`.
+    """
 
     embeddings: Tensor
     biases: Tensor
@@ -65,19 +80,19 @@ class Embedded(LinkScorer):
     def arrays(self) -> dict[str, np.ndarray]:
         return super().arrays() | ({"loopless": self.loopless.cpu().numpy()} if self.loopless.any() else {})
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
         if "loopless" in arrays:
             self.loopless = torch.tensor(arrays["loopless"])
         # A model is made without entities to be loaded, since drawing their rows takes time and memory.
         for name in ("embeddings", "biases") if self.entities == 0 else ():
             self.entities, own = len(arrays[name]), getattr(self, name)
             own.data = own.new_empty(1).expand(self.entities, own.shape[1])
-        return super()._load(arrays)
+        return super().load_arrays(arrays)
 
-    def _pieces(self) -> Iterable[slice]:
+    def pieces(self) -> Iterable[slice]:
         if not hasattr(self, "embeddings") or self.embeddings.nbytes <= mapped.LARGE_BYTES:
-            return super()._pieces()
-        return mapped.pieces(self.entities, self.embeddings[0].nbytes, _MOST_SCORED)
+            return super().pieces()
+        return mapped.pieces(self.entities, self.embeddings[0].nbytes, mapped.MOST_SCORED)
 
     def _asked(self, entities: ArrayLike, relations: ArrayLike) -> tuple[Tensor, Tensor]:
         heads = self._codes("entities", entities, self.entities)
@@ -90,17 +105,17 @@ class Embedded(LinkScorer):
         return self.loopless[relations % self.relations]
 
     def scores(self, entities: ArrayLike, relations: ArrayLike) -> Tensor:
-        return self._scores_among(entities, relations, slice(0, self.entities))
+        return self.scores_among(entities, relations, slice(0, self.entities))
 
     @torch.no_grad()
-    def _scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
+    def scores_among(self, entities: ArrayLike, relations: ArrayLike, piece: slice) -> Tensor:
         heads, asked = self._asked(entities, relations)
         found, places = self._scores(heads, asked, piece), (heads - piece.start).clamp(0, piece.stop - piece.start - 1)
         barred = self._barred(asked) & (places + piece.start == heads)
         return found.scatter_add_(1, places[:, None], (UNSEEN_BIAS * barred[:, None]).to(found.dtype))
 
     @torch.no_grad()
-    def _own_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
+    def answer_scores(self, entities: ArrayLike, relations: ArrayLike, answers: ArrayLike) -> Tensor:
         """Each query's score [B] of one answer, by the same formula as in `scores`."""
         (heads, asked), tails = self._asked(entities, relations), self._codes("answers", answers, self.entities)
         return self._scores(heads, asked, tails).diagonal() + UNSEEN_BIAS * (self._barred(asked) & (heads == tails))
@@ -113,13 +128,23 @@ class Embedded(LinkScorer):
         barred = self._barred(asked)[:, None] & (tails == heads[:, None])
         return self._pair_scores(heads, asked, tails) + UNSEEN_BIAS * barred
 
+    def index_points(self, entities: np.ndarray) -> Tensor | None:
+        """Their inner products with `index_queries` order the entities nearly as the scores do. It may have none."""
+        return None
+
+    def index_queries(self, entities: np.ndarray, relations: np.ndarray) -> Tensor | None:
+        return None
+
     @abstractmethod
     def _scores(self, heads: Tensor, relations: Tensor, among: Among) -> Tensor: ...
 
     @abstractmethod
     def _pair_scores(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor: ...
 
-    @abstractmethod
+    def solve(self, triples: Tensor) -> float:
+        """Fit the training triples [n, 3], among which are their reciprocals, and return the loss for each."""
+        raise NotImplementedError
+
     def _cross_entropy(
         self,
         triples: Tensor,
@@ -129,6 +154,7 @@ class Embedded(LinkScorer):
         noise: torch.Generator | None = None,
     ) -> Tensor:
         """The loss of triples [B, 3] against shared candidates [M], to whose scores `offset` [M] is added."""
+        raise NotImplementedError
 
     def _contest(self, triples: Tensor, candidates: Tensor) -> Contest:
         """`candidates` are sorted, and hold the triples' answers."""

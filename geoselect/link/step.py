@@ -66,7 +66,7 @@ class FusedStep:
 
         gating = self._gate(heads, relations) if self._gate else None
         spaces, factors = np.tile(np.arange(count), (*shape, 1)), [1.0]
-        if gating and not settings._trains_all_spaces:
+        if gating and not settings.trains_all_spaces:
             spaces = gating.spaces.reshape(*shape, -1)
         weights = np.full((shape[0], 2 if gating else 1, *spaces.shape[1:]), settings.combine == "sum", f32)
         if gating:

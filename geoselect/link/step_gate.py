@@ -36,7 +36,7 @@ def gate_of(model: LinkModel, tables: Tables, noise: torch.Generator) -> Callabl
     settings = model.settings
     if model.routes is not None and settings.combine == "sum" and settings.balance == 0:
         return partial(_by_hand, model.routes.detach().numpy(), settings.k, tables)
-    return partial(_by_autograd, model, tables, noise) if settings._gated else None
+    return partial(_by_autograd, model, tables, noise) if settings.is_gated else None
 
 
 def _by_hand(routes: ndarray, k: int, tables: Tables, heads: ndarray, relations: ndarray) -> Gating:
@@ -62,7 +62,7 @@ def _weighting(choice: Choice, settings: LinkSettings) -> Tensor:
     logs = choice.logits.gather(1, choice.spaces).log_softmax(-1)
     if settings.combine == "logsumexp":
         logs = torch.zeros_like(logs)
-    if settings._trains_all_spaces:
+    if settings.trains_all_spaces:
         return torch.full_like(choice.logits, link_loss.NEVER).scatter(1, choice.spaces, logs)
     return logs
 
@@ -72,7 +72,7 @@ def _by_autograd(
 ) -> Gating:
     settings = model.settings
     seen = torch.from_numpy(model.embeddings.detach().numpy()[heads if model.gate else heads[:0]]).requires_grad_()
-    choice = model._choose(seen, torch.from_numpy(relations), tables.lookup, noise)
+    choice = model.choose(seen, torch.from_numpy(relations), tables.lookup, noise)
     assert choice is not None
     weighting = _weighting(choice, settings)
 

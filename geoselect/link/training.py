@@ -12,19 +12,17 @@ from torch import Tensor
 from geoselect.errors import InputError
 from geoselect.link.baselines import Baseline
 from geoselect.link.evaluation import METRICS, Validation
-from geoselect.link.graph import Graph, both_directions
+from geoselect.link.graph import Graph, both_directions, loopless
 from geoselect.link.growing import inherit
 from geoselect.link.loss import batch_loss
 from geoselect.link.model import LinkModel
-from geoselect.link.own import OwnLink
-from geoselect.link.recipes import BASELINES, suited_values
 from geoselect.link.scorer import Embedded, LinkScorer
 from geoselect.link.settings import LinkSettings
 from geoselect.link.step import FusedStep
 from geoselect.memory import link_step, require_room
-from geoselect.settings import OWN
 from geoselect.spaces import UNSEEN_BIAS
 from geoselect.tables.whole import Pace
+from geoselect.tower import ReadsContent
 from geoselect.training import Training
 
 ROWWISE = {"embeddings": Pace(rule="rowwise"), "angles": Pace(8)}
@@ -32,8 +30,7 @@ ROWWISE = {"embeddings": Pace(rule="rowwise"), "angles": Pace(8)}
 
 
 def untrained(entities: int, relations: int, settings: LinkSettings) -> Embedded:
-    kind = OwnLink if settings._kind == OWN else Baseline if settings.model in BASELINES else LinkModel
-    return kind(entities, relations, settings)
+    return settings.spec.model_class()(entities, relations, settings)
 
 
 class LinkTraining(Training[Embedded]):
@@ -45,19 +42,24 @@ class LinkTraining(Training[Embedded]):
     _objective, _metrics = "mrr", METRICS
 
     def __init__(self, graph: Graph, settings: LinkSettings, *, device: str = "cpu", distributed: bool = False) -> None:
-        if settings.model == "jury":
-            raise InputError("model=jury is several trainings and a judge: use train_jury")
-        model, seen = untrained(graph.entities, graph.relations, settings), graph._degrees() > 0
-        model.biases.detach()[torch.from_numpy(~seen), 1] = UNSEEN_BIAS
+        if settings.spec.is_baseline:
+            settings = settings.model_copy(update={"epochs": 1})
+        model, seen = untrained(graph.entities, graph.relations, settings), graph.degrees() > 0
+        train, placed = graph.train, seen
+        if isinstance(model, ReadsContent):
+            model.read(content := graph.content, settings.seed)
+            assert content is not None
+            train, placed = train[model.unhidden(content, train, [0, 2])], seen | content.described
+            seen = np.isin(np.arange(graph.entities), train[:, ::2])
+        model.biases.detach()[torch.from_numpy(~placed), 1] = UNSEEN_BIAS
         self._take(model, graph, device, distributed)
         self._validation = Validation(graph)
-        self._offer(graph.train, np.flatnonzero(seen))
+        self._offer(train, np.flatnonzero(seen))
 
     def _take(self, model: Embedded, graph: Graph, device: str, distributed: bool) -> None:
         settings = model.settings
         if not settings.self_answers:
-            loops = graph.train[graph.train[:, 0] == graph.train[:, 2], 1]
-            model.loopless = torch.from_numpy(np.bincount(loops, minlength=graph.relations) == 0)
+            model.loopless = torch.from_numpy(loopless(graph.train, graph.relations))
         self._loopless = np.tile(model.loopless.numpy(), 2)
         adagrad = {name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         paces = {"rowwise": ROWWISE, "adagrad": adagrad}.get(settings.optimiser)
@@ -70,7 +72,7 @@ class LinkTraining(Training[Embedded]):
             isinstance(model, LinkModel)
             and sampled
             and not any(model.pool.inner)
-            and (kernel := model._kernels.link_gradients)
+            and (kernel := model.kernels.link_gradients)
         ):
             self._fused = FusedStep(model, self._tables, self._noise, kernel)
 
@@ -86,7 +88,7 @@ class LinkTraining(Training[Embedded]):
     @classmethod
     def suited(cls, graph: Graph, **given: Any) -> LinkSettings:
         """The given settings, and for the rest the defaults that suit the graph's size and density."""
-        return LinkSettings(**suited_values(given, graph._seen_entities, len(graph.train)))
+        return LinkSettings(**LinkSettings.plan(given, graph.size)[-1])
 
     def start_from(self, model: LinkScorer) -> None:
         """Before the first epoch: take the weights of a model of the same form, whose ids keep their codes here."""
@@ -94,8 +96,14 @@ class LinkTraining(Training[Embedded]):
         if type(model) is not type(mine) or model.entities > mine.entities or model.relations > mine.relations:
             raise InputError("the model to start from must be of the same kind, and have no more ids than the graph")
         assert isinstance(model, Embedded)
-        inherit(mine, model, self._examples[: len(self._examples) // 2])
-        self._agree()
+        if not mine.settings.spec.is_baseline:
+            inherit(mine, model, self._examples[: len(self._examples) // 2])
+            self._agree()
+
+    def _train_epoch(self) -> float:
+        if self._settings.spec.is_baseline:
+            return self._model.solve(self._tensor(self._examples))
+        return super()._train_epoch()
 
     def _draw(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> tuple[np.ndarray, np.ndarray]:
         """This worker's triples, each followed by its hard negatives, and its groups' shared negatives."""

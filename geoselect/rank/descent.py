@@ -28,7 +28,9 @@ class Descent:
     @torch.no_grad()
     def __init__(self, model: GatedRanker, x: scipy.sparse.csr_array) -> None:
         items, counts = model._tangent(model.item_embeddings.detach()), x.sum(0)
-        self._model = model._altered(item_embeddings=items, settings=model.settings.model_copy(update={"radius": 0.0}))
+        self._model = model.with_attributes(
+            item_embeddings=items, settings=model.settings.model_copy(update={"radius": 0.0})
+        )
         self._tangent, self._rarity = model._tangent, powers(counts, -0.5)
         shares = torch.tensor(counts / counts.sum(), dtype=torch.float32)
         apart = items - shares @ items
@@ -53,7 +55,7 @@ class Descent:
         tables = {"user_embeddings": self._tangent(rows @ self._axes.T)}
         if self._routes is not None:
             tables["routes"] = self._routes[torch.cdist(tables["user_embeddings"], self._examples).argmin(1)]
-        return self._model._altered(users=len(rows), **tables)
+        return self._model.with_attributes(users=len(rows), **tables)
 
     def _expected(self, rows: Tensor) -> Tensor:
         model = self._with_users(rows)

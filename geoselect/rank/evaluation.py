@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from geoselect.errors import InputError
@@ -14,7 +15,8 @@ from geoselect.kernels.choosing import kernels_for
 from geoselect.rank.interactions import Interactions, checked
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import CUT_METRICS, METRICS
-from geoselect.ranking import Known, best, chunks, require_finite
+from geoselect.ranking import ROUNDING, Known, best, best_of, chunks, hide, require_finite
+from geoselect.tables.mapped import let_go
 
 CUT = 10
 
@@ -28,15 +30,44 @@ def item_ranks(
     """
     users, rows = np.unique(pairs[:, 0], return_inverse=True)
     ranks, shown = np.empty(len(pairs)), np.zeros(model.items, np.int64)
-    for piece in chunks(len(users), model.items, chunk):
-        scores = require_finite(model.scores(users[piece])).float()
-        known.hide(scores, users[piece])
+    width = next(iter(model.pieces())).stop
+    places = _places if width == model.items else _places_by_pieces
+    for piece in chunks(len(users), width, chunk):
         some = slice(*np.searchsorted(rows, [piece.start, piece.stop]))
-        ranks[some] = kernels_for(scores).places(scores, rows[some] - piece.start, pairs[some, 1].copy())
-        if cutoff:
-            top = best(scores, cutoff)[0]
-            np.add.at(shown, top[top >= 0], 1)
+        ranks[some], top = places(model, users[piece], rows[some] - piece.start, pairs[some, 1].copy(), known, cutoff)
+        np.add.at(shown, top[top >= 0], 1)
+        let_go()
     return ranks, shown
+
+
+def _places(
+    model: RankModel, users: np.ndarray, rows: np.ndarray, items: np.ndarray, known: Known, cutoff: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's place in the list of its row's user, and the users' top lists."""
+    scores = require_finite(model.scores(users)).float()
+    known.hide(scores, users)
+    return kernels_for(scores).places(scores, rows, items), best(scores, cutoff)[0] if cutoff else items[:0]
+
+
+def _places_by_pieces(
+    model: RankModel, users: np.ndarray, rows: np.ndarray, items: np.ndarray, known: Known, cutoff: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    own = require_finite(model.scores_among(users, torch.from_numpy(items))).float().cpu()[rows, np.arange(len(items))]
+    near, ahead, tops = ROUNDING * (1 + own.abs()), np.zeros(len(items)), list[tuple[np.ndarray, np.ndarray]]()
+    for piece in model.pieces():
+        scores = require_finite(model.scores_among(users, piece)).float().cpu()
+        known.hide(scores, users, piece.start)
+        tops = [best_of([*tops, best(scores, cutoff, piece.start)], cutoff)] if cutoff else tops
+        for some in chunks(len(items), scores.shape[1], None):
+            hide(lines := scores[rows[some]], np.arange(len(rows[some])), items[some], piece.start)
+            # Equal scores come in order of code.
+            earlier = torch.arange(piece.start, piece.stop) < torch.from_numpy(items[some, None])
+            ahead[some] += (
+                (lines > own[some, None] + near[some, None].where(~earlier, -near[some, None])).sum(1).numpy()
+            )
+    return np.where(known.holds(users[rows], items[:, None])[:, 0], np.inf, 1 + ahead), tops[0][0] if tops else items[
+        :0
+    ]
 
 
 def shares_of_users(pairs: np.ndarray, items: int) -> np.ndarray:
@@ -81,6 +112,15 @@ class RankEvaluation:
     def metrics(self) -> dict[str, float]:
         """`map`, `precision_10`, `recall_10` and `ndcg_10`, averaged over `users`; more with a `cutoff`."""
         return {**{name: float(values.mean()) for name, values in self.by_user.items()}, **self.exposure}
+
+
+def evaluate_list(items: np.ndarray, pairs: np.ndarray, known: np.ndarray, cutoff: int | None = None) -> RankEvaluation:
+    """As `evaluate_ranking`, where every user gets one list of all `items`. No pair may be a known one."""
+    places = np.argsort(items)
+    hidden = np.sort(known[:, 0] * len(items) + places[known[:, 1]])
+    first, place = pairs[:, 0] * len(items), places[pairs[:, 1]]
+    hidden_above = np.searchsorted(hidden, first + place) - np.searchsorted(hidden, first)
+    return RankEvaluation(pairs, 1.0 + place - hidden_above, cutoff)
 
 
 def evaluate_ranking(

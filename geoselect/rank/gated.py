@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,13 +15,15 @@ from geoselect.gate import Choice, Gate, combine, combine_from_all
 from geoselect.geometry import expmap0
 from geoselect.kernels.portable import pieces
 from geoselect.kernels.records import Place, Terms
+from geoselect.likeness import Likeness, by_cosine, by_distance
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.spaces import Spaces, seeded, table
+from geoselect.tables import mapped
 from geoselect.tables.whole import Lookup, read
 
 
-class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
+class GatedRanker(Spaces, RankModel):
     """Scores (u, v) as scale * (combine(-d_i(exp0(u_i), exp0(v_i))^2 or <u_i, v_i> over the chosen spaces) + b_v).
 
     With a `radius`, u and v are the tables' rows rescaled to that length. The paper has neither that nor the bias.
@@ -37,18 +40,38 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
         """What a training with `smoothing` learns in place of the embeddings. Scores do not need them."""
         self.routes: nn.Parameter | None = None
         self.gate: Gate | None = None
-        if settings._gated and settings.gate == "user":
+        if settings.is_gated and settings.gate == "user":
             self.routes = table(users, len(self.pool), 0.01, [seed, 0, 3])
-        elif settings._gated:
+        elif settings.is_gated:
             with seeded(seed):
                 self.gate = Gate(2 * width, len(self.pool), settings.k)
 
     @staticmethod
     def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
-        return len(arrays["user_embeddings"]), len(arrays["item_embeddings"])
+        """It is made without ids to be loaded, since drawing their rows takes time and memory."""
+        return 0, 0
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        self.users, self.items = len(arrays["user_embeddings"]), len(arrays["item_embeddings"])
+        for name, own in self.named_parameters(recurse=False):
+            if len(own) == 0:
+                own.data = own.new_empty(1).expand(len(arrays[name]), own.shape[1])
+        return super().load_arrays(arrays)
+
+    @property
+    def is_large(self) -> bool:
+        return max(self.user_embeddings.nbytes, self.item_embeddings.nbytes) > mapped.LARGE_BYTES
+
+    def pieces(self) -> Iterable[slice]:
+        if self.item_embeddings.nbytes <= mapped.LARGE_BYTES:
+            return super().pieces()
+        return mapped.pieces(self.items, self.item_embeddings[0].nbytes, mapped.MOST_SCORED)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in super().arrays().items() if not name.startswith("sources.")}
+
+    def _inherited(self) -> list[str]:
+        return [name for name in self.state_dict() if not name.startswith("sources.")]
 
     def _tangent(self, rows: Tensor) -> Tensor:
         if self.settings.radius == 0:
@@ -62,7 +85,7 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
             by_user, by_item = layer.get_parameter("weight").chunk(2, 1)
             return ((u @ by_user.T + layer.get_parameter("bias"))[:, None] + v @ by_item.T).flatten(0, 1)
 
-        return gate._choose(logits(gate.clean), logits(gate.noise) if self.training else None, noise)
+        return gate.choose(logits(gate.clean), logits(gate.noise) if self.training else None, noise)
 
     def _distances(
         self,
@@ -79,10 +102,10 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
         The result is [B, K or N, M]; under a gate on the pair, which needs all N spaces, it is [B * M, N, 1].
         """
         choice = None if self.routes is None else Choice.top(lookup(self.routes, users), self.settings.k)
-        spaces = self._all_spaces(len(u)) if choice is None or everywhere else choice.spaces
-        place = Place(self.pool, spaces, self._curvature(self.raw_curvature).expand(len(u), -1))
-        points = self._kernels.points(place, u) if any(self.pool.signs) else u
-        measure = self._kernels.shared_distances if len(v) == 1 else self._kernels.own_distances
+        spaces = self.all_spaces(len(u)) if choice is None or everywhere else choice.spaces
+        place = Place(self.pool, spaces, self.signed_curvature(self.raw_curvature).expand(len(u), -1))
+        points = self.kernels.points(place, u) if any(self.pool.signs) else u
+        measure = self.kernels.shared_distances if len(v) == 1 else self.kernels.own_distances
         distances = measure(place, points, v)
         if self.settings.similarity == "dot":
             # In flat space d^2 = 4 (|u|^2 + |v|^2 - 2 <u,v>), so the same kernels give -<u,v>.
@@ -94,31 +117,37 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
             return distances.mT.flatten(0, 1)[..., None], self._pair_choice(self.gate, u, v, noise)
         return distances, choice
 
-    @torch.no_grad()
     def scores(self, users: ArrayLike) -> Tensor:
-        asked = self._codes("users", users, self.users)
+        return self.scores_among(users, slice(None))
+
+    @torch.no_grad()
+    def scores_among(self, users: ArrayLike, items: slice | Tensor) -> Tensor:
+        asked, rows, biases = (
+            self._codes("users", users, self.users),
+            self.item_embeddings[items],
+            self.item_biases[items, 0],
+        )
         u, settings = self._tangent(self.user_embeddings[asked]), self.settings
         if self.gate is None and (settings.similarity, settings.combine) == ("distance", "sum"):
-            return self._summed_scores(asked, u)
-        out = self.item_biases.new_empty(len(asked), self.items)
+            return self._summed_scores(asked, u, rows, biases)
+        out = self.item_biases.new_empty(len(asked), len(rows))
         with self._without_noise():
-            for piece in pieces(self.item_embeddings, len(asked) * len(self.pool)):
-                distances, choice = self._distances(asked, u, self._tangent(self.item_embeddings[None, piece]))
+            for piece in pieces(rows, len(asked) * len(self.pool)):
+                distances, choice = self._distances(asked, u, self._tangent(rows[None, piece]))
                 if choice is not None and distances.shape[1] > self.settings.k:
                     found = combine_from_all(distances, self.settings.combine, choice)
                 else:
                     found = combine(distances, self.settings.combine, choice)
-                out[:, piece] = found.view_as(out[:, piece]).add_(self.item_biases[piece, 0]).mul_(self.settings.scale)
+                out[:, piece] = found.view_as(out[:, piece]).add_(biases[piece]).mul_(self.settings.scale)
         return out
 
-    def _summed_scores(self, users: Tensor, u: Tensor) -> Tensor:
+    def _summed_scores(self, users: Tensor, u: Tensor, rows: Tensor, biases: Tensor) -> Tensor:
         """By one kernel. The points come from torch, so that a machine that only predicts compiles nothing else."""
-        c, k = self._curvature(self.raw_curvature), self.settings.k
+        c, k = self.signed_curvature(self.raw_curvature), self.settings.k
         points = torch.cat([expmap0(u[:, at], c[0, space]) for space, at in enumerate(self.pool.columns)], 1)
-        spaces = self._all_spaces(len(u)) if self.routes is None else Choice.top(self.routes[users], k).spaces
-        terms = Terms(u[:0], u.new_zeros(len(u)), self.item_biases[:, 0], self.settings.scale)
-        items = self._tangent(self.item_embeddings)
-        return self._kernels.scores(Place(self.pool, spaces, c.expand(len(u), -1)), points, items, terms)
+        spaces = self.all_spaces(len(u)) if self.routes is None else Choice.top(self.routes[users], k).spaces
+        terms = Terms(u[:0], u.new_zeros(len(u)), biases, self.settings.scale)
+        return self.kernels.scores(Place(self.pool, spaces, c.expand(len(u), -1)), points, self._tangent(rows), terms)
 
     @torch.no_grad()
     def tangents(self) -> tuple[np.ndarray, np.ndarray]:
@@ -133,7 +162,7 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
         if self.gate is not None:
             raise InputError("gate=pair chooses for a user and an item together, so a user has no spaces of their own")
         if self.routes is None:
-            return self._all_spaces(len(asked)).cpu().numpy(), np.ones((len(asked), len(self.pool)), np.float32)
+            return self.all_spaces(len(asked)).cpu().numpy(), np.ones((len(asked), len(self.pool)), np.float32)
         choice = Choice.top(self.routes[asked], self.settings.k)
         return choice.spaces.cpu().numpy(), choice.weights.cpu().numpy()
 
@@ -152,4 +181,10 @@ class GatedRanker(Spaces, RankModel, serves=("geoselect", "paper")):
     @torch.no_grad()
     def curvatures(self) -> np.ndarray:
         """The signed curvature [N] of each space."""
-        return self._curvature(self.raw_curvature)[0].cpu().numpy()
+        return self.signed_curvature(self.raw_curvature)[0].cpu().numpy()
+
+    def likeness(self) -> Likeness:
+        rows = self._tangent(self.item_embeddings.detach())
+        if self.settings.similarity == "dot":
+            return by_cosine(rows)
+        return by_distance(rows, self.pool, torch.from_numpy(self.curvatures()))

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from geoselect.rank.gated import GatedRanker
 from geoselect.rank.hops import Hop, powers, scaled
-from geoselect.rank.models import Als, GatedRanker, OwnRanker, RankModel
+from geoselect.rank.model import RankModel
 from geoselect.spaces import UNSEEN_BIAS
 
 
@@ -18,18 +19,10 @@ def inherit(model: RankModel, earlier: RankModel, x: scipy.sparse.csr_array) -> 
     """Overwrite an untrained model's weights. Old ids have kept their codes. `x` is the new training matrix."""
     weights = model.state_dict()
     fresh = weights.get("item_biases", torch.empty(0)).clone()
-    if isinstance(model, Als):
-        names = ["user_factors", "item_factors"]
-    elif isinstance(model, OwnRanker):
-        names = [name for name in weights if name.startswith("module.")]
-    elif isinstance(model, GatedRanker):
-        names = [name for name in weights if not name.startswith("sources.")]
-    else:
-        return
-    for name in names:
+    for name in model._inherited():
         old = earlier.state_dict()[name]
         weights[name][tuple(map(slice, old.shape))] = old.to(weights[name].device)
-    if isinstance(model, GatedRanker) and isinstance(earlier, GatedRanker):
+    if isinstance(model, GatedRanker) and isinstance(earlier, GatedRanker) and not model.settings.spec.reads_content:
         users = _padded(earlier.user_embeddings.any(1), model.users)
         items = _padded(earlier.item_biases[:, 0] > UNSEEN_BIAS / 2, model.items)
         model.item_biases[~items] = fresh[~items]
@@ -51,7 +44,7 @@ def _fill(table: Tensor, placed: np.ndarray, others: Tensor, known: np.ndarray, 
         table[rows] = Hop(means, table.device)(others.detach())
 
 
-class Outgrown(RankModel):
+class PaddedModel(RankModel):
     """A model that is asked about more data. A new item ranks last, and a new user gets the `popularity` [items]."""
 
     def __init__(self, model: RankModel, users: int, items: int, popularity: np.ndarray) -> None:

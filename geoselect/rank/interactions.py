@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
+from geoselect.content import Content, check_rows
 from geoselect.errors import InputError
 from geoselect.spaces import codes
+from geoselect.spec import LogSize
 
 
 def _keys(name: str, pairs: ArrayLike, users: int, items: int) -> np.ndarray:
@@ -49,8 +51,13 @@ class Interactions:
     """The strength of each row of `train`. Only their ratios matter, and those of repeats add up."""
     times: np.ndarray | None = None
     """When each row of `train` happened, in any unit. A repeat keeps its earliest. Only a jury reads them."""
+    content: Content | None = None
+    user_content: Content | None = None
+    """What side tables say of the items, and of the users."""
 
     def __post_init__(self) -> None:
+        check_rows("content", self.content, self.items)
+        check_rows("user_content", self.user_content, self.users)
         given = self.train
         for name in ("train", "valid"):
             object.__setattr__(self, name, checked(name, getattr(self, name), self.users, self.items))
@@ -62,12 +69,11 @@ class Interactions:
                 object.__setattr__(self, name, _merged(name, values, keys, merge, above))
 
     @property
-    def _sizes(self) -> tuple[int, int, int]:
-        """The users, the items and the pairs of `train`. What only held-out data names must not steer a training."""
+    def size(self) -> LogSize:
         users, items = (int(np.count_nonzero(np.bincount(column))) for column in self.train.T)
-        return users, items, len(self.train)
+        return LogSize(users, items, len(self.train))
 
-    def _matrix(self) -> scipy.sparse.csr_array:
+    def matrix(self) -> scipy.sparse.csr_array:
         """X [users, items] in float32: the training pairs' weights over their mean, or ones."""
         values = np.ones(len(self.train)) if self.weights is None else self.weights / self.weights.mean()
         starts = np.append(0, np.bincount(self.train[:, 0], minlength=self.users).cumsum())

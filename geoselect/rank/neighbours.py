@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from geoselect.rank.hops import powers, scaled
+from geoselect.rank.model import Tables
 from geoselect.rank.settings import RankSettings
 from geoselect.rank.solved import Solved
 
@@ -22,6 +23,11 @@ _WIDEST_GRAM = 2560
 _CELLS_AT_ONCE = 1 << 18
 _LEAST_RIDGE = 1e-3
 """Below this, items with the same users make a system singular in float32."""
+_NOTE = """\
+`items.parquet` gives each `item` its `count` of training users. `interactions.parquet` holds the training pairs of
+`user` and `item`, with their `strength`. `weights.parquet` gives an `item` its `weight` on a `neighbour`. A user's
+score for a neighbour is the sum of `strength` times `weight` over their items.
+"""
 
 
 def _votes(x: scipy.sparse.csr_array, activity: float) -> scipy.sparse.csr_array:
@@ -55,7 +61,7 @@ def _nearest(y: scipy.sparse.csr_array, factors: np.ndarray, count: int) -> tupl
     return found, values
 
 
-class Neighbourly(Solved):
+class SparseItemModel(Solved):
     """Scores X W, where W is sparse."""
 
     neighbours: Tensor
@@ -85,21 +91,26 @@ class Neighbourly(Solved):
         return self._by_row()
 
     def _scores(self, users: Tensor) -> Tensor:
-        return torch.from_numpy((self._matrix[users.cpu().numpy()] @ self.item_weights).toarray()).to(users.device)
+        return torch.from_numpy((self.matrix[users.cpu().numpy()] @ self.item_weights).toarray()).to(users.device)
+
+    def exported(self) -> tuple[Tables, str]:
+        w = self.item_weights.tocoo()
+        weights = {"item": w.row, "neighbour": w.col, "weight": w.data}
+        return {"interactions": self._pair_columns(), "weights": weights}, _NOTE
 
 
-class Neighbours(Neighbourly, serves=("neighbours",)):
+class Neighbours(SparseItemModel):
     """W[i, j] = G[i, j] / (G[i, i]^(1 - b) G[j, j]^b) for each i's largest, where b is `damping`. 1/2 is the cosine."""
 
     def solve(self) -> float:
-        y, damping = _votes(self._matrix, 1.0), self.settings.damping
+        y, damping = _votes(self.matrix, 1.0), self.settings.damping
         sizes = y.power(2).sum(0)
         neighbours, values = _nearest(y, powers(sizes, -damping), self.weights.shape[1])
         self._keep(neighbours, values * powers(sizes, damping - 1)[:, None])
         return 0.0
 
 
-class SparseEase(Neighbourly, serves=("sparse_ease",)):
+class SparseEase(SparseItemModel):
     """Column j of W is the ridge regression of item j on its nearest neighbours, as `Neighbours` picks them.
 
     Unlike in EASE, neighbour i's ridge is `reg` G[i, i], so that one value suits popular and rare items. W[i, j] is
@@ -111,7 +122,7 @@ class SparseEase(Neighbourly, serves=("sparse_ease",)):
         return self._by_row().T.tocsr()
 
     def solve(self) -> float:
-        y, settings = _votes(self._matrix, 0.5), self.settings
+        y, settings = _votes(self.matrix, 0.5), self.settings
         sizes, by_item = y.power(2).sum(0), y.T.tocsr()
         neighbours, values = _nearest(y, powers(sizes, -settings.damping), self.weights.shape[1])
         unit = scaled(by_item, powers(sizes, -0.5), np.ones(self.users, np.float32))

@@ -8,12 +8,10 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse
-import torch
-from torch import Tensor
 
 from geoselect.errors import InputError
-from geoselect.rank.baselines import Als
 from geoselect.rank.descent import Descent
+from geoselect.rank.described import ContentRanker
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.hops import powers
 from geoselect.rank.interactions import Interactions
@@ -36,11 +34,11 @@ class Histories:
     """For each entry of x, its place among the pairs that were added, or -1 for a training pair."""
 
 
-class RankHost:
+class RankFoldIn:
     """Extends a trained model to newcomers. It keeps what it learns of `data`, so a second call is quicker."""
 
     def __init__(self, model: RankModel, data: Interactions) -> None:
-        self._model, self._x = model, data._matrix()
+        self._model, self._x = model, data.matrix()
         self._unit = 1.0 if data.weights is None else float(data.weights.mean())
 
     def histories(self, users: np.ndarray, pairs: np.ndarray, weights: np.ndarray | None = None) -> Histories:
@@ -58,7 +56,7 @@ class RankHost:
         parts = values, keys % items, np.searchsorted(keys, np.arange(len(users) + 1) * items)
         return Histories(scipy.sparse.csr_array(parts, (len(users), items)), users, (first - len(trained)).clip(-1))
 
-    def welcome(self, histories: Histories) -> RankModel:
+    def model_for(self, histories: Histories) -> RankModel:
         """A model whose users are the rows of `histories`."""
         return self._solver(histories.x)
 
@@ -69,6 +67,11 @@ class RankHost:
     @cached_property
     def popularity(self) -> np.ndarray:
         return np.bincount(self._x.indices, minlength=self._x.shape[1])
+
+    @cached_property
+    def placed(self) -> np.ndarray:
+        """The items that say something of a user who takes them."""
+        return self.popularity > 0
 
     def peers(self, histories: Histories, pairs: np.ndarray, count: int) -> Peers:
         """Places `count` new items, from `pairs` [n, 2] of a row of `histories` and a new item's number."""
@@ -110,29 +113,10 @@ class Peers:
 
 def solver_for(model: RankModel, x: scipy.sparse.csr_array) -> Callable[[scipy.sparse.csr_array], RankModel]:
     """From histories [B, items] to a model with those as its users. `x` is the model's training matrix."""
+    if isinstance(model, ContentRanker):
+        return model.for_histories
     if isinstance(model, GatedRanker):
         return Descent(model, x)
     if not isinstance(model, Solved):
         raise InputError(f"model={model.settings.model} cannot solve for a new user: train it with the new pairs")
-    if isinstance(model, Als):
-        gram = model.item_factors.double().T @ model.item_factors.double()
-        gram.diagonal().add_(model.settings.reg)
-        return lambda own: _with_users(model, own, user_factors=_least_squares(model, gram, own))
-    # What a model works out from its training matrix must be there before that is swapped.
-    model.scores([0])
-    return lambda own: _with_users(model, own)
-
-
-def _with_users(model: Solved, x: scipy.sparse.csr_array, **tables: Tensor) -> RankModel:
-    return model._altered(users=x.shape[0], starts=torch.tensor(x.indptr, dtype=torch.int64), _matrix=x, **tables)
-
-
-def _least_squares(model: Als, gram: Tensor, x: scipy.sparse.csr_array) -> Tensor:
-    """The users' half of an epoch, solved exactly."""
-    rows = torch.empty(x.shape[0], len(gram))
-    for user in range(len(rows)):
-        span = slice(*x.indptr[user : user + 2])
-        liked = model.item_factors[torch.tensor(x.indices[span])].double()
-        sure = model.settings.confidence * torch.tensor(x.data[span]).double()
-        rows[user] = torch.linalg.solve(gram + liked.T * (sure - 1) @ liked, sure @ liked)
-    return rows
+    return model.for_histories()

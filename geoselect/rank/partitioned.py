@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from geoselect.memory import rank_step, require_room
-from geoselect.partitioned import Folder, Partitioned, Side, capacity
+from geoselect.partitioned import Partitioned, Side, capacity
 from geoselect.rank.evaluation import Validation
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.interactions import Interactions
-from geoselect.rank.models import RankModel
+from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
 from geoselect.rank.training import RankTraining, untrained
 from geoselect.spaces import UNSEEN_BIAS
@@ -45,9 +45,8 @@ class PartitionedRanking(Partitioned[RankModel]):
         *,
         device: str = "cpu",
         distributed: bool = False,
-        folder: Folder = None,
     ) -> None:
-        x, routed = data._matrix(), settings._gated and settings.gate == "user"
+        x, routed = data.matrix(), settings.is_gated and settings.gate == "user"
         self._data, self._values, self._lengths = data, x.data, x.sum(1).astype(np.float64)
         by_item = {"item_embeddings": 0.0, "item_biases": UNSEEN_BIAS}
         sides = [
@@ -57,22 +56,22 @@ class PartitionedRanking(Partitioned[RankModel]):
         users, items = (capacity(len(side.seen), partitions) for side in sides)
         model = GatedRanker(users, items, settings)
         inner = _OnBuckets(model, self._lengths, partitions, device)
-        super().__init__(inner, data.train, sides, partitions, distributed, folder)
+        super().__init__(inner, data.train, sides, partitions, distributed)
         self._validation = Validation(data)
 
     def _first_rows(self) -> Iterator[tuple[Side, Mapping[str, np.ndarray]]]:
         users, items = self._sides
-        if self._model.settings._starts_spectrally:
+        if self._model.settings.starts_spectrally:
             # From one worker, since a singular vector's sign could differ between two.
             whole = untrained(self._data, self._model.settings).arrays() if self._worker == 0 else {}
             for side in self._sides:
                 yield side, {name: side.parts.scatter(name, whole.get(name)) for name in side.names}
             return
-        for seen, settings in self._unborn(users):
+        for seen, settings in self._untrained_pieces(users):
             rows = GatedRanker(len(seen), 0, settings).arrays()
             rows["user_embeddings"][~seen] = 0
             yield users, rows
-        for seen, settings in self._unborn(items):
+        for seen, settings in self._untrained_pieces(items):
             rows = GatedRanker(0, len(seen), settings).arrays()
             rows["item_biases"][~seen] = UNSEEN_BIAS
             yield items, rows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from geoselect.likeness import Likeness
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
 from geoselect.rank.settings import RankSettings
@@ -44,8 +45,8 @@ class Solved(RankModel):
     def _sizes(arrays: Mapping[str, np.ndarray]) -> tuple[int, int]:
         return len(arrays["starts"]) - 1, len(arrays["counts"])
 
-    def _load(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        return super()._load({**self.arrays(), **arrays})
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        return super().load_arrays({**self.arrays(), **arrays})
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """The data decides some sizes, and version 0.1 stored neither `strengths` nor `prior`."""
@@ -60,7 +61,7 @@ class Solved(RankModel):
         return super()._apply(*args, **options)
 
     @property
-    def _learned(self) -> int:
+    def parameter_count(self) -> int:
         """What was solved for, and not X. Popularity has only its counts."""
         own = (each for name, each in self.named_buffers() if name not in ("strengths", "counts", "prior"))
         return sum(each.numel() for each in own if each.is_floating_point()) or self.items
@@ -71,7 +72,7 @@ class Solved(RankModel):
             delattr(self, name)
 
     def remember(self, data: Interactions) -> None:
-        x = data._matrix()
+        x = data.matrix()
         self.starts[:], self.counts[:] = torch.from_numpy(x.indptr), torch.from_numpy(x.sum(0))
         self.seen, self.prior = self.seen.new_tensor(x.indices), self.counts.clone()
         if data.weights is not None:
@@ -79,7 +80,7 @@ class Solved(RankModel):
         self._forget()
 
     @cached_property
-    def _matrix(self) -> scipy.sparse.csr_array:
+    def matrix(self) -> scipy.sparse.csr_array:
         values = self.strengths.cpu().numpy() if len(self.strengths) else np.ones(len(self.seen), np.float32)
         parts = values, self.seen.cpu().numpy(), self.starts.cpu().numpy()
         return scipy.sparse.csr_array(parts, shape=(self.users, self.items))
@@ -97,3 +98,29 @@ class Solved(RankModel):
         if len(self.prior):
             scores[self.starts[asked] == self.starts[asked + 1]] = self.prior
         return scores
+
+    def for_histories(self) -> Callable[[scipy.sparse.csr_array], Self]:
+        """From histories [B, items] to a model with those as its users."""
+        # What a model works out from its training matrix must be there before that is swapped.
+        self.scores([0])
+        return self._with_users
+
+    def _with_users(self, x: scipy.sparse.csr_array, **tables: Tensor) -> Self:
+        return self.with_attributes(
+            users=x.shape[0], starts=torch.tensor(x.indptr, dtype=torch.int64), matrix=x, **tables
+        )
+
+    def likeness(self) -> Likeness | None:
+        """The scores of a user who has that one item."""
+        with_users = self.for_histories()
+
+        def weights(codes: np.ndarray) -> Tensor:
+            parts = np.ones(len(codes), np.float32), codes, np.arange(len(codes) + 1)
+            scores = with_users(scipy.sparse.csr_array(parts, (len(codes), self.items))).scores(np.arange(len(codes)))
+            return scores.masked_fill_(scores == 0, -torch.inf)
+
+        return weights
+
+    def _pair_columns(self) -> dict[str, np.ndarray]:
+        users, items = self.matrix.tocoo().coords
+        return {"user": users, "item": items, "strength": self.matrix.data}

@@ -14,36 +14,43 @@ from torch import Tensor
 from geoselect.errors import InputError
 from geoselect.memory import rank_step, require_room
 from geoselect.own import scored
+from geoselect.rank.described import ContentRanker
 from geoselect.rank.evaluation import Validation
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.growing import inherit
 from geoselect.rank.interactions import Interactions
-from geoselect.rank.model import KINDS
-from geoselect.rank.models import OwnRanker, RankModel
-from geoselect.rank.recipes import suited_values
-from geoselect.rank.settings import CLOSED_FORMS, CUT_METRICS, METRICS, RankSettings
+from geoselect.rank.model import RankModel
+from geoselect.rank.own import OwnRanker
+from geoselect.rank.settings import CUT_METRICS, METRICS, RankSettings
 from geoselect.rank.smoothing import Smoothing
 from geoselect.rank.solved import Solved
 from geoselect.rank.spectral import directions
 from geoselect.spaces import UNSEEN_BIAS
+from geoselect.spec import LogSize
+from geoselect.tables.whole import Lookup
 from geoselect.training import Training, gated_loss
 
 POPULARITY = 0.6
 """An item's first bias is this times the log of its number of users."""
+_ASKED_SHARE = 0.3
 _PIECES = {"softmax": 128, "hinge": 8192}
 """Under smoothing, a step is computed in pieces of this many users or pairs."""
 
 
 def untrained(data: Interactions, settings: RankSettings) -> RankModel:
-    model = KINDS[settings._kind](data.users, data.items, settings)
+    model = settings.spec.model_class()(data.users, data.items, settings)
     if isinstance(model, Solved):
         model.remember(data)
         return model
     by_user, by_item = (
         np.bincount(x, minlength=n) for x, n in zip(data.train.T, (data.users, data.items), strict=True)
     )
-    if isinstance(model, GatedRanker):
-        if settings._starts_spectrally:
+    if isinstance(model, ContentRanker):
+        model.read(data.content, settings.seed)
+        assert data.content is not None
+        by_item = by_item + data.content.described
+    elif isinstance(model, GatedRanker):
+        if settings.starts_spectrally:
             _start_spectrally(model, data, by_item)
         # A user whom training never meets sits at the origin, where the items' biases decide.
         model.user_embeddings.data[np.flatnonzero(by_user == 0)] = 0
@@ -54,7 +61,7 @@ def untrained(data: Interactions, settings: RankSettings) -> RankModel:
 def _start_spectrally(model: GatedRanker, data: Interactions, by_item: np.ndarray) -> None:
     """Add the singular vectors to the random embeddings, and start the biases from the items' popularity."""
     settings, tables = model.settings, (model.user_embeddings, model.item_embeddings)
-    for table, rows in zip(tables, directions(data._matrix(), model.pool.dimensions, settings.seed), strict=True):
+    for table, rows in zip(tables, directions(data.matrix(), model.pool.dimensions, settings.seed), strict=True):
         table.data += torch.from_numpy(rows)
     if settings.item_bias:
         model.item_biases.data[:, 0] = torch.from_numpy(POPULARITY * np.log(by_item.clip(1)) / settings.scale)
@@ -68,9 +75,8 @@ class RankTraining(Training[RankModel]):
     def __init__(
         self, data: Interactions, settings: RankSettings, *, device: str = "cpu", distributed: bool = False
     ) -> None:
-        if settings.model == "jury":
-            raise InputError("model=jury is not one training: call train_rank_jury")
-        if settings.model in CLOSED_FORMS:
+        settings.spec.memory(settings, LogSize(data.users, data.items, len(data.train)))  # May refuse so much data.
+        if settings.spec.is_baseline:
             settings = settings.model_copy(update={"epochs": 1})
         model = untrained(data, settings)
         examples = len(data.train) if settings.loss == "hinge" else data.users
@@ -80,13 +86,19 @@ class RankTraining(Training[RankModel]):
             # Workers on different processors round the singular vectors differently.
             for table in model.parameters():
                 torch.distributed.broadcast(table.data, 0)
-        self._smoothing, x = None, data._matrix()
+        self._smoothing, x = None, data.matrix()
         if settings.smoothing and isinstance(model, GatedRanker):
             self._smoothing, self._share = Smoothing(model, x, distributed), _PIECES[settings.loss]
             self._never_idle = True
         super().__init__(model, settings, device, distributed)
         self._lookup = self._smoothing.lookup(self._tables.lookup) if self._smoothing else self._tables.lookup
-        self._validation, lengths = Validation(data), x.sum(1).astype(np.float64)
+        self._validation, self._histories = Validation(data), x
+        if isinstance(model, ContentRanker) and data.content is not None:
+            data = Interactions(
+                data.users, data.items, data.train[model.unhidden(data.content, data.train, [1])], data.valid
+            )
+            x = data.matrix()
+        lengths = x.sum(1).astype(np.float64)
         self._typical, self._draws = np.sqrt(lengths[lengths > 0]).mean(), settings.candidates
         self._offer(data.train, x, lengths, np.flatnonzero(np.bincount(data.train[:, 1])))
 
@@ -103,7 +115,7 @@ class RankTraining(Training[RankModel]):
     @classmethod
     def suited(cls, data: Interactions, **given: Any) -> RankSettings:
         """The given settings, and for the rest the defaults that suit the data's size and density."""
-        return RankSettings(**suited_values(given, *data._sizes))
+        return RankSettings(**RankSettings.plan(given, data.size)[-1])
 
     def start_from(self, model: RankModel) -> None:
         """Before the first epoch: take the weights of a model of the same form, whose ids keep their codes here."""
@@ -117,7 +129,10 @@ class RankTraining(Training[RankModel]):
         if isinstance(self._model, Solved):
             return self._model.solve()
         with self._smoothing.epoch(self._tables) if self._smoothing else nullcontext():
-            return super()._train_epoch()
+            loss = super()._train_epoch()
+        if isinstance(self._model, ContentRanker):
+            self._model.user_embeddings.data.copy_(self._model.for_histories(self._histories).user_embeddings)
+        return loss
 
     def _backward(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor | float:
         if not self._smoothing:
@@ -142,6 +157,10 @@ class RankTraining(Training[RankModel]):
         column = np.empty(self._model.items, np.int64)
         column[items] = np.arange(len(items))
         weights = own.data / (np.sqrt(self._lengths[users[mine]])[rows] * self._typical * len(users[mine]))
+        lookup = self._lookup
+        if isinstance(self._model, ContentRanker):
+            lookup, asked = self._from_content(self._model, users[mine], items, rows, column[liked])
+            weights = weights * asked
         weight, offset = (self._tensor(x, np.float32) for x in (weights, np.log(stands_for)))
         places = self._tensor(rows.astype(np.int64) * len(items) + column[liked])
 
@@ -152,11 +171,25 @@ class RankTraining(Training[RankModel]):
             return -(scores.log_softmax(1).flatten().index_select(0, places) * weight).sum()
 
         if not isinstance(self._model, OwnRanker):
-            return self._gated_loss(task_loss, users[mine], items[None], offset)
+            return self._gated_loss(task_loss, users[mine], items[None], offset, lookup)
         module, reg = self._model.module, self._model.settings.reg
-        asked = self._tensor(users[mine]), self._tensor(items)
-        loss = task_loss(scored(module, *asked, noise=self._noise) + offset)
-        return loss + reg * module.penalty(*asked) if reg else loss
+        codes = self._tensor(users[mine]), self._tensor(items)
+        loss = task_loss(scored(module, *codes, noise=self._noise) + offset)
+        return loss + reg * module.penalty(*codes) if reg else loss
+
+    def _from_content(
+        self, model: ContentRanker, users: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[Lookup, np.ndarray]:
+        """About a third of a user's pairs are asked, and the others place the user. Gives which are asked."""
+        asked = np.random.default_rng([self._settings.seed, self._epoch, *users[:1]]).random(len(rows)) < _ASKED_SHARE
+        v = model.tower(self._tensor(items), self._noise)
+        given = torch.nn.functional.normalize(v).index_select(0, self._tensor(columns[~asked]))
+        u = model.users_of(v.new_zeros(len(users), v.shape[1]).index_add(0, self._tensor(rows[~asked]), given))
+
+        def lookup(table: Tensor, index: Tensor) -> Tensor:
+            return u if table is model.user_embeddings else v if table is model.item_embeddings else table[index]
+
+        return lookup, asked & (np.bincount(rows, ~asked)[rows] > 0)
 
     def _candidates(self, rng: np.random.Generator, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sorted items that include all of the users', and how many items each stands for in the softmax's sum.
@@ -185,10 +218,15 @@ class RankTraining(Training[RankModel]):
         return self._gated_loss(task_loss, pairs[mine, 0], np.hstack([pairs[mine, 1:], negatives]))
 
     def _gated_loss(
-        self, task_loss: Callable[[Tensor], Tensor], users: np.ndarray, items: np.ndarray, offset: Tensor | float = 0.0
+        self,
+        task_loss: Callable[[Tensor], Tensor],
+        users: np.ndarray,
+        items: np.ndarray,
+        offset: Tensor | float = 0.0,
+        lookup: Lookup | None = None,
     ) -> Tensor:
         """`task_loss` takes `offset` plus the scores [B, M] of the users' own items [B, M] or of shared ones [1, M]."""
-        model, lookup = self._model, self._lookup
+        model, lookup = self._model, lookup or self._lookup
         assert isinstance(model, GatedRanker)
         settings, asked, offered = model.settings, self._tensor(users), self._tensor(items.ravel())
         u, v = lookup(model.user_embeddings, asked), lookup(model.item_embeddings, offered).view(*items.shape, -1)
@@ -198,7 +236,7 @@ class RankTraining(Training[RankModel]):
             model._tangent(u),
             model._tangent(v),
             lookup,
-            everywhere=settings._trains_all_spaces,
+            everywhere=settings.trains_all_spaces,
             noise=self._noise,
         )
         loss = gated_loss(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from os import PathLike
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from geoselect.tables.shelf import Shelf
 Arrays = Mapping[str, np.ndarray]
 
 
-class Team:
+class WorkerGroup:
     """The workers, over a gloo group of their own: rows travel between disks, and beside the training's messages."""
 
     def __init__(self, distributed: bool) -> None:
@@ -44,12 +43,12 @@ class Parts:
     partition, so the disk is only ever read and written in long runs.
     """
 
-    def __init__(self, rows: int, like: Arrays, team: Team, folder: str | PathLike[str] | None) -> None:
-        self.rows, self._team, self._folder = rows, team, folder
+    def __init__(self, rows: int, like: Arrays, team: WorkerGroup) -> None:
+        self.rows, self._team = rows, team
         self._ends = np.arange(team.size + 1) * rows // team.size
         self.home = slice(*self._ends[team.me : team.me + 2].tolist())
         shapes = {name: (self.home.stop - self.home.start, *each.shape[1:]) for name, each in like.items()}
-        self.resting, self._dealt = ({name: Shelf(shape, folder) for name, shape in shapes.items()} for _ in range(2))
+        self.resting, self._dealt = ({name: Shelf(shape) for name, shape in shapes.items()} for _ in range(2))
 
     def deal(self, deal: Deal) -> None:
         counts = np.stack([np.bincount(own, minlength=deal.parts) for own in np.split(deal.labels, self._ends[1:-1])])
@@ -112,7 +111,7 @@ class Parts:
     def whole(self, name: str, count: int, blank: ArrayLike) -> np.ndarray:
         """One resting table from all homes, on this worker's disk, and filled up to `count` with `blank` rows."""
         own, sizes = self.resting[name], np.diff(self._ends)
-        shelf = Shelf((count, *own.shape[1:]), self._folder)
+        shelf = Shelf((count, *own.shape[1:]))
         for piece in pieces(count - self.rows, own.row_bytes):
             shelf.write(self.rows + piece.start, np.full((piece.stop - piece.start, *own.shape[1:]), blank))
         for piece in pieces(sizes.max(), own.row_bytes):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from geoselect.tables import mapped
 
 _ROWS_AT_ONCE = 1 << 20
 
@@ -62,9 +65,10 @@ def rounds_between(parts: int, workers: int) -> np.ndarray:
 
 def buckets(
     rows: np.ndarray, deals: tuple[Deal, Deal], rounds: np.ndarray, worker: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    """For each of a worker's pairs: the numbers of the rows whose first and last codes it holds.
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each of a worker's pairs in turn: the rows whose first and last codes it holds, and their numbers.
 
+    Until their turn, many rows wait on the disk.
     Where both ends are of one table and one partition, the row joins a random one of that partition's pairs.
     """
     pairs, (first, last), mine = rounds.reshape(-1, 2), deals, slice(worker, None, rounds.shape[1])
@@ -72,6 +76,7 @@ def buckets(
     slots[pairs[:, 0], pairs[:, 1]] = numbers = np.arange(len(pairs))
     if first is last:
         slots[pairs[:, 1], pairs[:, 0]] = numbers
+    waiting = mapped.empty((len(rows), rows.shape[1] + 1), np.min_scalar_type(max(len(rows), 2**31)))
     found: list[list[np.ndarray]] = [[] for _ in numbers[mine]]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
@@ -80,8 +85,18 @@ def buckets(
             inside = np.flatnonzero(a == b)
             b[inside] = (b[inside] + rng.integers(1, first.parts, size=len(inside))) % first.parts
         slot = slots[a, b]
-        order = (np.argsort(slot, kind="stable") + start).astype(np.min_scalar_type(len(rows)))
-        each = np.split(order, np.bincount(slot, minlength=len(pairs)).cumsum()[:-1])
-        for own, more in zip(found, each[mine], strict=True):
-            own.append(more.copy())
-    return [np.concatenate(own) for own in found]
+        order = np.argsort(slot.astype(np.min_scalar_type(len(pairs))), kind="stable")
+        edges = np.append(0, np.bincount(slot, minlength=len(pairs)).cumsum())
+        for own, low, high in zip(found, edges[:-1][mine], edges[1:][mine], strict=True):
+            own.append(kept := waiting[start + low : start + high])
+            kept[:, :-1], kept[:, -1] = some[order[low:high]], start + order[low:high]
+        mapped.let_go()
+    return map(_gathered, found)
+
+
+def _gathered(runs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    bucket, start = np.empty((sum(map(len, runs)), runs[0].shape[1]), np.int64), 0
+    for run in runs:
+        bucket[start : (start := start + len(run))] = run
+        mapped.let_go()
+    return bucket[:, :-1], bucket[:, -1]

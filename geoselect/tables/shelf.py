@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import tempfile
 import weakref
-from os import PathLike
 
 import numpy as np
 
+from geoselect.tables.folders import scratch_folder
 from geoselect.tables.mapped import mapped
 
 
 class Shelf:
     """Float32 rows in a file without a name, which even a killed process does not leave behind."""
 
-    def __init__(self, shape: tuple[int, ...], folder: str | PathLike[str] | None) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape, self.row_bytes = shape, 4 * math.prod(shape[1:])
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._file.truncate(max(1, shape[0] * self.row_bytes))
 

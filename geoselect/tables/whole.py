@@ -92,7 +92,7 @@ class Tables(dict[str, Table]):
     ) -> None:
         learned = ((name, each) for name, each in model.named_parameters() if each.requires_grad)
         super().__init__({name: Table(each, (paces or {}).get(name, Pace())) for name, each in learned})
-        self._kernels, self._exchange, self._steps = kernels, Exchange() if distributed else None, 0
+        self.kernels, self._exchange, self.steps = kernels, Exchange() if distributed else None, 0
 
     def __getstate__(self) -> NoReturn:
         """A copy's views would no longer share memory with its model, which would silently stop learning."""
@@ -119,14 +119,14 @@ class Tables(dict[str, Table]):
         touched = [table.take_gradients() for table in self.values()]
         if self._exchange:
             touched = self._from_all_workers(self._exchange, touched)
-        self._steps += 1
+        self.steps += 1
         for table, own in zip(self.values(), touched, strict=True):
-            table.step(self._kernels, own, lr, self._steps)
+            table.step(self.kernels, own, lr, self.steps)
 
     def state(self) -> dict[str, Tensor]:
-        return {**{name: table.moments for name, table in self.items()}, "steps": torch.tensor([self._steps])}
+        return {**{name: table.moments for name, table in self.items()}, "steps": torch.tensor([self.steps])}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self._steps = int(state["steps"])
+        self.steps = int(state["steps"])
         for name, table in self.items():
             table.moments.copy_(state[name])

@@ -21,7 +21,7 @@ from pipelines.data.writing import ENDINGS, write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import destination, refuse_inputs
-from pipelines.tasks.contract import Answers, Classifying, Evaluation, Marked, Request, Travelling
+from pipelines.tasks.contract import Answers, Evaluation, Request
 from pipelines.tasks.model_files import write_rows
 from pipelines.tasks.registry import get_task
 
@@ -47,6 +47,7 @@ def predict(
     skip_unknown: bool = False,
     type: str | None = None,
     ask: str = "weights",
+    features: Data | None = None,
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
@@ -56,6 +57,7 @@ def predict(
     `explain` adds a jury's reason as `why`. `names` is a table of id and name, and adds `x_name` to each id column `x`.
     `given` holds triples or pairs that training lacked, perhaps of new ids. With `skip_unknown`, a query with an id
     that is still unknown gets no rows, and is no error. `type` keeps to entities of one type.
+    `features` are more rows of the run's side table. Their new ids can be asked about, and can be answers.
     A tensor run can also be `ask`ed for the values of `cells`, or how `unusual` some samples are.
     """
     asked = Request(
@@ -67,7 +69,9 @@ def predict(
         of_type=type,
         ask=ask,
     )
-    return as_frame(_predictions(open_run(run), asked, queries, names=names, given=given, allow=allow, deny=deny))
+    return as_frame(
+        _predictions(open_run(run), asked, queries, names=names, features=features, given=given, allow=allow, deny=deny)
+    )
 
 
 def write_predictions(
@@ -86,10 +90,11 @@ def write_predictions(
     skip_unknown: bool = False,
     type: str | None = None,
     ask: str = "weights",
+    features: Data | None = None,
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
-    file = output_file(out, run, [queries, allow, deny, names, given])
+    file = output_file(out, run, [queries, allow, deny, names, given, features])
     asked = Request(
         reading=settings or {},
         top=top,
@@ -99,7 +104,9 @@ def write_predictions(
         of_type=type,
         ask=ask,
     )
-    return write_tables(_predictions(run, asked, queries, names=names, given=given, allow=allow, deny=deny), file)
+    return write_tables(
+        _predictions(run, asked, queries, names=names, features=features, given=given, allow=allow, deny=deny), file
+    )
 
 
 def evaluate(
@@ -121,30 +128,20 @@ def evaluate(
     run = open_run(run)
     file = None if ranks is None else output_file(ranks, run, [negatives, on])
     answers, told = answers_of(run), Evaluation(split, {})
-    if on is not None and (negatives is not None or not isinstance(answers, Travelling)):
-        raise UserError("--on tests a link jury on another graph, and takes no --negatives; leave it out.")
+    if on is not None and negatives is not None:
+        raise UserError("--on tests on another graph, and takes no --negatives; leave one of them out.")
     if negatives is not None:
-        if not isinstance(answers, Classifying):
-            raise UserError("--negatives takes false triples, which only a link run can judge; leave it out.")
         with as_file(negatives, "negatives") as path:
             told = answers.classify(split, storage.locate(path))
-    if on is not None and isinstance(answers, Travelling):
-        found = answers.evaluate_on(find_data(on), split)
-    else:
-        found = answers.evaluate(split)
+    marked = answers.evaluate(split) if on is None else answers.evaluate_on(find_data(on), split)
     if file is not None:
-        _write_ranks(found, file)
-    found = Evaluation(split, {**found.metrics, **told.metrics}, found.breakdowns, [*found.notes, *told.notes])
-    for note in found.notes:
+        marks = marked.marks()
+        table = pa.table([*marks.queries.columns, *marks.found.values()], [*marks.queries.column_names, *marks.found])
+        write_tables(iter([table]), file)
+    notes = [*marked.notes, *told.notes]
+    for note in notes:
         progress.say(note)
-    return found
-
-
-def _write_ranks(found: Evaluation, file: Location) -> None:
-    assert isinstance(found, Marked)
-    marks = found.marks()
-    table = pa.table([*marks.queries.columns, *marks.found.values()], [*marks.queries.column_names, *marks.found])
-    write_tables(iter([table]), file)
+    return Evaluation(split, {**marked.metrics, **told.metrics}, marked.breakdowns, notes)
 
 
 def export(run: Run | PathOrUri, *, out: PathOrUri) -> list[str]:
@@ -189,7 +186,7 @@ def output_file(out: PathOrUri, run: Run, inputs: Sequence[Data | None]) -> Loca
 def _predictions(run: Run, asked: Request, queries: Data | None, **tables: Data | None) -> Iterator[pa.Table]:
     answers, request, slices = posed(answers_of(run), asked, queries, **tables)
     # Prediction uses a cluster that is there, and never starts one. Its actors would each solve for the newcomers.
-    if len(slices) >= _BATCHES_WORTH_SPREADING and tables["given"] is None and not will_embed():
+    if len(slices) >= _BATCHES_WORTH_SPREADING and tables["given"] is tables["features"] is None and not will_embed():
         yield from answer_on_cluster(run, slices, replace(request, queries=_without_content(request.queries)))
     else:
         for rows in slices:

@@ -15,7 +15,6 @@ from pipelines.engine.combining import combine_runs
 from pipelines.runs import Run, open_runs
 from pipelines.runs.guard import refuse_inputs
 from pipelines.runs.layout import RunLayout
-from pipelines.tasks.contract import JURY, Combining
 from pipelines.tasks.registry import get_task
 
 
@@ -30,11 +29,11 @@ def combine(*runs: Run | PathOrUri, out: PathOrUri, settings: Mapping[str, Any] 
     if len(tasks := sorted({run.task for run in opened.values()})) > 1:
         raise UserError(f"These runs are of the tasks {' and '.join(tasks)}; combine runs of one task.")
     task = get_task(tasks[0])
-    if not isinstance(task, Combining):
-        raise UserError(f"The {task.name} task has no jury; compare its runs with geoswift results.")
-    given = {name: value for name, value in given_values(task, settings).items() if (name, value) != ("model", JURY)}
-    if other := sorted(given.keys() - task.jury_settings):
-        allowed = ", ".join(sorted(task.jury_settings))
+    combining, given = task.combining(), given_values(task, settings)
+    if task.is_ensemble(given.get("model")):
+        del given["model"]
+    if other := sorted(given.keys() - combining.settings):
+        allowed = ", ".join(sorted(combining.settings))
         raise UserError(f"combine trains no model, so it takes no {other[0]}; its settings are {allowed}.")
     layout = RunLayout(storage.locate(out))
     # Ray prints news of its nodes to standard output, which is for results.

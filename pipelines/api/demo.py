@@ -6,9 +6,10 @@ import os
 import shlex
 from pathlib import Path
 
+from geoselect.tables.folders import cache_folder
 from pipelines.api.searching import search
 from pipelines.base import progress
-from pipelines.base.storage import PathOrUri, cache_folder, locate
+from pipelines.base.storage import PathOrUri, locate
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.start import ray_session
 from pipelines.reporting.tables import gap_note, results_text

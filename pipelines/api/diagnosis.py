@@ -15,11 +15,12 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from pipelines.base import progress, storage
+from geoselect.tables.folders import cache_folder
+from pipelines.base import progress
 from pipelines.base.version import own_version
 from pipelines.cluster.gpus import require_cuda
 from pipelines.cluster.start import ray_session, will_embed
-from pipelines.data.coding import machine_memory
+from swift.memory import machine_memory
 
 _PACKAGES = ("torch", "triton", "numba", "numpy", "scipy", "ray", "optuna", "pyarrow")
 _FEATURES = ("avx2", "fma", "avx512f", "avx512bf16", "amx-bf16", "neon", "sve")
@@ -50,7 +51,7 @@ def doctor(*, gpu: bool = False) -> list[Finding]:
         *_processor(),
         *_devices(),
         _checked("checks", "temporary folder", lambda: _writable(Path(tempfile.gettempdir())), "set TMPDIR"),
-        _checked("checks", "cache folder", lambda: _writable(storage.cache_folder()), "set GEOSWIFT_CACHE"),
+        _checked("checks", "cache folder", lambda: _writable(cache_folder()), "set GEOSWIFT_CACHE"),
         _checked("checks", "ray", _ray),
         *(_twins() if gpu else ()),
     ]

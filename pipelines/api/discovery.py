@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from pipelines.api.answers import answers_of, output_file
-from pipelines.api.asking import worded
+from pipelines.api.asking import with_names
 from pipelines.base import progress
-from pipelines.base.errors import UserError, require_counts
+from pipelines.base.errors import require_counts
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.start import will_embed
 from pipelines.data.frames import Data
 from pipelines.data.writing import write_tables
 from pipelines.engine.spreading import answer_on_cluster
 from pipelines.runs import Run, open_run
-from pipelines.tasks.contract import Discovering, Request
+from pipelines.tasks.contract import Request
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,17 +45,17 @@ def discover(
     run = open_run(run)
     file = None if out is None else output_file(out, run, [names])
     answers, wanted = answers_of(run), [relations] if isinstance(relations, str) else list(map(str, relations))
-    if not isinstance(answers, Discovering):
-        raise UserError(f"discover seeks new triples, and this is a {run.task} run; use predict.")
-    request = worded(Request(top=top, explain=explain, relations=wanted, of_type=type), names, answers)
-    leads = answers.leads(request)
+    seeker = answers.discovering()
+    request = with_names(Request(top=top, explain=explain, relations=wanted, of_type=type), names)
+    answers.asking(request)
+    leads = seeker.leads(request)
     for note in leads.notes:
         progress.say(note)
     slices, queries = leads.slices(), sum(leads.rows["queries"].to_pylist())
-    found: Iterable[pa.Table] = (answers.follow(rows, request) for rows in slices)
+    found: Iterable[pa.Table] = (seeker.follow(rows, request) for rows in slices)
     if queries >= (_QUERIES_WORTH_STARTING_RAY if will_embed() else _QUERIES_WORTH_SPREADING):
         found = answer_on_cluster(run, slices, request, "follow")
-    table = answers.discoveries(_with_progress(found, slices, queries), request)
+    table = seeker.discoveries(_with_progress(found, slices, queries), request)
     if file is not None:
         write_tables(iter([table]), file)
     return table.to_pandas()

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, resolve
 from pipelines.data.datasets import find_data
 from pipelines.data.frames import Data, as_file
-from pipelines.tasks.contract import Curved, Summary
+from pipelines.tasks.contract import Summary
 from pipelines.tasks.registry import get_task
 
 
@@ -19,8 +18,4 @@ def inspect(task: str, data: Data, *, settings: Mapping[str, Any] | None = None,
     found = get_task(task)
     resolved = resolve(found, given_values(found, settings))
     with as_file(data, "data") as path:
-        if not curvature:
-            return found.inspect(find_data(path), resolved)
-        if isinstance(found, Curved):
-            return found.inspect_curvature(find_data(path), resolved)
-    raise UserError(f"The data of the {found.name} task is no graph, and has no curvature; leave out --curvature.")
+        return (found.inspect_curvature if curvature else found.inspect)(find_data(path), resolved)

@@ -13,8 +13,7 @@ from pipelines.data.datasets import find_data
 from pipelines.data.frames import Data, as_file
 from pipelines.render.page import render
 from pipelines.runs.guard import destination
-from pipelines.tasks.contract import Sizing
-from pipelines.tasks.registry import get_task
+from pipelines.tasks.tensor import TASK
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +31,11 @@ def compare_ranks(
     """
     import pandas as pd
 
-    task, file = get_task("tensor"), None if out is None else destination(out, [])
+    file = None if out is None else destination(out, [])
     if out is not None and not os.fspath(out).lower().endswith((".html", ".htm")):
         raise UserError(f"{os.fspath(out)} is no HTML file; give a file name that ends in .html.")
-    assert isinstance(task, Sizing)
     with as_file(data, "data") as path:
-        advice = task.compare_ranks(find_data(path), given_values(task, settings), list(ranks))
+        advice = TASK.compare_ranks(find_data(path), given_values(TASK, settings), list(ranks))
     if file is not None:
         storage.write_bytes(file, render("Ranks", [("", [advice.section])]).encode(errors="replace"))
     return pd.DataFrame(advice.rows)

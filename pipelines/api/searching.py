@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from time import time as now
 from typing import Any
 
-from pipelines.base import progress, storage
+from pipelines.base import storage
 from pipelines.base.errors import UserError, require_counts
-from pipelines.base.settings import Value, given_values, resolve_for_data
+from pipelines.base.settings import Value, defaults, given_values, resolve_for_data
 from pipelines.base.storage import PathOrUri
 from pipelines.cluster.resources import demand_of
 from pipelines.data.frames import Data, as_file
+from pipelines.engine.clock import Clock
 from pipelines.engine.driver import Order, driving
+from pipelines.engine.executors import run_stages
 from pipelines.engine.race import Race
-from pipelines.engine.search import Search, nothing_completed
-from pipelines.engine.space import checked_models, checked_space
+from pipelines.engine.search import Search, nothing_completed, require_validation
+from pipelines.engine.space import ALL, checked_models, checked_space, model_names, require_owners
 from pipelines.runs import Run, open_run
 from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import TrialPlan, read_plans
-from pipelines.tasks.contract import Racing, Task
+from pipelines.tasks.contract import Task
 from pipelines.tasks.registry import get_task
 
 DEFAULT_TRIALS, RACED_TRIALS = 30, 64
@@ -50,14 +53,16 @@ def search(
     start_from: PathOrUri | None = None,
     models: Sequence[str] = (),
     race: bool = False,
+    vary_rest: bool = False,
 ) -> Run:
     """Search on the validation split, then train the winner with `seeds` seeds and test those models.
 
-    `settings` are pinned. `space` replaces a setting's default range with a list of choices or with a range such as
-    `{"low": 0.01, "high": 1, "log": True}`. The search ends after `trials` (30, or no limit with `time`) or after
-    `time`, such as `"2h"`. The same call again resumes it, and larger limits extend it. `cost` makes seconds a second
-    objective, and `start_from` names an earlier search whose best trials are tried first. As many trials run at once
-    as fit, or at most `parallel`.
+    `settings` are pinned. `space` gives settings a list of choices or a range such as
+    `{"low": 0.01, "high": 1, "log": True}`, and then only those vary; with `vary_rest` the others are drawn from their
+    default ranges too. The search ends after `trials` (30, or no limit with `time`) or after `time`, such as `"2h"`.
+    The same call again resumes it, and larger limits extend it. `cost` makes seconds a second objective, and
+    `start_from` names an earlier search whose best trials are tried first. As many trials run at once as fit, or at
+    most `parallel`.
 
     With `models`, each of them gets `trials` trials and an equal share of `time`, and the best of each is tested.
     `["all"]` is every model of the task.
@@ -72,11 +77,14 @@ def search(
     check_counts(trials, parallel, seeds)
     if race:
         check_race(found, time, cost, models)
+        if any(map(found.is_ensemble, [pinned.get("model"), *ranges.get("model", ())])):
+            raise UserError("A race tries single models; leave out --race, or race each model and combine the runs.")
     budget = math.inf if time is None else seconds_in(time)
     limit = trials or (RACED_TRIALS if race else DEFAULT_TRIALS if time is None else math.inf)
     earlier = _best_plans(open_run(start_from), found.name) if start_from is not None else []
 
     def borrowed(model: str | None) -> list[Mapping[str, Value]]:
+        model = model or (None if "model" in ranges else str(pinned.get("model", defaults(found)["model"])))
         return [plan.params for plan in earlier if model in (None, plan.settings["model"])][:_BORROWED_TRIALS]
 
     demand = demand_of(workers, cpus, gpu, trials_per_gpu)
@@ -92,14 +100,27 @@ def search(
         parallel=parallel,
         models=names,
         race=race,
+        vary_rest=vary_rest,
     )
     with as_file(data, "data") as path, driving(order, path) as driver:
-        from pipelines.engine.trials.tuner import run_trials
-
-        with progress.live() as show:
+        require_validation(driver)
+        if not storage.names(driver.layout.folder("trials")):
+            require_owners(found, pinned, ranges, names, driver.summary)
+        if "seed" in found.data_settings:
+            # Preparing needs CPUs, which Tune's actors will hold.
+            for step in range(seeds):
+                driver.prepared(driver.settings.model_copy(update={"seed": driver.settings.seed + step}))
+        searching = (Race if race else Search)(
+            driver,
+            Clock(driver.layout, budget, now()),
+            model_names(found) if names == [ALL] else names,
+            lenient=names == [ALL],
+            limit=limit,
             # A pruned trial's seconds say nothing of what its settings cost.
-            schedule = (Race if race else Search)(driver, limit, budget, seeds, prune and not cost, borrowed, show)
-            run_trials(schedule, driver.demand, driver.concurrency)
+            prune=prune and not cost,
+            borrowed=borrowed,
+        )
+        run_stages(searching.stages(seeds), driver.on_ray_tune)
         if not driver.writer.winners():
             raise nothing_completed(driver)
     return Run(driver.layout.root)
@@ -112,8 +133,7 @@ def check_counts(trials: int | None, parallel: int | None, seeds: int) -> None:
 
 
 def check_race(task: Task, time: str | None, cost: bool, models: Sequence[str]) -> None:
-    if not isinstance(task, Racing):
-        raise UserError(f"The task {task.name} has no small cores to race on; leave out --race.")
+    task.racing()
     if time is not None:
         raise UserError("A race plans its rounds from --trials; leave out --time or --race.")
     if cost:

@@ -14,7 +14,7 @@ from pipelines.api.asking import Posed, as_frame, posed, posed_alike
 from pipelines.base.storage import PathOrUri
 from pipelines.data.frames import Data
 from pipelines.runs import Run, open_run
-from pipelines.tasks.contract import Request, Serving
+from pipelines.tasks.contract import Request
 from pipelines.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ class Model:
         saved = opened.model()
         held = {name: np.array(array) if is_mapped(array) else array for name, array in saved.arrays.items()}
         self._answers = get_task(self.task).answers(replace(saved, arrays=held), opened.settings())
-        if isinstance(self._answers, Serving):
-            with _TURN:
-                self._answers.warm()
+        with _TURN:
+            self._answers.warm()
 
     def __repr__(self) -> str:
         return f"<Model {self.task}>"
@@ -55,6 +54,7 @@ class Model:
         skip_unknown: bool = False,
         type: str | None = None,
         ask: str = "weights",
+        features: Data | None = None,
     ) -> pd.DataFrame:
         """As `pipelines.predict`. Nothing of one call reaches another."""
         asked = Request(
@@ -67,7 +67,11 @@ class Model:
             ask=ask,
         )
         with _TURN:
-            return _answered(posed(self._answers, asked, queries, names=names, given=given, allow=allow, deny=deny))
+            return _answered(
+                posed(
+                    self._answers, asked, queries, names=names, features=features, given=given, allow=allow, deny=deny
+                )
+            )
 
     def similar(
         self,

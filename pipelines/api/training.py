@@ -8,11 +8,10 @@ from typing import Any
 from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, resolve
 from pipelines.base.storage import PathOrUri
-from pipelines.cluster.resources import demand_of, narrowed_to_free
+from pipelines.cluster.resources import demand_of
 from pipelines.data.frames import Data, as_file
-from pipelines.engine import finals
 from pipelines.engine.driver import Order, driving
-from pipelines.engine.jury import train_jury
+from pipelines.engine.training import train_grid, train_one
 from pipelines.engine.trials.spec import Spec
 from pipelines.runs import Run
 from pipelines.tasks.registry import get_task
@@ -37,7 +36,8 @@ def train(
     """
     found = get_task(task)
     demand = demand_of(workers, cpus, gpu)
-    order = Order(found, "train", out, [given_values(found, settings)], resolve, demand, widen=cpus is None, suit=True)
+    given = found.with_model(given_values(found, settings))
+    order = Order(found, "train", out, [given], resolve, demand, widen=cpus is None, by_data=True)
     if order.given[0].get("update_epochs") is not None:
         raise UserError("update_epochs is a setting of geoswift update; set epochs.")
     return train_in_order(order, data)
@@ -45,14 +45,7 @@ def train(
 
 def train_in_order(order: Order, data: Data) -> Run:
     with as_file(data, "data") as path, driving(order, path) as driver:
-        if order.is_jury:
-            train_jury(driver)
-        else:
-            for plan in finals.begin(driver, seeds=1):
-                if order.widen and not driver.is_lone:
-                    driver.demand = narrowed_to_free(driver.demand)
-                finals.train_on_workers(driver, plan)
-        finals.require_complete(driver.layout, driver.writer.rows[max(driver.writer.rows)])
+        train_one(driver)
     return Run(driver.layout.root)
 
 
@@ -75,8 +68,5 @@ def train_many(
     found, demand = get_task(task), demand_of(1, cpus, gpu)
     order = Order(found, "train", out, [given_values(found, settings) for settings in grid], resolve, demand)
     with as_file(data, "data") as path, driving(order, path) as driver:
-        from pipelines.engine.trials.tuner import run_trials
-
-        if plans := finals.begin(driver, seeds):
-            run_trials(finals.Queue(driver, plans, completed), driver.demand, driver.concurrency)
+        train_grid(driver, seeds, completed)
     return Run(driver.layout.root)

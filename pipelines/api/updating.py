@@ -16,7 +16,6 @@ from pipelines.engine.extending import extend_run
 from pipelines.engine.parent import Parent
 from pipelines.runs import Run, open_run
 from pipelines.runs.guard import refuse_inputs
-from pipelines.tasks.contract import Extending, Updating
 from pipelines.tasks.registry import get_task
 
 _OF_THE_TRAINING = ("update_epochs", "refit", "false_triples")
@@ -33,7 +32,7 @@ def update(
 ) -> Run:
     """Give a run's model the additions in `data`, and keep the result in the new run folder `out`.
 
-    Old ids keep their codes and start from their embeddings, and old rows keep their split. `run` is only read.
+    Old ids keep their codes and start from their embeddings, and no trained row is held out. `run` is only read.
     `settings` say how `data` is written, where that differs from the run's, and may hold `update_epochs` and `refit`.
     The new run's `manifest["parent"]` names the old, and `summary.counts["before"]` has its figures on the new test.
     """
@@ -44,13 +43,12 @@ def update(
     if other := sorted(changes.keys() - {*task.data_settings, *_OF_THE_TRAINING}):
         raise UserError(f"An update keeps the run's {other[0]}; train anew to change it.")
     parent = Parent.of(task, opened, changes)
-    if isinstance(task, Extending):
+    if extend := task.extending():
         with as_file(data, "data") as path:
-            return extend_run(task, parent, opened.summary, path, out)
-    if not isinstance(task, Updating):
-        raise UserError(f"The {task.name} task has no update; train on all the data.")
+            return extend_run(task, extend, parent, opened.summary, path, out)
+    task.updating()
     own = {"model", "refit", *task.data_settings, *changes}
     given = {name: value for name, value in parent.inherited(parent.trained.settings).items() if name in own}
     return train_in_order(
-        Order(task, "update", out, [given], resolve, demand, widen=True, suit=True, parent=parent), data
+        Order(task, "update", out, [given], resolve, demand, widen=True, by_data=True, parent=parent), data
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class GeoswiftError(Exception):
@@ -39,7 +40,9 @@ class StorageError(GeoswiftError):
 
 
 def require_counts(**counts: int | None) -> None:
-    """Refuse an option that is given and below 1."""
+    """Refuse an option that is given, and is no whole number from 1."""
     for name, count in counts.items():
+        if count is not None and not isinstance(count, Integral):
+            raise UserError(f"{name} is the {type(count).__name__} {count!r}; give a whole number, as an int.")
         if count is not None and count < 1:
             raise UserError(f"--{name.replace('_', '-')} is {count}; it must be at least 1.")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +14,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pipelines.base.errors import UserError
 
 Value = bool | int | float | str | None
+_LENIENT = {"lenient": True}
+"""A model takes another's settings here, as a stored run may have them. `Task.plan` refuses them for a new one."""
 
 
 class Declaring(Protocol):
@@ -53,21 +55,25 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _spelling(name: str) -> str:
-    return name.strip().lower().replace("-", "_")
+    """The case of `module:Class` is kept, before the setting of such an expert."""
+    expert, dot, setting = name.strip().rpartition(".")
+    return (expert if ":" in expert else expert.lower()) + dot + setting.lower().replace("-", "_")
 
 
 def known_name(task: Declaring, name: str) -> str:
-    fields = task.settings.model_fields
-    if _spelling(name) in fields:
-        return _spelling(name)
-    close = difflib.get_close_matches(_spelling(name), fields, n=1)
+    """A setting, which may follow the name of an expert and a dot."""
+    fields, spelled = task.settings.model_fields, _spelling(name)
+    setting = spelled.rpartition(".")[2] if "experts" in fields else spelled
+    if setting in fields:
+        return spelled
+    close = difflib.get_close_matches(setting, fields, n=1)
     cure = f"did you mean {close[0]}?" if close else f"its settings are {', '.join(fields)}."
     raise UserError(f"The {task.name} task has no setting {name!r}; {cure}")
 
 
 def typed(task: Declaring, name: str, value: Any) -> Value:
     """One value in its setting's type. What does not fit is returned as it came, for `resolve` to refuse."""
-    field = task.settings.model_fields[name]
+    field = task.settings.model_fields[name.rpartition(".")[2]]
     adapter: TypeAdapter[Value] = TypeAdapter(field.rebuild_annotation())
     readings = [value]
     if isinstance(value, str):
@@ -88,12 +94,18 @@ def given_values(task: Declaring, settings: Mapping[str, Any] | None) -> dict[st
     return {name: typed(task, name, value) for name, value in named.items()}
 
 
-def resolve(task: Declaring, values: Mapping[str, Value]) -> Any:
-    """The task's settings object, with defaults for the rest."""
+@contextmanager
+def refusing_bad_values() -> Iterator[None]:
     try:
-        return task.settings(**values)
+        yield
     except ValidationError as error:
         raise _refusal(error.errors()[0]) from error
+
+
+def resolve(task: Declaring, values: Mapping[str, Value]) -> Any:
+    """The task's settings object, with defaults for the rest."""
+    with refusing_bad_values():
+        return task.settings.model_validate(values, context=_LENIENT)
 
 
 def resolve_for_data(task: Declaring, values: Mapping[str, Value]) -> Any:
@@ -102,7 +114,7 @@ def resolve_for_data(task: Declaring, values: Mapping[str, Value]) -> Any:
     A pinned value may clash with a default that the search will replace, so only faults of single values are refused.
     """
     try:
-        return task.settings(**values)
+        return task.settings.model_validate(values, context=_LENIENT)
     except ValidationError as error:
         for fault in error.errors():
             if fault["loc"] and fault["loc"][0] in values:

@@ -1,26 +1,43 @@
 """The `predict`, `discover`, `similar`, `evaluate` and `export` commands. They import what they need when they run."""
 
 import json
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from pipelines.base import progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder or URI.")]
 Split = Literal["valid", "test"]
-OutFile = Annotated[str, Option(metavar="FILE", help="The file to write, ending in .parquet or .csv.")]
+OutFile = Annotated[str | None, Option(metavar="FILE", help="A .parquet or .csv to write. [default: print a table]")]
 Explain = Annotated[bool, Option("--explain", help="Add a jury's strongest evidence, as the column why.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="A table of id and name. Each id column x gains x_name.")]
 Type = Annotated[str | None, Option("--type", metavar="TYPE", help="Answer with entities of this type only.")]
 SkipUnknown = Annotated[bool, Option("--skip-unknown", help="Give a query with an unknown id no rows, and go on.")]
 
 
+def _print_table(answers: "pd.DataFrame") -> None:
+    """Without the columns that are empty throughout, such as the users' names beside a table of films."""
+    import pyarrow as pa
+
+    from pipelines.render.formats import FORMATS
+
+    if rows := pa.Table.from_pandas(answers.dropna(axis="columns", how="all")).to_pylist():
+        print(FORMATS["table"](rows))
+    else:
+        progress.say("There are no answers.")
+
+
 def predict(
     run: RunFolder,
-    out: OutFile,
     queries: Annotated[
         str | None,
         Argument(metavar="[QUERIES]", help="Triples with one ?, users (by default all), or new samples."),
     ] = None,
+    out: OutFile = None,
     top: Annotated[int, Option(metavar="N", help="Answers for each query.")] = 10,
     keep_known: Annotated[bool, Option("--keep-known", help="Keep the answers that training already knew.")] = False,
     allow: Annotated[str | None, Option(metavar="FILE", help="The only entities or items to answer with.")] = None,
@@ -38,35 +55,37 @@ def predict(
     ask: Annotated[
         Literal["weights", "cells", "unusual"], Option(case_sensitive=False, help="What a tensor run is to say.")
     ] = "weights",
+    features: Annotated[
+        str | None, Option(metavar="FILE", help="More rows of the run's side table, for ids that have no history.")
+    ] = None,
 ) -> None:
     """Answer queries with a run's model, under your own ids."""
-    from pipelines.api.answers import write_predictions
-    from pipelines.base import progress
+    from pipelines.api.answers import predict, write_predictions
     from pipelines.base.settings import read_options
 
-    settings = read_options(None, assignments or [])[0]
-    rows = write_predictions(
-        run,
-        queries,
-        out=out,
-        top=top,
-        keep_known=keep_known,
-        allow=allow,
-        deny=deny,
-        settings=settings,
-        explain=explain,
-        names=names,
-        given=given,
-        skip_unknown=skip_unknown,
-        type=of_type,
-        ask=ask,
-    )
-    progress.say(f"Wrote {rows:,} rows to {out}")
+    options: dict[str, Any] = {
+        "top": top,
+        "keep_known": keep_known,
+        "allow": allow,
+        "deny": deny,
+        "settings": read_options(None, assignments or [])[0],
+        "explain": explain,
+        "names": names,
+        "given": given,
+        "skip_unknown": skip_unknown,
+        "type": of_type,
+        "ask": ask,
+        "features": features,
+    }
+    if out is None:
+        _print_table(predict(run, queries, **options))
+    else:
+        progress.say(f"Wrote {write_predictions(run, queries, out=out, **options):,} rows to {out}")
 
 
 def discover(
     run: RunFolder,
-    out: OutFile,
+    out: OutFile = None,
     top: Annotated[int, Option(metavar="N", help="Triples in all.")] = 100,
     relation: Annotated[list[str] | None, Option(metavar="R", help="Seek this relation only. May be repeated.")] = None,
     explain: Explain = False,
@@ -75,16 +94,18 @@ def discover(
 ) -> None:
     """Find the best triples that a link run's data does not hold."""
     from pipelines.api.discovery import discover
-    from pipelines.base import progress
 
     found = discover(run, top=top, relations=relation or (), explain=explain, names=names, out=out, type=of_type)
-    progress.say(f"Wrote {len(found):,} rows to {out}")
+    if out is None:
+        _print_table(found)
+    else:
+        progress.say(f"Wrote {len(found):,} rows to {out}")
 
 
 def similar(
     run: RunFolder,
-    out: OutFile,
     ids: Annotated[str | None, Argument(metavar="[IDS]", help="Entities, items or samples; by default all.")] = None,
+    out: OutFile = None,
     top: Annotated[int, Option(metavar="N", help="Neighbours for each id.")] = 10,
     names: Names = None,
     skip_unknown: SkipUnknown = False,
@@ -93,13 +114,16 @@ def similar(
     ] = None,
 ) -> None:
     """Find the nearest entities, items or samples, by the model's own distance."""
-    from pipelines.api.similar import write_similar
-    from pipelines.base import progress
+    from pipelines.api.similar import similar, write_similar
     from pipelines.base.settings import read_options
     from pipelines.tasks.contract import Request
 
-    asked = Request(reading=read_options(None, assignments or [])[0], top=top, skip_unknown=skip_unknown)
-    progress.say(f"Wrote {write_similar(run, asked, ids, names, out):,} rows to {out}")
+    settings = read_options(None, assignments or [])[0]
+    if out is None:
+        _print_table(similar(run, ids, top=top, names=names, skip_unknown=skip_unknown, settings=settings))
+    else:
+        asked = Request(reading=settings, top=top, skip_unknown=skip_unknown)
+        progress.say(f"Wrote {write_similar(run, asked, ids, names, out):,} rows to {out}")
 
 
 def evaluate(
@@ -131,6 +155,5 @@ def evaluate(
 def export(run: RunFolder, out: Annotated[str, Option(metavar="DIR", help="The folder to write into.")]) -> None:
     """Write a run's model as labelled Parquet tables."""
     from pipelines.api.answers import export
-    from pipelines.base import progress
 
     progress.say(f"Wrote {', '.join(export(run, out=out))} to {out}")

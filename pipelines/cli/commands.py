@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 from pathlib import Path
+from time import time as now
 from typing import Annotated, Any, Literal
 
 import typer
@@ -106,6 +107,25 @@ def ranks(
 
 
 @app.command()
+def auto(
+    task: Task,
+    data: Data,
+    out: Out,
+    time: Annotated[str, Option(metavar="10m", help="The time for everything, over all resumes.")] = "10m",
+    config: Config = None,
+    assignments: Set = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Most trials at once. [default: by the CPUs]")] = None,
+    gpu: Gpu = False,
+) -> None:
+    """Make the best model that there is time for."""
+    began = now()
+    from pipelines.api.auto import auto_since
+    from pipelines.reporting.choice import choice_text
+
+    print(choice_text(auto_since(began, task, data, out, time, _settings(config, assignments), workers, gpu)))
+
+
+@app.command()
 def train(
     task: Task,
     data: Data,
@@ -117,9 +137,9 @@ def train(
     cpus: Annotated[int | None, Option(metavar="N", help="CPUs for each worker. [default: all, up to 16]")] = None,
 ) -> None:
     """Train one model, or with --set model=jury a jury, and test it."""
-    from pipelines.cluster import lone, start
+    from pipelines.cluster import child_process, start
 
-    with lone.started_ahead(workers == 1 and not gpu and start.will_embed()):
+    with child_process.started_ahead(workers == 1 and not gpu and start.will_embed()):
         from pipelines.api.training import train
         from pipelines.reporting.tables import results_text
 
@@ -152,6 +172,9 @@ def search(
         Option(metavar="A,B|all", help="Give each of these models --trials trials, and test the best of each."),
     ] = None,
     race: Annotated[bool, Option("--race", help="Try settings on small cores first, and promote the best.")] = False,
+    vary_rest: Annotated[
+        bool, Option("--vary-rest", help="Beside the config's space, draw the other settings too.")
+    ] = False,
 ) -> None:
     """Search settings on validation data, then test the winner."""
     from pipelines.api.searching import search
@@ -178,6 +201,7 @@ def search(
         start_from=start_from,
         models=models or (),
         race=race,
+        vary_rest=vary_rest,
     )
     _show(results_text(run, group_by=["model"]) if models else results_text(run, top=10), run)
 
@@ -272,6 +296,7 @@ def reproduce(
     reproduce(name, out=out, gpu=gpu)
 
 
+app.command()(diagnosis.verify)
 app.command()(diagnosis.doctor)
 app.command()(job_commands.submit)
 app.add_typer(job_commands.jobs, name="jobs")

@@ -1,4 +1,4 @@
-"""The command `doctor`."""
+"""The commands `verify` and `doctor`."""
 
 import json
 from dataclasses import asdict
@@ -7,6 +7,19 @@ from typing import Annotated
 
 import typer
 from typer import Option
+
+from pipelines.cli.answers import RunFolder
+
+
+def verify(run: RunFolder) -> None:
+    """Check every file of a run against its checksum."""
+    from pipelines.runs.verification import verify
+
+    files = verify(run)
+    print(f"Files that match their checksums: {len(files.checked):,}")
+    if files.unchecked:
+        print(f"Files without a checksum, which an earlier version wrote: {len(files.unchecked):,}")
+        print("Nothing is missing and the run opens, but changed bytes in those files would not show.")
 
 
 def doctor(

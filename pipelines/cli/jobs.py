@@ -45,7 +45,9 @@ def _follow(cluster: "Jobs", job: str, address: str) -> None:
 
 
 def submit(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="A train, search or reproduce command.")],
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="An auto, train, search or reproduce command.")
+    ],
     address: Address = _LOCAL,
     wait: Annotated[bool, Option("--wait", help="Show the job's log, and exit with the job's status.")] = False,
 ) -> None:

@@ -32,7 +32,7 @@ KEEP_KERNELS = {
     "NUMBA_CACHE_LOCATOR_CLASSES": "pipelines.cluster.kernel_cache.OnTheNode,"
     "UserProvidedCacheLocator,InTreeCacheLocator,UserWideCacheLocator"
 }
-_PACKER = "pipelines.cli.parcel:pack"
+_PACKER = "pipelines.cli.job_bundle:pack"
 """A job is a command line, which only the top layer can read: the one call that goes upwards."""
 _LACKS_PACKAGES, _OTHER_RAY = 3, 4
 _STOPPING_S = 30.0

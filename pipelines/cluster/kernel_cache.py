@@ -8,7 +8,7 @@ from typing import Any
 from numba.core import config
 from numba.core.caching import InTreeCacheLocator
 
-from pipelines.base import storage
+from geoselect.tables.folders import cache_folder
 
 
 class OnTheNode(InTreeCacheLocator):
@@ -19,7 +19,7 @@ class OnTheNode(InTreeCacheLocator):
         self._package = function.__module__.rpartition(".")[0]
 
     def get_cache_path(self) -> str:
-        return f"{config.CACHE_DIR or storage.cache_folder()}/kernels/{self._package}"  # type: ignore[attr-defined]
+        return f"{config.CACHE_DIR or cache_folder()}/kernels/{self._package}"  # type: ignore[attr-defined]
 
     def get_source_stamp(self) -> int:
         return 0

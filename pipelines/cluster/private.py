@@ -1,22 +1,21 @@
 """The one file that touches Ray's private names. docs/architecture.md says what each buys.
 
-A name that only saves time may be missing: Ray then does as it would, after a warning. One that keeps an embedded Ray
-to itself may not.
+A name that keeps an embedded Ray to itself must be there. Without any other, Ray does as it would, after a warning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pkgutil import resolve_name
 from typing import Any
 from unittest.mock import patch
 
 from pipelines.base import progress
 from pipelines.base.errors import GeoswiftError
+from pipelines.base.imports import is_users_folder
 
-_AGENT_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
-_REQUESTS = ("_send_resource_request", "_maybe_send_resource_request", "_cancel_resource_request")
+_HELPERS = ("PlacementGroupCleanerCallback", "DatasetsCallback")
 _ABORT_S = 10
 _CURE = "install the version of Ray that geoswift requires"
 
@@ -45,6 +44,21 @@ def confine() -> None:
     _holder(tokens, "ensure_token_if_auth_enabled", needed=True).ensure_token_if_auth_enabled()
 
 
+class _WorkersPath(list[str]):
+    def extend(self, entries: Iterable[str]) -> None:
+        super().extend(entry for entry in entries if not is_users_folder(entry))
+
+
+def job_config() -> Any:
+    """For `ray.init`, which would put the working directory first on the import path of every worker."""
+    from ray.job_config import JobConfig
+
+    config = JobConfig()
+    if _among(vars(config), "_py_driver_sys_path"):
+        config._py_driver_sys_path = _WorkersPath()
+    return config
+
+
 def is_embedded() -> bool:
     """Whether the running Ray was started by this process, and so has this one node."""
     node = _holder("ray._private.worker", "_global_node", needed=True)._global_node
@@ -56,46 +70,21 @@ def free_resources() -> Sequence[Mapping[str, float]] | None:
     return state and list(state.available_resources_per_node().values())
 
 
-@contextmanager
-def without_dashboard() -> Iterator[None]:
-    """Even with no dashboard, a node would start its head, which reports usage, and its agent."""
-
-    def without_agent(command: list[str], *args: Any, **options: Any) -> Any:
-        """A raylet lives as long as its agent does, and ends the agent by closing its input: `cat` can play that."""
-        flags, agent = dict(word.partition("=")[::2] for word in command), "--dashboard_agent_command"
-        if agent in flags and _among(flags, "--session_dir", "--node_id"):
-            for port in _AGENT_PORTS:
-                raylet.persist_port(flags["--session_dir"], flags["--node_id"], getattr(raylet, port), -1)
-            command = [f"{agent}=cat" if word.startswith(f"{agent}=") else word for word in command]
-        return start_process(command, *args, **options)
-
-    with ExitStack() as patches:
-        if node := _holder("ray._private.node:Node", "start_api_server"):
-            patches.enter_context(patch.object(node, "start_api_server"))
-        services = _holder("ray._private.services", "start_ray_process")
-        if services and (raylet := _holder("ray._raylet", "persist_port", *_AGENT_PORTS)):
-            start_process = services.start_ray_process
-            patches.enter_context(patch.object(services, "start_ray_process", without_agent))
-        yield
+def without_dashboard() -> AbstractContextManager[object]:
+    """Even with no dashboard, a node would start its head, which reports usage."""
+    node = _holder("ray._private.node:Node", "start_api_server")
+    return patch.object(node, "start_api_server") if node else nullcontext()
 
 
-def trim(trainer: Any) -> None:
-    """Spare a Ray Train trainer three processes. One hands out Ray Data streams, and our workers read shards.
+def without_helpers(trainer: Any) -> None:
+    """On an embedded Ray, leave out two actors of a Ray Train trainer that cannot serve it.
 
-    The others ask an autoscaler for nodes and free a dead driver's workers, and an embedded Ray needs neither.
+    The cleaner polls the dashboard, which is not there, and the end of each training would wait for it to time out.
+    The other hands out Ray Data streams, and our workers read shards.
     """
-    unused = ("DatasetsCallback", "PlacementGroupCleanerCallback") if is_embedded() else ("DatasetsCallback",)
-
-    def run_trimmed(**parts: Any) -> Any:
-        if _among(parts, "callbacks", "scaling_policy"):
-            _among([type(each).__name__ for each in parts["callbacks"]], *unused)
-            parts["callbacks"] = [each for each in parts["callbacks"] if type(each).__name__ not in unused]
-            if is_embedded() and _among(dir(parts["scaling_policy"]), *_REQUESTS):
-                vars(parts["scaling_policy"]).update(dict.fromkeys(_REQUESTS, lambda: None))
-        return run(**parts)
-
-    if _among(dir(trainer), "_initialize_and_run_controller"):
-        run, trainer._initialize_and_run_controller = trainer._initialize_and_run_controller, run_trimmed
+    if is_embedded() and _among(dir(trainer), "_create_default_callbacks"):
+        defaults = trainer._create_default_callbacks
+        trainer._create_default_callbacks = lambda: [call for call in defaults() if type(call).__name__ not in _HELPERS]
 
 
 @contextmanager

@@ -80,8 +80,9 @@ def narrowed_to_free(demand: Demand) -> Demand:
 
 
 def shared_out(demand: Demand, trials: int) -> Demand:
-    """The same workers with an equal share of the free CPUs, for so many trials side by side."""
-    together = widest(replace(demand, workers=demand.workers * trials, cpus=1), live_nodes())
+    """The same workers with an equal share of the free CPUs, for as many of the trials as can run side by side."""
+    one, nodes = replace(demand, cpus=1), live_nodes()
+    together = widest(replace(one, workers=demand.workers * max(1, min(trials, trials_that_fit(one, nodes)))), nodes)
     return replace(demand, cpus=narrowed_to_free(together).cpus if together.cpus > 1 else 1)
 
 

@@ -17,6 +17,7 @@ import psutil
 
 from pipelines.base import progress
 from pipelines.base.errors import UserError
+from pipelines.base.imports import python_path
 from pipelines.cluster import private
 
 OFFLINE = {
@@ -87,7 +88,7 @@ def ray_session(*, dashboard: bool = False, **resources: Any) -> Iterator[None]:
             "or set RAY_ADDRESS to the head's HOST:PORT, or unset it to run on this machine."
         )
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+        ray.init(job_config=private.job_config(), logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise UserError(f"Cannot join the cluster in RAY_ADDRESS; unset it to run on this machine: {error}") from error
     try:
@@ -132,6 +133,7 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
         token = Path.home() / ".ray" / "auth_token"
         if token.exists() and not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
             own["RAY_AUTH_TOKEN_PATH"] = str(token)
+        own["PYTHONPATH"] = python_path()
         # Workers need the real HOME for credentials and caches.
         home = {"HOME": str(Path.home())}
         try:
@@ -139,6 +141,7 @@ def _embedded(dashboard: bool, resources: Mapping[str, Any]) -> Iterator[None]:
                 ray.init(
                     address="local",
                     include_dashboard=dashboard,
+                    job_config=private.job_config(),
                     runtime_env={"env_vars": home},
                     logging_level=logging.ERROR,
                     log_to_driver=False,

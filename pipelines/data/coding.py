@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.data.reading import Source
+from swift.memory import machine_memory
 
 BYTES_PER_ROW = 120
 """Preparation's peak memory for each row, where one process does it all."""
 TELLING_ROWS = 8
 """Fewer rows say nothing on whether they were read rightly."""
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def understood(sources: Mapping[str, Source]) -> tuple[list[str], list[str]]:
@@ -81,10 +78,8 @@ def look_up(ids: pa.Array | pa.ChunkedArray, vocabulary: pa.Array | pa.ChunkedAr
     return pc.index_in(ids, vocabulary).fill_null(-1).to_numpy().astype(np.int64)
 
 
-def machine_memory() -> int:
-    """In a container, the container's limit."""
-    limits = (file.read_text().strip() for file in _CONTAINER_LIMITS if os.access(file, os.R_OK))
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
+def mostly_among(ids: pa.Array, vocabulary: pa.Array) -> bool:
+    return 2 * int((look_up(ids, vocabulary) >= 0).sum()) > len(ids)
 
 
 def refuse_too_many(sources: Mapping[str, Source], bytes_per_row: int) -> None:

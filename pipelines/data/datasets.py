@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from geoselect.tables.folders import cache_folder
 from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.reading.archives import unpack
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def find_local(text: str) -> Location | None:
 def _download(name: str) -> Path:
     import pooch
 
-    source, folder = PUBLIC_SETS[name], storage.cache_folder() / "data" / name
+    source, folder = PUBLIC_SETS[name], cache_folder() / "data" / name
     if folder.exists():
         return folder
     pooch.get_logger().setLevel("WARNING")
@@ -98,10 +99,8 @@ def _download(name: str) -> Path:
             for url, sha256 in source.files.items():
                 progress.say(f"Downloading {url}")
                 path = pooch.retrieve(url, sha256, fname=url.rpartition("/")[2], path=files)
-                if source.unpack is not None and path.endswith(".zip"):
-                    shutil.unpack_archive(path, unpacked)
-                elif source.unpack is not None:
-                    shutil.unpack_archive(path, unpacked, filter="data")
+                if source.unpack is not None:
+                    unpack(storage.locate(path), unpacked)
             (files if source.unpack is None else unpacked / source.unpack).rename(folder)
     except (OSError, ValueError) as error:
         if not folder.exists():  # Another process may have finished first.

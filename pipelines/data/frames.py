@@ -71,7 +71,7 @@ def as_table(data: Any, name: str) -> pa.Table:
         return data
     if _is_tensor(data):
         return _cells(data, name)
-    if scipy.sparse.issparse(data):
+    if scipy.sparse.issparse(data) or (isinstance(data, np.ndarray) and data.ndim == 2 and is_plainly_a_matrix(data)):
         cells = scipy.sparse.coo_array(data, copy=True)
         cells.sum_duplicates()
         cells.eliminate_zeros()
@@ -84,11 +84,6 @@ def as_table(data: Any, name: str) -> pa.Table:
     ):
         # Through pandas, a polars frame or a record batch would lose its column names.
         return pa.table(data)
-    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] > WIDEST_ROWS:
-        raise UserError(
-            f"{name} has {data.shape[1]:,} columns, and an array is read as rows of ids; "
-            "give a matrix of values as scipy.sparse.coo_array(matrix)."
-        )
     if isinstance(data, Set):
         data = sorted(data, key=str)
     try:
@@ -101,6 +96,12 @@ def as_table(data: Any, name: str) -> pa.Table:
     if frame is data and any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
         frame = frame.reset_index()
     return pa.table([_column(column) for _, column in frame.items()], [str(label) for label in frame.columns])
+
+
+def is_plainly_a_matrix(array: np.ndarray) -> bool:
+    """Whether an array of two dimensions cannot list rows of ids: it is too wide, or its rows begin with fractions."""
+    has_fractions = array.dtype.kind == "f" and bool((np.nan_to_num(array[:, :2]) % 1).any())
+    return array.dtype.kind in "biuf" and (array.shape[1] > WIDEST_ROWS or has_fractions or array.dtype.kind == "b")
 
 
 def _is_tensor(data: Any) -> bool:

@@ -14,7 +14,8 @@ from pipelines.base import progress, storage
 from pipelines.base.storage import Location
 
 ENDINGS = (".parquet", ".csv")
-_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA_START = r"^'*(\s*[=+\-@]|[\t\r])"
+"""The reader takes one apostrophe off, so a text that has one of its own there gets a second."""
 _PLAIN_NUMBER = r"^-\d+(\.\d+)?$"
 
 
@@ -43,7 +44,7 @@ def _as_text(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     if marked:
         progress.say(
             f"Put ' before the text of {marked:,} cells that a spreadsheet would take for formulas; "
-            "write Parquet to keep them as spelled."
+            "geoswift reads them back as they were. For other programs, write Parquet."
         )
 
 

@@ -6,27 +6,29 @@ import math
 import posixpath
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from geoselect.tables.folders import cache_folder
 from pipelines.base import progress, storage
-from pipelines.base.errors import Damaged, StorageError, UserError
+from pipelines.base.errors import UserError
 from pipelines.base.settings import Value, defaults, earlier_values, resolve
 from pipelines.base.storage import Location
-from pipelines.cluster import lone, resources
+from pipelines.cluster import child_process, resources
 from pipelines.cluster.gpus import require_cuda
 from pipelines.cluster.private import is_embedded
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import ray_session, this_machine, will_embed
 from pipelines.data.datasets import find_data
 from pipelines.data.reading import list_files
+from pipelines.engine import executors
 from pipelines.engine.parent import Parent, start_of
 from pipelines.engine.preparing import Prepared, content_hash, data_hash_of, data_settings, prepare
-from pipelines.engine.trials import checkpoint
-from pipelines.engine.trials.spec import Outcome, Spec
+from pipelines.engine.queue import Queue
+from pipelines.engine.trials.spec import Schedule, Spec
+from pipelines.runs import migrations
 from pipelines.runs.guard import refuse_foreign
 from pipelines.runs.layout import PREPARED, RunLayout
 from pipelines.runs.lock import locked
@@ -34,12 +36,16 @@ from pipelines.runs.manifest import Identity, changed_defaults, require_same
 from pipelines.runs.run import read_manifest, read_plan
 from pipelines.runs.writer import RunWriter, TrialPlan, read_plans
 from pipelines.tasks import own
-from pipelines.tasks.contract import JURY, Combining, Row, Suiting, Summary, Task
+from pipelines.tasks.contract import Summary, Task, Worker
 from pipelines.tasks.registry import task_reference
 
+if TYPE_CHECKING:
+    import numpy as np
+
 _RECOUNT_S = 5.0
-_MOST_DEATHS = 3
-"""A trial whose process dies this often with no checkpoint in between is taken to be the cause."""
+
+Recipe = Sequence[Mapping[str, Value]]
+"""The settings of one model; or of an ensemble's members, and then its own."""
 
 
 @dataclass(frozen=True)
@@ -57,22 +63,19 @@ class Order:
     space: Mapping[str, Any] = field(default_factory=dict)
     cost: bool = False
     parallel: int | None = None
-    suit: bool = False
-    """Train one model or one jury, with the defaults that suit the data."""
+    by_data: bool = False
+    """Train one model, with the defaults that suit the data."""
     models: Sequence[str] = ()
     """Search each of these with the same budget."""
     parent: Parent | None = None
     """Of an update."""
     race: bool = False
+    vary_rest: bool = False
+    """Beside a `space`, draw the settings that it does not name from their default ranges."""
 
     @property
-    def is_jury(self) -> bool:
-        return self.suit and self.given[0].get("model") == JURY
-
-    @property
-    def is_lone(self) -> bool:
-        """Whether one worker on CPUs is all, where no Ray runs. Ray and Ray Train would only make it wait."""
-        return self.suit and not self.is_jury and self.demand.workers == 1 and not self.demand.gpus and will_embed()
+    def is_one_training(self) -> bool:
+        return self.by_data and not self.task.is_ensemble(self.given[0].get("model"))
 
 
 @contextmanager
@@ -81,8 +84,7 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
     for given in order.given:
         order.resolve(order.task, given)
         if order.parent is None:
-            named = given.get("model"), given.get("experts"), *order.space.get("model", ()), *order.models
-            own.import_modules(own.own_names(*named))
+            own.import_modules(own.named_in(given, *order.space.get("model", ()), *order.models))
     data, layout = find_data(place), RunLayout(storage.locate(order.out))
     refuse_foreign(layout)
     if order.demand.gpus and will_embed():
@@ -93,23 +95,17 @@ def driving(order: Order, place: storage.PathOrUri) -> Iterator[Driver]:
         try:
             driver = Driver(order, data, layout, check_lock)
             # Ray Train's clean-up after a killed trial asks the dashboard.
-            dashboard = (order.command == "search" or order.is_jury) and order.demand.workers > 1
+            dashboard = not order.is_one_training and order.demand.workers > 1
             with (
-                lone.started_ahead(driver.is_lone),
-                nullcontext() if driver.is_lone else ray_session(dashboard=dashboard),
+                child_process.started_ahead(driver.without_ray),
+                nullcontext() if driver.without_ray else ray_session(dashboard=dashboard),
             ):
                 driver.join_cluster()
-                if order.suit:
-                    driver.suit()
                 yield driver
         except UserError:
             if is_new and storage.is_local(layout.root) and not storage.names(layout.root):
                 storage.remove(layout.root)
             raise
-
-
-def jury_files(task: Task, data: Location | None, settings: Any) -> Mapping[str, Location]:
-    return task.jury_files(data, settings) if isinstance(task, Combining) and settings.model == JURY else {}
 
 
 class Driver:
@@ -121,9 +117,10 @@ class Driver:
         self._data, self._check_lock = data, check_lock
         self._prepared: dict[str, Prepared] = {}
         self._hashes: dict[tuple[str, ...], str] = {}
-        self._deaths: Counter[tuple[int, int]] = Counter()
-        self._warned, self.is_lone = False, order.is_lone
         self.demand, self._to_start, self._counted_at = order.demand, 1, 0.0
+        is_small = order.is_one_training and order.demand.workers == 1 and not order.demand.gpus
+        self.without_ray = is_small and will_embed()
+        """Ray and Ray Train would only make one worker on CPUs wait."""
 
         stored = read_manifest(layout) if storage.names(layout.folder("trials")) else None
         same_task = stored if stored and stored["task"] == self.task.name else None
@@ -131,28 +128,33 @@ class Driver:
         first = read_plan(layout, 1)["settings"] if same_task else defaults(self.task)
         self.newer = {name: value for name, value in earlier_values(self.task).items() if name not in first}
         """The settings that are newer than the run. They keep what held before them, whatever a recipe says."""
-        self.settings = [order.resolve(self.task, self.with_kept_defaults(given)) for given in order.given]
-        """For each entry of `order.given`; after `suit`, for each trial."""
-        self.jury_files = jury_files(self.task, data, self.settings[0])
+        self.newer |= migrations.search_pins(same_task) if same_task else {}
+        self.settings = order.resolve(self.task, self.with_kept_defaults(order.given[0]))
+        """They say how the data is read. A trial's own come from `recipe` or a search."""
+        self._files = self.task.ensemble_files(data, self.settings)
+        self.inputs: Mapping[str, np.ndarray] = {}
+        """What the ensembles take from those files, from `begin` on."""
         self._identity = Identity(
             self.task.name,
             order.command,
-            self._hash(self.settings[0]),
+            self._hash(self.settings),
             order.given,
             defaults(self.task),
             order.space,
             order.cost,
-            {name: content_hash(list_files(file)) for name, file in self.jury_files.items()},
+            {name: content_hash(list_files(file)) for name, file in self._files.items()},
             order.models,
             order.parent.record if order.parent else {},
             order.race,
+            order.vary_rest,
         )
-        plans = read_plans(layout) if same_task and order.suit else {}
+        self.vary_rest: bool = stored.get("vary_rest", True) if stored else order.vary_rest
+        plans = read_plans(layout) if same_task and order.by_data else {}
         self._begun = [self._spelled_out(plans[trial].settings) for trial in sorted(plans)]
 
         def same(before: Mapping[str, Value], now: Mapping[str, Value]) -> bool:
-            if stored and order.suit:
-                return self._suited(now, Summary(**stored["summary"])) == self._begun
+            if stored and order.by_data:
+                return before == now or self.suited(now, Summary(**stored["summary"])) == self._begun
             return self._spelled_out(before) == self._spelled_out(now)
 
         require_same(layout.root, stored, self._identity, same)
@@ -169,40 +171,49 @@ class Driver:
         declared = {name: value for name, value in given.items() if name in self.task.settings.model_fields}
         return resolve(self.task, self.with_kept_defaults(declared)).model_dump()
 
-    def _suited(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
-        """The settings of one model; or of a jury's experts, and then its own."""
-        task, values = self.task, self.with_kept_defaults(given)
-        trials: Sequence[Mapping[str, Value]]
+    def suited(self, given: Mapping[str, Value], summary: Summary) -> Recipe:
+        """With the defaults that suit the data."""
         if self.order.parent:
-            trials = self.order.parent.trials(task, summary)
-        elif isinstance(task, Combining) and values.get("model") == JURY:
-            trials = [*task.experts(values, summary), values]
+            trials = self.order.parent.trials(self.task, summary)
         else:
-            trials = [task.suited(values, summary) if isinstance(task, Suiting) else values]
+            trials = self.task.plan(self.with_kept_defaults(given), summary)
         return [resolve(self.task, each).model_dump() for each in trials]
 
-    def suit(self) -> None:
-        """Settle the trials' settings, now that the data is known. A run keeps those that it began with."""
-        trials = self._begun
-        if not trials or (self.order.is_jury and trials[-1]["model"] != JURY):
-            trials = self._suited(self.order.given[0], self.prepared(self.settings[0]).summary)
-        self.settings = [resolve(self.task, each) for each in trials]
+    def recipe(self) -> Recipe:
+        """Of an order `by_data`. A run keeps the settings that it began with, if it has planned all its trials."""
+        if self._begun and (self.order.is_one_training or self.task.is_ensemble(self._begun[-1]["model"])):
+            return self._begun
+        return self.suited(self.order.given[0], self.summary)
+
+    def with_members(self, values: Mapping[str, Value]) -> Recipe:
+        """The recipe of a trial whose settings are all given."""
+        settings = resolve(self.task, self.with_kept_defaults(values)).model_dump()
+        return self.suited(settings, self.summary) if self.task.is_ensemble(settings["model"]) else [settings]
+
+    def checked(self, recipe: Recipe) -> Recipe:
+        """Refuses one that cannot work on this data."""
+        *members, last = (resolve(self.task, values) for values in recipe)
+        if members:
+            self.task.combining().check(last, members, self.prepared(last).summary)
+        for settings in members or [last]:
+            self.task.check(settings, self.prepared(settings).summary)
+        return recipe
 
     def _hash(self, settings: Any) -> str:
         files = self.task.inputs(self._data, settings)
         key = tuple(file.path for file in files)
         if key not in self._hashes:
-            found, parent = data_hash_of(self._data, files), self.order.parent
-            self._hashes[key] = parent.data_hash(found) if parent else found
+            data_hash, parent = data_hash_of(self._data, files), self.order.parent
+            self._hashes[key] = parent.data_hash(data_hash) if parent else data_hash
         return self._hashes[key]
 
     @property
     def _one_node(self) -> bool:
-        return self.is_lone or is_embedded()
+        return self.without_ray or is_embedded()
 
     def join_cluster(self) -> None:
-        live = this_machine() if self.is_lone else resources.live_nodes()
-        possible = [] if self.is_lone else resources.possible_nodes(self.demand)
+        live = this_machine() if self.without_ray else resources.live_nodes()
+        possible = [] if self.without_ray else resources.possible_nodes(self.demand)
         if self.order.widen:
             self.demand = resources.widest(
                 self.demand, live if resources.trials_that_fit(self.demand, live) else possible or []
@@ -215,63 +226,71 @@ class Driver:
 
     def concurrency(self) -> int:
         """How many trials to keep started. Nodes come and go, so they are counted again now and then."""
-        if time.time() - self._counted_at > _RECOUNT_S:
+        if not self.without_ray and time.time() - self._counted_at > _RECOUNT_S:
             live, possible = resources.live_nodes(), resources.possible_nodes(self.demand)
             self._to_start = resources.trials_to_start(self.demand, live, possible, self.order.parallel)
             self._counted_at = time.time()
         return self._to_start
 
+    def on_ray_tune(self, schedule: Schedule) -> None:
+        self._counted_at = 0.0
+        executors.on_ray_tune(schedule, self.demand, self.concurrency)
+
+    @property
+    def summary(self) -> Summary:
+        return self.prepared(self.settings).summary
+
     def prepared(self, settings: Any) -> Prepared:
         key = data_settings(self.task, settings)
         if key not in self._prepared:
             cluster = not self._one_node
-            cache = self.layout.folder(PREPARED) if cluster else storage.locate(storage.cache_folder() / "prepared")
-            found = prepare(
+            cache = self.layout.folder(PREPARED) if cluster else storage.locate(cache_folder() / "prepared")
+            prepared = prepare(
                 self.task, self._data, settings, self._hash(settings), cache, cluster=cluster, parent=self.order.parent
             )
             if not self._prepared:
-                for note in found.summary.notes:
+                for note in prepared.summary.notes:
                     progress.say(note)
-                for warning in found.summary.warnings:
+                for warning in prepared.summary.warnings:
                     progress.say(f"Warning: {warning}")
-            self._prepared[key] = found
+            self._prepared[key] = prepared
         return self._prepared[key]
 
     def begin(self) -> None:
-        """Write the run folder. Nothing is refused after this."""
+        """Write the run folder, unless that is done. Nothing is refused after this."""
+        if hasattr(self, "writer"):
+            return
+        if self._files:
+            data = self.task.load(self.prepared(self.settings).location, Worker())
+            self.inputs = self.task.combining().read_files(self._files, data, self.settings)
+        dataset = posixpath.basename(self._data.path)
         self.writer = RunWriter(
-            self.layout,
-            self.task,
-            self._identity,
-            dataset=posixpath.basename(self._data.path),
-            summary=self.prepared(self.settings[0]).summary,
-            check_lock=self._check_lock,
+            self.layout, self.task, self._identity, dataset=dataset, summary=self.summary, check_lock=self._check_lock
         )
 
-    def unfinished_finals(self, settings: Mapping[str, Value], seeds: int) -> list[TrialPlan]:
-        """The final trials of `settings` that have no row yet, or a failed one, planned where they are new."""
-        writer, plans = self.writer, []
-        finals = [plan for plan in writer.plans.values() if plan.stage == "final"]
-        for step in range(seeds):
-            wanted = {**settings, "seed": int(settings["seed"] or 0) + step}
-            plan = next((plan for plan in finals if writer.settings_of(plan) == wanted), None)
-            if plan is None or plan.trial not in writer.rows or writer.rows[plan.trial]["status"] == "failed":
-                plans.append(plan or writer.add_plan("final", wanted))
-                writer.rows.pop(plans[-1].trial, None)
-        return plans
+    def finals(self, recipe: Recipe, seeds: int = 1) -> list[TrialPlan]:
+        """The recipe's final trial for each seed."""
+        return [
+            self.writer.planned("final", [{**values, "seed": int(values["seed"] or 0) + step} for values in recipe])
+            for step in range(seeds)
+        ]
+
+    def queue(self, plans: Iterable[TrialPlan], **options: Any) -> Queue:
+        """`options` are a `Queue`'s."""
+        usual: dict[str, Any] = {"spec_of": self.spec, "inputs": self.inputs, "concurrency": self.concurrency}
+        return Queue(self.writer, plans=plans, **usual | options)
 
     def spec(self, plan: TrialPlan, *, prune: bool = False, deadline: float = math.inf) -> Spec:
         values = self.writer.settings_of(plan)
         prepared = self.prepared(resolve(self.task, values))
-        objective = self.task.objective(prepared.summary)
-        reference = task_reference(self.task.name)
         return Spec(
-            reference,
+            task_reference(self.task.name),
             plan.trial,
             plan.stage,
             values,
-            objective,
+            self.task.objective(prepared.summary),
             prepared.location,
+            prepared.data_hash,
             self.layout,
             self.demand,
             one_node=self._one_node,
@@ -280,53 +299,3 @@ class Driver:
             own=own.packed(values["model"]),
             start=start_of(prepared.location, plan.trial) if self.order.parent else None,
         )
-
-    def record(self, spec: Spec, outcome: Outcome) -> Row | None:
-        """The trial's row; or None if its process was lost, and it should go on from its checkpoint."""
-        if outcome.status == "unstored":
-            raise StorageError(outcome.error)
-        if outcome.status == "refused":
-            raise UserError(outcome.error)
-        if spec.demand.gpus and outcome.backend == "torch" and not self._warned:
-            self._warned = True
-            progress.say("Warning: the GPU ran plain torch, and not the Triton kernels; see geoswift doctor --gpu.")
-        if outcome.status == "lost":
-            if not self._is_to_blame(spec, outcome.error or ""):
-                progress.say(f"Trial {spec.trial} lost a worker, and goes on from its last checkpoint")
-                return None
-            reason = f"its process died {_MOST_DEATHS} times at the same point, most likely out of memory"
-            if outcome.cause:
-                reason = f"its workers lost each other {_MOST_DEATHS} times at the same point: {outcome.cause}"
-            outcome = Outcome("failed", reason, traceback=outcome.error)
-        if outcome.traceback:
-            storage.write_bytes(self.layout.traceback(spec.trial), outcome.traceback.encode())
-        measured = outcome.cells(spec) | {
-            "data_hash": self.prepared(resolve(self.task, spec.settings)).data_hash,
-            "epochs_run": len(self.history(spec.trial)),
-            "workers": spec.demand.workers,
-        }
-        return self.writer.add_row(self.writer.plans[spec.trial], measured)
-
-    def _is_to_blame(self, spec: Spec, error: str) -> bool:
-        if any(sign in error.lower() for sign in ("node has died", "node was terminated", "node died", "preempt")):
-            return False
-        point = (spec.trial, checkpoint.epochs_saved(self.layout.checkpoint(spec.trial)))
-        self._deaths[point] += 1
-        return self._deaths[point] >= _MOST_DEATHS
-
-    def history(self, trial: int) -> list[Row]:
-        try:
-            return storage.read_table(self.layout.history(trial)).to_pylist()
-        except (FileNotFoundError, Damaged):
-            return []
-
-    def describe(self, row: Row) -> str:
-        """A row in one line of progress."""
-        objective = self.writer.objective
-        value = f", {objective} {row[objective]:.4f}" if row[objective] is not None else ""
-        reason = f": {row['error']}" if row["status"] in ("failed", "diverged") else ""
-        name = "Final trial" if row["stage"] == "final" else "Trial"
-        if row["race_score"] is not None:
-            value = f", race_score {row['race_score']:.4f} at fidelity {row['fidelity']:.2g}"
-        model = f" ({row['model']})" * bool(self.order.models)
-        return f"{name} {row['trial']}{model} {row['status']} after {row['epochs_run']} epochs{value}{reason}"

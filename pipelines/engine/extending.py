@@ -23,12 +23,11 @@ from pipelines.tasks.contract import Extending, Summary, Task
 from pipelines.tasks.model_files import write_model
 
 
-def extend_run(task: Task, parent: Parent, old: Summary, place: str, out: storage.PathOrUri) -> Run:
-    assert isinstance(task, Extending)
+def extend_run(task: Task, extend: Extending, parent: Parent, old: Summary, place: str, out: storage.PathOrUri) -> Run:
     data, layout, began = find_data(place), RunLayout(storage.locate(out)), time.perf_counter()
     refuse_foreign(layout)
     settings = resolve(task, parent.inherited(parent.trained.settings))
-    fitted, summary = task.extend(parent.trained, old, data, parent.changes)
+    fitted, summary = extend(parent.trained, old, data, parent.changes)
     for note in (*summary.notes, *(f"Warning: {warning}" for warning in summary.warnings)):
         progress.say(note)
     data_hash = parent.data_hash(data_hash_of(data, task.inputs(data, settings)))
@@ -41,7 +40,6 @@ def extend_run(task: Task, parent: Parent, old: Summary, place: str, out: storag
         plan = writer.plans.get(1) or writer.add_plan("final", parent.trained.settings.model_dump())
         if plan.trial not in writer.rows:
             write_model(layout.model(plan.trial), fitted.model)
-            seconds = time.perf_counter() - began
-            found = Outcome("complete", None, fitted.valid, fitted.test, seconds=seconds, parameters=fitted.parameters)
-            writer.add_row(plan, {"data_hash": data_hash, **found.cells()})
+            outcome = Outcome.of_fitted(fitted, time.perf_counter() - began)
+            writer.add_row(plan, {"data_hash": data_hash, **outcome.cells()})
     return Run(layout.root)

@@ -18,12 +18,14 @@ from typing import Any
 import pyarrow as pa
 
 from pipelines.base import progress, storage
+from pipelines.base.cache import Lease
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.base.version import own_version
 from pipelines.cluster.start import ray_session
+from pipelines.data import encoders
 from pipelines.engine.parent import Parent
-from pipelines.tasks.contract import Frugal, Summary, Task
+from pipelines.tasks.contract import Summary, Task
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Prepared:
     location: Location
     summary: Summary
     data_hash: str
+    lease: Lease | None = None
+    """In this machine's cache, the data stays for as long as this object lives."""
 
 
 def content_hash(files: Sequence[Location]) -> str:
@@ -61,7 +65,7 @@ def _cache_key(task: Task, data: Location, settings: Any, data_hash: str) -> str
     base = data.path if storage.kind(data).name == "Directory" else posixpath.dirname(data.path)
     names = [posixpath.relpath(file.path, base) for file in task.inputs(data, settings)]
     code = _code_hash(Path(inspect.getfile(type(task))).parent)
-    parts = [own_version(), code, data_hash, names, data_settings(task, settings)]
+    parts = [own_version(), code, data_hash, names, data_settings(task, settings), encoders.is_installed()]
     return f"{task.name}-{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]}"
 
 
@@ -94,6 +98,7 @@ def prepare(
     """Starts Ray if it is needed and not running. With a `parent`, `data` holds the additions to its own."""
     content = data_hash if parent is None else f"{data_hash}-{parent.record['weights_hash']}"
     entry = storage.child(cache, _cache_key(task, data, settings, content))
+    lease = None if cluster else Lease(Path(entry.path))
     # Each attempt has its own folder, which this file names once it is whole: two drivers may share a cache.
     record = storage.child(entry, "prepared.json")
     if (stored := storage.read_hint(record)) is None:
@@ -112,7 +117,9 @@ def prepare(
             storage.remove(staged)
             # Or the driver would keep gigabytes that a worker on this machine needs.
             pa.default_memory_pool().release_unused()
-    return Prepared(storage.child(entry, stored["folder"]), Summary(**stored["summary"]), data_hash)
+    if lease:
+        lease.evict_others()
+    return Prepared(storage.child(entry, stored["folder"]), Summary(**stored["summary"]), data_hash, lease)
 
 
 def quiet_ray_data() -> None:
@@ -125,7 +132,7 @@ def quiet_ray_data() -> None:
 
 def _run_task(task: Task, data: Location, settings: Any, out: Location) -> Summary:
     out.filesystem.create_dir(out.path)
-    if isinstance(task, Frugal) and task.is_small(data, settings):
+    if task.is_small(data, settings):
         return task.prepare(data, settings, out)
     with ray_session():
         return _run_on_ray(task, data, settings, out)

@@ -14,7 +14,7 @@ from pipelines.base.storage import Location
 from pipelines.engine.search import Search
 from pipelines.engine.trials.spec import Spec
 from pipelines.runs.writer import TrialPlan
-from pipelines.tasks.contract import Racing, Summary
+from pipelines.tasks.contract import Summary
 
 if TYPE_CHECKING:
     from pipelines.engine.trials.sampler import Sampler
@@ -37,7 +37,7 @@ class Race(Search):
         from pipelines.engine.trials.sampler import Sampler
 
         plans = self._writer.plans.values()
-        seed = self._driver.settings[0].seed + 7919 * len(plans)
+        seed = self._driver.settings.seed + 7919 * len(plans)
         sampler = Sampler(partial(self._suggest, None), seed=seed, cost=False, guided=False)
         for plan in plans:
             sampler.started(plan)
@@ -47,7 +47,7 @@ class Race(Search):
         return sampler
 
     def _round(self, number: int) -> list[TrialPlan]:
-        return [p for p in self._writer.plans.values() if p.stage != "final" and p.race.get("round", _WHOLE) == number]
+        return [plan for plan in self._trials() if plan.race.get("round", _WHOLE) == number]
 
     def _entrants(self) -> int:
         return len(self._round(0)) + sum(not plan.params for plan in self._round(_WHOLE))
@@ -76,7 +76,7 @@ class Race(Search):
     def _enter(self, number: int, settings: Any, **drawn: Any) -> TrialPlan:
         """Epochs and rows shrink alike. As epochs are whole, the core makes up for the first trial's rounding."""
         if number == _WHOLE:
-            self._lanes[None].plans.append(plan := self._writer.add_plan("search", settings, **drawn))
+            self._studies[None].plans.append(plan := self._writer.add_plan("search", settings, **drawn))
             return plan
         fidelity, first = FIDELITIES[number], self._writer.plans.get(1)
         usual, own = (int(each["epochs"] or 0) for each in (first.settings if first else settings, settings))
@@ -88,13 +88,12 @@ class Race(Search):
 
     def _core(self, share: float) -> tuple[Location, Summary]:
         """It is cached beside the whole, and in the same way: a record names an attempt's folder once that is full."""
-        task, whole = self._driver.task, self._driver.prepared(self._driver.settings[0]).location
-        assert isinstance(task, Racing)
+        task, whole = self._driver.task, self._driver.prepared(self._driver.settings).location
         entry = Location(whole.filesystem, f"{whole.path}-core-{share:.6g}")
         if (stored := storage.read_hint(record := storage.child(entry, "prepared.json"))) is None:
             out = storage.child(entry, name := uuid.uuid4().hex)
             out.filesystem.create_dir(out.path)
-            summary = task.prepare_core(whole, share, out)
+            summary = task.racing().prepare_core(whole, share, out)
             storage.write_json(record, stored := {"folder": name, "summary": asdict(summary)})
             progress.say(f"Made a core of {', '.join(f'{n:,} {what}' for what, n in summary.counts.items() if n)}")
         return storage.child(entry, stored["folder"]), Summary(**stored["summary"])
@@ -103,9 +102,10 @@ class Race(Search):
         spec, task = super()._spec(plan), self._driver.task
         if not plan.race:
             return spec
-        assert isinstance(task, Racing)
         prepared, core = self._core(plan.race["share"])
-        changes = task.shortened(resolve(task, spec.settings), int(plan.race["epochs"]), core, self._summary)
+        settings = resolve(task, spec.settings)
+        changes = task.shortened(settings, int(plan.race["epochs"]))
+        changes |= task.racing().on_core(settings, int(plan.race["epochs"]), core, self._summary)
         return replace(spec, settings={**spec.settings, **changes}, prepared=prepared)
 
     def _total(self) -> float:

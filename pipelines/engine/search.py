@@ -1,26 +1,27 @@
-"""The schedule of a search."""
+"""The stages of a search: trials that Optuna draws, and then the winners' final trials."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from pipelines.base import progress, storage
 from pipelines.base.errors import GeoswiftError, UserError
-from pipelines.base.settings import Value, resolve
+from pipelines.base.settings import Value
+from pipelines.engine.clock import Clock
 from pipelines.engine.driver import Driver
-from pipelines.engine.lanes import Lane
-from pipelines.engine.space import ALL, draw, model_names
+from pipelines.engine.queue import Queue
+from pipelines.engine.space import draw_values
+from pipelines.engine.study import Study
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.run import read_history
 from pipelines.runs.writer import TrialPlan
-from pipelines.tasks.contract import Suiting
+from pipelines.tasks.contract import Row, Task
 
 if TYPE_CHECKING:
     import optuna
@@ -35,151 +36,151 @@ def nothing_completed(driver: Driver) -> GeoswiftError:
     return GeoswiftError(f"No trial of the search in {storage.show(driver.layout.root)} completed; {reason}")
 
 
-class Search:
-    """Unfinished trials, then new ones, then the finals of the winner or of each model's. `limit` is for each model."""
+def require_validation(driver: Driver) -> None:
+    if driver.summary.counts.get("valid") == 0:
+        raise UserError("The data has no validation split to search on; give more data, or use `geoswift train`.")
+
+
+class Search(Queue):
+    """Unfinished trials, and then new ones. `limit` is for each of the `models`, or for all where none is named."""
 
     def __init__(
         self,
         driver: Driver,
-        limit: float,
-        budget: float,
-        seeds: int,
-        prune: bool,
-        borrowed: Callable[[str | None], Sequence[Mapping[str, Value]]],
-        show: Callable[[str], None],
+        clock: Clock,
+        models: Sequence[str],
+        *,
+        lenient: bool,
+        limit: float = math.inf,
+        prune: bool = True,
+        borrowed: Callable[[str | None], Sequence[Mapping[str, Value]]] = lambda model: (),
     ) -> None:
-        self._driver, self._limit, self._seeds, self._prune, self._show = driver, limit, seeds, prune, show
-        base, self._borrowed = driver.settings[0], borrowed
-        self._summary = driver.prepared(base).summary
-        if self._summary.counts.get("valid") == 0:
-            raise UserError("The data has no validation split to search on; give more data, or use `geoswift train`.")
-        if "seed" in driver.task.data_settings:
-            # Preparing needs CPUs, which Tune's actors will hold.
-            for step in range(seeds):
-                driver.prepared(base.model_copy(update={"seed": base.seed + step}))
-        models = self._possible_models()
+        """A `lenient` search leaves out the models that do not fit the data and the pinned settings."""
+        self._driver, self._clock, self._summary = driver, clock, driver.summary
+        self._limit, self._prune, self._borrowed = limit, prune, borrowed
+        self._deadline = clock.deadline
+        possible = self._possible(models or [None], lenient)
         driver.begin()
+        super().__init__(driver.writer, self._spec, inputs=driver.inputs, concurrency=driver.concurrency)
 
-        self._writer = writer = driver.writer
-        resumed, order, task = bool(writer.plans), driver.order, driver.task
-        self._lanes: dict[str | None, Lane] = {}
-        for model in models:
-            first = borrowed(model)
-            if not (writer.searched(model) or (order.race and resumed) or first or order.space) and isinstance(
-                task, Suiting
-            ):
-                # A pinned value may fit no default.
-                with suppress(UserError):
-                    writer.add_plan("search", self._checked(task.suited(self._pinned(model), self._summary)))
-            suggest = partial(self._suggest, model)
-            self._lanes[model] = Lane(writer, model, suggest, seed=base.seed, cost=order.cost, borrowed=first)
+        writer, self._resumed = self._writer, bool(self._trials())
+        self._studies = {model: self._new_study(model) for model in possible}
         for trial, rows in itertools.groupby(read_history(driver.layout).to_pylist(), lambda row: row["trial"]):
             if trial in writer.rows and writer.plans[trial].stage == "search":
-                self._lane(writer.plans[trial]).add_curve(list(rows))
-
-        plans = [plan for plan in writer.plans.values() if plan.stage != "final"]
-        self._waiting = deque(plan for plan in plans if plan.trial not in writer.rows)
-        self._ended = len(plans) - len(self._waiting)
-        self._running, self._failures, self._finals = 0, 0, False
-        self._began, self._ended_before = time.time(), self._ended
-        self._spent_before = (storage.read_hint(driver.layout.standing) or {}).get("seconds", 0.0)
-        self._deadline = self._began + budget - self._spent_before
-        self._best = max((writer.score(plan.trial) for plan in plans), default=-math.inf)
-        self._ticked = 0.0
+                self._study(writer.plans[trial]).add_curve(list(rows))
+        self._ended_before = self._ended = sum(plan.trial in writer.rows for plan in self._trials())
+        self._best = max((writer.score(plan.trial) for plan in self._trials()), default=-math.inf)
+        self._began, self._working, self._failures = time.time(), 0, 0
         self._store_standing()
-        if resumed:
-            progress.say(f"Resuming after {self._ended} trials")
+        for plan in self._trials():
+            self.add(plan)
 
-    def _possible_models(self) -> list[str | None]:
-        """An impossible space is refused before the run folder is written. `all` is those that are possible."""
+    def _trials(self) -> list[TrialPlan]:
+        return [plan for plan in self._writer.plans.values() if plan.stage in ("search", "race")]
+
+    def _possible(self, models: Sequence[str | None], lenient: bool) -> list[str | None]:
+        """An impossible space is refused before the run folder is written."""
         from pipelines.engine.trials.sampler import Sampler
 
-        driver, possible, refusals = self._driver, list[str | None](), []
-        every = tuple(driver.order.models) == (ALL,)
-        wanted: Sequence[str | None] = model_names(driver.task) if every else driver.order.models
-        for model in wanted or [None]:
+        possible, refusals = [], []
+        for model in models:
             try:
                 Sampler(partial(self._suggest, model), seed=0, cost=False).draw()
                 possible.append(model)
             except UserError as error:
                 refusals.append(f"model={model}: {error}" if model else str(error))
-        if refusals and not (every and possible):
+        if refusals and not (lenient and possible):
             raise UserError(refusals[0])
         for refusal in refusals:
-            progress.say(f"Warning: left out {refusal}")
+            self._left_out(refusal)
         return possible
 
-    def _lane(self, plan: TrialPlan) -> Lane:
-        return self._lanes[str(plan.settings["model"]) if self._driver.order.models else None]
+    def _left_out(self, refusal: str) -> None:
+        progress.say(f"Warning: left out {refusal}")
+
+    def _new_study(self, model: str | None) -> Study:
+        """Its first trial has the defaults that suit the data."""
+        driver, task, first = self._driver, self._driver.task, self._borrowed(model)
+        begun = any(model in (None, p.settings["model"]) for p in self._writer.plans.values() if p.stage != "member")
+        if type(task).plan is not Task.plan and not (begun or first or driver.order.space):
+            # A pinned value may fit no default.
+            with suppress(UserError):
+                self._add_trial(self._checked(task.plan(task.accepted(self._pinned(model)), self._summary)[-1]))
+        suggest, seed = partial(self._suggest, model), driver.settings.seed
+        return Study(self._writer, model, suggest, self._add_trial, seed=seed, cost=driver.order.cost, borrowed=first)
+
+    def _add_trial(self, settings: Mapping[str, Value], **drawn: object) -> TrialPlan:
+        return self._writer.planned("search", self._driver.with_members(settings), **drawn)
+
+    def _study(self, plan: TrialPlan) -> Study:
+        return self._studies[None if None in self._studies else str(plan.settings["model"])]
 
     def _pinned(self, model: str | None) -> dict[str, Value]:
-        return {**self._driver.order.given[0], **({"model": model} if model else {})}
+        """A setting such as `complex.reg` is for that model, whether alone or as a member."""
+        given = {name.removeprefix(f"{model}."): value for name, value in self._driver.order.given[0].items()}
+        return given | ({"model": model} if model else {})
 
-    def _suggest(self, model: str | None, trial: optuna.Trial) -> dict[str, Value]:
+    def _suggest(self, model: str | None, trial: optuna.Trial) -> Mapping[str, Value]:
         driver = self._driver
-        fixed = {**driver.newer, **self._pinned(model), **draw(dict(driver.order.space), trial)}
-        return self._checked({**driver.task.suggest(trial, fixed, self._summary), **fixed})
+        pinned = {**driver.newer, **self._pinned(model)}
+        return self._checked(
+            draw_values(driver.task, trial, pinned, driver.order.space, self._summary, vary_rest=driver.vary_rest)
+        )
 
-    def _checked(self, values: Mapping[str, Value]) -> dict[str, Value]:
-        settings = resolve(self._driver.task, self._driver.with_kept_defaults(values))
-        self._driver.task.check(settings, self._summary)
-        return settings.model_dump()
+    def _checked(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
+        return self._driver.checked(self._driver.with_members(values))[-1]
+
+    def _due(self) -> list[Study]:
+        """First the model that has had the least of the budget: of the time if there is a limit, or else of trials."""
+        in_time, timed = time.time() < self._deadline, math.isfinite(self._deadline)
+        due = (each for each in self._studies.values() if len(each.plans) < self._limit and (in_time or not each.plans))
+        return sorted(due, key=lambda study: (timed and study.seconds(), len(study.plans)))
 
     def _new_plan(self) -> TrialPlan | None:
-        """For the model that has had the least of the budget: of the time if there is a limit, or else of trials."""
-        in_time, timed = time.time() < self._deadline, math.isfinite(self._deadline) and len(self._lanes) > 1
-        for lane in sorted(self._lanes.values(), key=lambda lane: (timed and lane.seconds(), len(lane.plans))):
-            is_due = len(lane.plans) < self._limit and (in_time or not lane.plans) and not lane.used_up
-            if is_due and (plan := lane.plan()):
-                return plan
-        return None
-
-    def next(self) -> Spec | None:
-        if not self._waiting and not self._finals:
-            if plan := self._new_plan():
-                self._waiting.append(plan)
-            elif not self._running:
-                self._finals, winners = True, self._writer.winners()
-                for model in sorted(filter(None, self._lanes.keys() - {self._lane(plan).model for plan in winners})):
-                    progress.say(f"Warning: no trial of {model} completed, so it is not tested")
-                for winner in winners:
-                    self._waiting.extend(self._driver.unfinished_finals(self._writer.settings_of(winner), self._seeds))
-        if not self._waiting:
-            return None
-        self._running += 1
-        plan = self._waiting.popleft()
-        self._lane(plan).running[plan.trial] = time.time()
-        return self._spec(plan)
+        return next(filter(None, (study.plan() for study in self._due())), None)
 
     def _spec(self, plan: TrialPlan) -> Spec:
         return self._driver.spec(plan, prune=self._prune, deadline=self._deadline)
 
-    def ended(self, spec: Spec, outcome: Outcome) -> None:
-        self._running -= 1
-        plan = self._writer.plans[spec.trial]
-        del self._lane(plan).running[plan.trial]
-        if (row := self._driver.record(spec, outcome)) is None:
-            self._waiting.appendleft(plan)
-            return
-        progress.say(self._driver.describe(row))
+    def next(self) -> Spec | None:
+        if (spec := super().next()) and spec.stage != "member":
+            self._study(self._writer.plans[spec.trial]).running.setdefault(spec.trial, time.time())
+        return spec
+
+    def _record(self, spec: Spec, outcome: Outcome) -> Row:
+        row, plan = super()._record(spec, outcome), self._writer.plans[spec.trial]
+        if plan.stage == "member":
+            return row
+        self._study(plan).running.pop(plan.trial, None)
         if plan.stage == "search":
-            self._lane(plan).ended(plan, self._driver.history(plan.trial))
-        if plan.stage != "final":
-            self._ended, self._best = self._ended + 1, max(self._best, self._writer.score(plan.trial))
-            self._store_standing()
-            self._failures += row["status"] == "failed"
-            raced = (each["race_score"] is not None for each in self._writer.rows.values())
-            if self._failures >= _MOST_FAILURES and self._best == -math.inf and not any(raced):
-                raise nothing_completed(self._driver)
+            self._study(plan).ended(plan, self._history(plan.trial))
+        self._ended, self._best = self._ended + 1, max(self._best, self._writer.score(plan.trial))
+        self._store_standing()
+        self._failures += row["status"] == "failed"
+        scores = (each["race_score"] or each[self._writer.objective] for each in self._writer.rows.values())
+        if self._failures >= _MOST_FAILURES and all(score is None for score in scores):
+            raise nothing_completed(self._driver)
+        return row
 
     def _store_standing(self) -> None:
-        self._stored, each = time.time(), {model: lane.standing() for model, lane in self._lanes.items()}
-        standing = each.get(None) or {"models": each}
-        seconds = self._spent_before + self._stored - self._began
-        storage.write_json(self._driver.layout.standing, standing | {"seconds": seconds})
+        each = {model: study.standing() for model, study in self._studies.items()}
+        self._clock.standing = each.get(None) or {"models": each}
+        self._clock.store()
+
+    def stages(self, seeds: int) -> Iterator[Queue]:
+        """The search itself, and then the finals of its winner or of each model's."""
+        driver = self._driver
+        if self._resumed:
+            progress.say(f"Resuming after {self._ended} trials")
+        yield self
+        winners = self._writer.winners()
+        for model in sorted(filter(None, self._studies.keys() - {self._study(plan).model for plan in winners})):
+            progress.say(f"Warning: no trial of {model} completed, so it is not tested")
+        recipes = (self._writer.recipe_of(winner) for winner in winners)
+        yield driver.queue([plan for recipe in recipes for plan in driver.finals(recipe, seeds)])
 
     def _total(self) -> float:
-        return sum(len(lane.plans) if lane.used_up else self._limit for lane in self._lanes.values())
+        return sum(len(study.plans) if study.used_up else self._limit for study in self._studies.values())
 
     def _seconds_left(self, now: float) -> float:
         done = self._ended - self._ended_before
@@ -187,19 +188,15 @@ class Search:
         return min(self._deadline - now, by_count)
 
     def tick(self, running: int) -> None:
-        now = time.time()
-        if now - self._ticked < 0.5:
-            return
-        self._ticked = now
-        if now - self._stored > 30 and not self._finals:
-            self._store_standing()
-        limit, left = self._total(), self._seconds_left(now)
+        self._working = running
+        self._clock.tick()
+
+    def status(self) -> str:
+        limit, left = self._total(), self._seconds_left(time.time())
         state = [f"{self._ended} of {limit} trials" if math.isfinite(limit) else f"{self._ended} trials"]
-        state.append(f"{running} running" if running else f"waiting for {self._driver.demand}")
+        state.append(f"{self._working} running" if self._working else f"waiting for {self._driver.demand}")
         if math.isfinite(self._best):
             state.append(f"best {self._writer.objective} {self._best:.4f}")
-        if self._finals:
-            state.append("training the winner")
-        elif math.isfinite(left):
+        if math.isfinite(left):
             state.append(f"about {progress.duration(left)} left")
-        self._show(", ".join(state))
+        return ", ".join(state)

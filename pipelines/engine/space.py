@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pipelines.base import settings
 from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
-from pipelines.tasks.contract import JURY, Combining, Task
+from pipelines.tasks.contract import Summary, Task
 
 if TYPE_CHECKING:
     import optuna
@@ -44,17 +44,12 @@ def checked_space(task: Task, space: Mapping[str, Any] | None, pinned: Mapping[s
             values = [checked[name]["low"], checked[name]["high"]]
         for value in values:
             settings.resolve_for_data(task, {**pinned, name: value})
-    if isinstance(task, Combining) and JURY in (pinned.get("model"), *checked.get("model", ())):
-        raise UserError(
-            "A search cannot fit a jury; search each model, and then join the runs: geoswift combine RUN... --out RUN."
-        )
     return checked
 
 
 def model_names(task: Task) -> list[str]:
     """The task's own single models."""
-    declared = task.settings.model_json_schema()["properties"]["model"]
-    return [name for part in declared.get("anyOf", [declared]) for name in part.get("enum", ()) if name != JURY]
+    return [name for name, spec in task.models.items() if not spec.is_ensemble]
 
 
 def checked_models(task: Task, models: Sequence[str], pinned: Mapping[str, Value], space: Space) -> list[str]:
@@ -73,6 +68,26 @@ def checked_models(task: Task, models: Sequence[str], pinned: Mapping[str, Value
     return names
 
 
+def require_owners(
+    task: Task, pinned: Mapping[str, Value], space: Mapping[str, Any], models: Sequence[str], summary: Summary
+) -> None:
+    """Refuse a pinned or searched setting that none of the searched models owns, unless it has its default."""
+    named = model_names(task) if list(models) == [ALL] else models
+    choices = {
+        name: entry if isinstance(entry, list) else [entry["low"], entry["high"]] for name, entry in space.items()
+    }
+    forms = [{"model": model} for model in named or choices.get("model", ())] or [{}]
+    trials = [
+        {**pinned, **{name: values[0] for name, values in choices.items()}, **changed, **form}
+        for form in forms
+        for changed in [{}, *({name: value} for name, values in choices.items() for value in values)]
+    ]
+    owned = {name for values in trials for name in task.accepted(values)}
+    for values in trials:
+        if foreign := {name: values[name] for name in values.keys() - owned}:
+            task.plan(task.accepted(values) | foreign, summary)
+
+
 def _checked_range(task: Task, name: str, entry: Any) -> dict[str, Value]:
     try:
         span = _Range.model_validate(entry)
@@ -85,7 +100,23 @@ def _checked_range(task: Task, name: str, entry: Any) -> dict[str, Value]:
     return {"low": settings.typed(task, name, span.low), "high": settings.typed(task, name, span.high), "log": span.log}
 
 
-def draw(space: Space, trial: optuna.Trial) -> dict[str, Value]:
+def draw_values(
+    task: Task,
+    trial: optuna.Trial,
+    pinned: Mapping[str, Value],
+    space: Mapping[str, Any],
+    summary: Summary,
+    *,
+    vary_rest: bool,
+) -> dict[str, Value]:
+    """A trial's settings. Beside a `space`, the others keep their defaults for the data, unless `vary_rest`."""
+    fixed = task.accepted({**pinned, **_draw(space, trial)})
+    if space and not vary_rest:
+        return task.plan(fixed, summary)[-1]
+    return {**task.suggest(trial, fixed, summary), **fixed}
+
+
+def _draw(space: Mapping[str, Any], trial: optuna.Trial) -> dict[str, Value]:
     drawn: dict[str, Value] = {}
     for name, entry in space.items():
         if isinstance(entry, list):

@@ -1,23 +1,19 @@
-"""Prediction, discovery and mining through Ray Data."""
+"""Prediction and discovery through Ray Data."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
-import safetensors.numpy
 
 from pipelines.cluster.start import ray_session
 from pipelines.engine.preparing import quiet_ray_data
 from pipelines.runs import Run
 from pipelines.tasks import own
-from pipelines.tasks.contract import JURY, Request
+from pipelines.tasks.contract import Request
 from pipelines.tasks.registry import get_task
-
-_SHARDS_A_CPU, _MOST_SHARDS = 2, 64
 
 
 class _Predictor:
@@ -42,7 +38,7 @@ def answer_on_cluster(
     with ray_session():
         # Inside a list, the reference reaches the actors unresolved and the model is stored once.
         settings = run.settings()
-        classes = own.packed(settings.experts if settings.model == JURY else settings.model)
+        classes = own.packed(*own.named_in(dict(settings)))
         shipped = [ray.put((run.task, run.model(), settings, request, call, classes))]
         quiet_ray_data()
         questions = ray.data.from_arrow(list(slices))
@@ -70,22 +66,3 @@ def _let_go(error: BaseException) -> None:
     """
     error.__traceback__ = error.__context__ = error.__cause__ = None
     gc.collect()
-
-
-def mine_on_cluster(mine: Callable[[int, int], Mapping[str, np.ndarray]]) -> Iterator[Mapping[str, np.ndarray]]:
-    """Every shard's arrays, as they come."""
-    import ray
-    import ray.data
-
-    with ray_session():
-        quiet_ray_data()
-        shipped, shards = ray.put(mine), min(_SHARDS_A_CPU * int(ray.cluster_resources().get("CPU", 1)), _MOST_SHARDS)
-
-        def mined(batch: pa.Table) -> pa.Table:
-            found = (ray.get(shipped)(shard, shards) for shard in batch["item"].to_pylist())
-            packed = [safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in each.items()}) for each in found]
-            return pa.table({"arrays": pa.array(packed, pa.large_binary())})
-
-        numbers = ray.data.from_items(list(range(shards)), override_num_blocks=shards)
-        blocks = numbers.map_batches(mined, batch_size=None, batch_format="pyarrow")
-        yield from (safetensors.numpy.load(row["arrays"]) for row in blocks.iter_rows())

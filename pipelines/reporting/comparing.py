@@ -10,7 +10,7 @@ from pipelines.base import progress
 from pipelines.base.errors import UserError
 from pipelines.runs import Run
 from pipelines.runs.run import stored_models
-from pipelines.tasks.contract import JURY, Combining, Marked, Marks, Row, Trained, is_refitted
+from pipelines.tasks.contract import Marks, Row, Trained, is_refitted
 from pipelines.tasks.registry import get_task
 
 DRAWS = 2000
@@ -26,9 +26,7 @@ def comparison(runs: Mapping[str, Run], split: str) -> list[Row]:
     task, lines = get_task(tasks[0]), []
 
     def marks_of(trained: Trained) -> Marks:
-        found = task.answers(trained.model, trained.settings).evaluate(split)
-        assert isinstance(found, Marked)
-        return found.marks()
+        return task.answers(trained.model, trained.settings).evaluate(split).marks()
 
     models = ((name, marks_of(trained), is_refitted(dict(trained.settings))) for name, trained in _models(runs))
     first, ours, refitted = next(models)
@@ -45,15 +43,16 @@ def comparison(runs: Mapping[str, Run], split: str) -> list[Row]:
 
 
 def _models(runs: Mapping[str, Run]) -> Iterator[tuple[str, Trained]]:
-    """Each run's kept model; or, of one run, its jury and the experts, or the winner of each of its models."""
+    """Each run's kept model; or, of one run, its ensemble and the members, or the winner of each of its models."""
     if len(runs) > 1:
         yield from ((name, Trained(run.model(), run.settings())) for name, run in runs.items())
         return
     ((name, run),) = runs.items()
     task, (kept, *others) = get_task(run.task), stored_models(run, stage="final")
-    if isinstance(task, Combining) and kept.settings.model == JURY:
-        yield JURY, kept
-        yield from ((f"expert {n}: {each.settings.model}", each) for n, each in enumerate(task.members(kept), 1))
+    if task.is_ensemble(kept.settings.model):
+        yield kept.settings.model, kept
+        members = enumerate(task.combining().members(kept), 1)
+        yield from ((f"expert {number}: {member.settings.model}", member) for number, member in members)
         return
     finals = {each.settings.model: each for each in others if each.settings.model != kept.settings.model}
     if not finals:

@@ -30,7 +30,8 @@ def unfinished(run: Run, rows: Sequence[Row]) -> set[int]:
 
 def traceback_of(run: Run, trial: int) -> str | None:
     file = RunLayout(run.location).traceback(trial)
-    return storage.read_bytes(file).decode(errors="replace") if storage.exists(file) else None
+    with curable("delete it, and do without that traceback"):
+        return storage.read_text(file) if storage.exists(file) else None
 
 
 def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
@@ -39,7 +40,9 @@ def _kept(run: Run, rows: Sequence[Row]) -> Kept | None:
         try:
             row, settings, model = run.best(), run.settings(), run.model()
             if run.best()["trial"] == row["trial"]:
-                same = repeats(rows, row, run.manifest["columns"].values())
+                # Ensembles of other members can have the same settings and seed.
+                others = (other for other in rows if other["seed"] != row["seed"] or other["trial"] == row["trial"])
+                same = repeats(others, row, run.manifest["columns"].values())
                 return Kept(row, settings, model, same, _reruns(run, same, row))
         except Damaged:
             if attempt == _ATTEMPTS:

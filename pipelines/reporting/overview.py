@@ -9,8 +9,9 @@ from pipelines.render.blocks import Block, Section, Table
 from pipelines.reporting.evidence import unfinished
 from pipelines.reporting.tables import GAP
 from pipelines.runs import Run
+from pipelines.runs.layout import members_of
 from pipelines.runs.seeds import spread
-from pipelines.tasks.contract import JURY, Evidence, Row, is_refitted
+from pipelines.tasks.contract import Evidence, Row, is_refitted
 
 
 def summary(run: Run, evidence: Evidence) -> Section:
@@ -27,13 +28,13 @@ def summary(run: Run, evidence: Evidence) -> Section:
             caption = f"The mean and sample deviation of trials {trials}, which differ only in their seeds. {caption}"
         if kept.row["stage"] != "final":
             caption += " Its settings have had no final trial, so there are no test figures."
-        if kept.row["model"] == JURY:
+        if members_of(kept.row):
             caption += " Its validation figure is cross-fitted. Below it is its best single model on validation data."
         if kept.row["stage"] == "final" and is_refitted(kept.row):
             caption += " It was validated, then refitted on train and valid together, and then tested."
         if kept.row["stage"] == "final" and run.task != "tensor":
             caption += f" {GAP}"
-        blocks.append(Table("Result", _beside_best_expert(run, evidence, figures), caption))
+        blocks.append(Table("Result", _beside_best_member(run, evidence, figures), caption))
         defaults = run.manifest["defaults"]
         settings = [
             {
@@ -61,7 +62,7 @@ def lines(name: str, run: Run, evidence: Evidence) -> list[Row]:
     about |= {"model": evidence.kept.row["model"], "trials": len(evidence.rows)}
     if is_refitted(evidence.kept.row):
         about["task"] = f"{run.task}, refitted"
-    return [about | own for own in _beside_best_expert(run, evidence, _figures(run, evidence))]
+    return [about | own for own in _beside_best_member(run, evidence, _figures(run, evidence))]
 
 
 def comparison(lines: Sequence[Row]) -> Section:
@@ -86,13 +87,13 @@ def _progress(run: Run, evidence: Evidence) -> str:
     return " ".join(sentences)
 
 
-def _beside_best_expert(run: Run, evidence: Evidence, figures: Row) -> list[Row]:
-    """The kept model's figures; and if it is a jury, those of its best single model."""
-    experts = [row for row in evidence.rows if row["model"] != JURY and row["status"] == "complete"]
-    if evidence.kept is None or evidence.kept.row["model"] != JURY or not experts:
+def _beside_best_member(run: Run, evidence: Evidence, figures: Row) -> list[Row]:
+    """The kept model's figures; and if it is an ensemble, those of its best single model."""
+    kept = evidence.kept.row if evidence.kept else {}
+    if not (members := [row for row in evidence.rows if row["trial"] in members_of(kept)]):
         return [figures]
-    best = max(experts, key=lambda row: row[evidence.objective] or 0)
-    return [{"model": JURY} | figures, {"model": best["model"]} | _figures(run, evidence, [best])]
+    best = max(members, key=lambda row: row[evidence.objective] or 0)
+    return [{"model": kept["model"]} | figures, {"model": best["model"]} | _figures(run, evidence, [best])]
 
 
 def _figures(run: Run, evidence: Evidence, rows: Sequence[Row] = ()) -> Row:

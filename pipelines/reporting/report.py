@@ -16,7 +16,7 @@ from pipelines.reporting.evidence import read_evidence
 from pipelines.reporting.importance import settings_section
 from pipelines.runs import Run, open_runs
 from pipelines.runs.guard import destination
-from pipelines.tasks.contract import Evidence, Reporting
+from pipelines.tasks.contract import Evidence
 from pipelines.tasks.registry import get_task
 
 
@@ -40,8 +40,7 @@ def report(*runs: Run | PathOrUri, out: PathOrUri) -> None:
 
 
 def _sections(run: Run, evidence: Evidence) -> list[Section]:
-    task = get_task(run.task)
-    reporter = task.reporter() if isinstance(task, Reporting) else None
+    reporter = get_task(run.task).reporter()
     sections = [
         overview.summary(run, evidence),
         trials.trials_section(run, evidence),

@@ -17,8 +17,9 @@ from pipelines.base import storage
 from pipelines.base.errors import UserError, require_counts
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
+from pipelines.runs.layout import members_of
 from pipelines.runs.seeds import recipe, spread
-from pipelines.tasks.contract import JURY, Row, is_refitted
+from pipelines.tasks.contract import Row, is_refitted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,12 +133,12 @@ def _brief(table: _Table, group_by: Sequence[str]) -> list[Row]:
     lines = table.lines
 
     def varies(name: str) -> bool:
-        # A jury's row is empty where only its experts have a setting.
-        return len({line[name] for line in lines if line[name] is not None or line["model"] != JURY}) > 1
+        # An ensemble's row is empty where only its members have a setting.
+        return len({line[name] for line in lines if line[name] is not None or not members_of(line)}) > 1
 
     labels = [name for name in ("run", "task", "dataset") if varies(name)] + ["trial", "stage", "status", "seeds"]
     settings = [name for name in table.settings if varies(name) and (name != "seed" or name in group_by)]
-    many = any(line["model"] == JURY for line in lines) or (table.by_model and varies("model"))
+    many = any(map(members_of, lines)) or (table.by_model and varies("model"))
     labels += _telling(lines, settings) if many else settings
     labels += ["refit"] * any(map(is_refitted, lines))
     wanted = [name for name in table.metrics if name in table.objectives or name.startswith("test_")]
@@ -250,11 +251,11 @@ def _over_seeds(rows: Sequence[Row], settings: Sequence[str], runs: Mapping[str,
     groups: dict[tuple[Any, ...], dict[Any, Row]] = defaultdict(dict)
     for row in rows:
         key = recipe(row, same) if row["stage"] == "final" else (row["run"], row["trial"])
-        # Juries are alike only if their experts are, which are the other rows of their runs.
-        parts = runs[row["run"]] if row["model"] == JURY else [row]
-        key += tuple(recipe(part, same) for part in parts if row["model"] == JURY)
+        # Ensembles are alike only if their members are.
+        members = [part for part in runs[row["run"]] if part["trial"] in members_of(row)] if row.get("members") else []
+        key += tuple(recipe(part, same) for part in members)
         # The same seed in two runs is one measurement, not two.
-        groups[key].setdefault(tuple(part["seed"] for part in parts), row)
+        groups[key].setdefault(tuple(part["seed"] for part in (*members, row)), row)
     return [list(group.values()) for group in groups.values()]
 
 

@@ -25,6 +25,7 @@ REPRODUCTIONS: dict[str, str] = {
     "swift-eicu": "swift_eicu:run",
     "swift-noise": "swift_noise:run",
     "swift-scarce": "swift_scarce:run",
+    "swift-text": "swift_scarce:run_with_text",
 }
 
 

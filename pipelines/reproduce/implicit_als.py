@@ -18,14 +18,14 @@ from threadpoolctl import threadpool_limits
 from geoselect import Interactions, RankModel, evaluate_ranking
 from pipelines.base import progress, storage
 from pipelines.reproduce.study import Given, Line
-from pipelines.tasks.coded import SPLITS, Coded
 from pipelines.tasks.contract import Row
+from pipelines.tasks.retrieval.coded import SPLITS, Coded
 
 
 class Als(RankModel):
     def __init__(self, data: Interactions, seed: int, **given: Any) -> None:
         super().__init__()
-        self.users, self.items, self.matrix = data.users, data.items, scipy.sparse.csr_matrix(data._matrix())
+        self.users, self.items, self.matrix = data.users, data.items, scipy.sparse.csr_matrix(data.matrix())
         self.matrix.indices, self.matrix.indptr = (
             x.astype(np.int32) for x in (self.matrix.indices, self.matrix.indptr)
         )
@@ -39,7 +39,7 @@ class Als(RankModel):
 
 @dataclass
 class Fits:
-    """A `Bench` whose settings are implicit's own. It keeps what it measured in `out/implicit.json`."""
+    """A `Benchmark` whose settings are implicit's own. It keeps what it measured in `out/implicit.json`."""
 
     data: Coded
     out: str

@@ -5,11 +5,12 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator, Mapping
 
+from geoselect.registry import JURY
 from pipelines.api.combining import combine
 from pipelines.api.training import train
-from pipelines.reproduce.study import publish
+from pipelines.reproduce.study import PROTOCOLS, publish
 from pipelines.runs.layout import subrun
-from pipelines.tasks.contract import JURY, Row
+from pipelines.tasks.contract import Row
 from pipelines.tasks.link import TASK
 
 PUBLISHED = {
@@ -30,7 +31,9 @@ def run(out: str, *, gpu: bool, graphs: Mapping[str, str] = PUBLISHED) -> None:
 
 def _rows(out: str, graph: str, published: str, *, gpu: bool) -> Iterator[Row]:
     name = posixpath.basename(graph)
-    whole = train("link", graph, out=subrun(out, f"{name}/jury"), settings={"model": JURY}, gpu=gpu)
+    whole = train(
+        "link", graph, out=subrun(out, f"{name}/jury"), settings={**PROTOCOLS["link"], "model": JURY}, gpu=gpu
+    )
     *experts, jury = whole.rows()
     parts = [combine(whole, out=subrun(out, f"{name}/{kinds}"), settings={"evidence": kinds}) for kinds in ABLATIONS]
     for row in (*experts, *(part.best() for part in parts), jury):

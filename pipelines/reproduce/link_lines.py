@@ -18,10 +18,10 @@ from pipelines.engine.trials.spec import Spec
 from pipelines.reproduce.study import Given, Line, Trainings, publish, run_study
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Row
 from pipelines.tasks.link import TASK
 from pipelines.tasks.model_files import read_model, write_model
+from pipelines.tasks.retrieval.coded import Coded
 
 _TIMED_TRIPLES, _TIMED_ROUNDS = 500, 3
 

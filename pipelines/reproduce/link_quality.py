@@ -1,6 +1,6 @@
 """The default link model at full size: its variants on WN18RR, our best settings, and the usual baselines."""
 
-from geoselect.link.recipes import BASELINES, BY_DISTANCE
+from geoselect.models.link_baselines import NAMES as BASELINES
 from pipelines.reproduce.link_lines import LinkStudy
 from pipelines.reproduce.study import Given, Line
 
@@ -31,7 +31,7 @@ BEST = LinkStudy(
 
 def _grid(model: str) -> list[Given]:
     """Two rates, and two values of the setting that matters most besides."""
-    if model in BY_DISTANCE:
+    if model in ("transe", "rotate"):
         return [{"lr": lr, "scale": scale} for lr in (0.003, 0.01) for scale in (4, 10)]
     if model in BASELINES:
         return [{"lr": lr, "reg": reg} for lr in (0.01, 0.03) for reg in (0.01, 0.05)]

@@ -1,6 +1,6 @@
 """The one harness: each line of a table chooses settings on validation data, repeats them, and is published.
 
-A `Bench` measures: `Trainings` by trainings over seeds, and `swift_folds.Folds` by factorisations over folds.
+A `Benchmark` measures: `Trainings` by trainings over seeds, and `swift_folds.Folds` by factorisations over folds.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -24,6 +25,15 @@ from pipelines.tasks.contract import Row
 from pipelines.tasks.registry import get_task
 
 Given = Mapping[str, Any]
+PROTOCOLS: Mapping[str, Given] = {
+    "link": {"refit": "false", "mirrors": "apart"},
+    "rank": {"refit": "false", "split": "random", "low_ratings": "like", "newcomers": "counted"},
+}
+"""By task: how the papers split and test, unless a line says otherwise."""
+
+
+def grid_of(**choices: Sequence[Any]) -> list[Given]:
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,7 @@ class Pick:
         return {name: cell for metric in metrics for name, cell in spread(self.rows, f"test_{metric}", metric).items()}
 
 
-class Bench(Protocol):
+class Benchmark(Protocol):
     def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
         """For each line, each candidate's objective: minus infinity if it diverged."""
 
@@ -64,7 +74,7 @@ class Bench(Protocol):
         """For each line, the measurements of its chosen candidate."""
 
 
-def run_study(lines: Sequence[Line], bench: Bench) -> list[Pick]:
+def run_study(lines: Sequence[Line], bench: Benchmark) -> list[Pick]:
     """The first among a line's best candidates is chosen. A bench keeps what it measured, so a study resumes."""
     entries = []
     for line, values in zip(lines, bench.validate(lines), strict=True):
@@ -90,7 +100,8 @@ class Trainings:
     """Leave out the seeds that diverge, instead of refusing them."""
 
     def validate(self, lines: Sequence[Line]) -> Iterable[Sequence[float]]:
-        grid, out = [given for line in lines for given in line.candidates()], subrun(self.out, "tuning")
+        grid = [self._stated(given) for line in lines for given in line.candidates()]
+        out = subrun(self.out, "tuning")
         self.tuning = train_many(self.task, self.data, out=out, grid=grid, gpu=self.gpu, completed=self.completed)
         rows, objective = self.tuning.rows(), self.tuning.manifest["objective"]
         for line in lines:
@@ -100,12 +111,15 @@ class Trainings:
     def repeat(self, chosen: Sequence[Given]) -> Iterable[Sequence[Row]]:
         rows = self.tuning.rows()
         if self.seeds > 1:
-            grid, out = [{**given, "seed": 1} for given in chosen], subrun(self.out, "seeds")
+            grid, out = [self._stated(given) | {"seed": 1} for given in chosen], subrun(self.out, "seeds")
             rows += train_many(self.task, self.data, out=out, grid=grid, seeds=self.seeds - 1, gpu=self.gpu).rows()
         return [self._trials(rows, given, 0 if self.may_diverge else self.seeds) for given in chosen]
 
+    def _stated(self, given: Given) -> dict[str, Any]:
+        return {**PROTOCOLS[self.task], **given}
+
     def _trials(self, rows: Sequence[Row], given: Given, least: int) -> list[Row]:
-        wanted = get_task(self.task).settings.model_validate(given).model_dump()
+        wanted = get_task(self.task).settings.model_validate(self._stated(given)).model_dump()
         if failed := repeats(rows, wanted, wanted, "failed"):
             raise GeoswiftError(f"A trial with {dict(given)} failed ({failed[0]['error']}); run the command again.")
         if len(found := repeats(rows, wanted, wanted)) < least:

@@ -133,7 +133,7 @@ def _digest(fold: Fold, rank: int, entries: Any, metric: str) -> str:
 
 @dataclass(frozen=True)
 class Folds:
-    """A `Bench` whose lines are the `entrants` of each experiment in turn."""
+    """A `Benchmark` whose lines are the `entrants` of each experiment in turn."""
 
     out: str
     experiments: Sequence[Experiment]

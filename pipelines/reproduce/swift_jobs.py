@@ -11,6 +11,7 @@ import numpy as np
 from pipelines.base.errors import UserError
 from pipelines.tasks.tensor.classes import Classifier, code_classes, features
 from pipelines.tasks.tensor.corpus import Baskets, Corpus
+from pipelines.tasks.tensor.costs import text_vectors
 from swift import Cost, Factorisation, SparseTensor, as_tensor, embedding_cost, line_cost, matrix_cost
 from swift.agreement import match_scores
 from swift.context import context_vectors
@@ -56,9 +57,20 @@ class Titles:
     def score(self, model: Factorisation) -> float:
         return self.accuracy(features(model.project(self.counts)))
 
+    def unfactorised(self, c: float) -> float:
+        """The accuracy from the mean direction of a title's words."""
+        sums = np.zeros((self.counts.shape[0], self.vectors.shape[1]))
+        np.add.at(sums, self.counts.indices[:, 0], self.vectors[self.counts.indices[:, 1]])
+        return self.accuracy(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-9), c, standardise=False)
 
-def title_draws(corpus: Corpus, trained: int, tuning: int, reported: int) -> tuple[list[Titles], list[Titles]]:
-    """The context, the draws for tuning and the reported draws share no article. The context chooses the words."""
+
+def title_draws(
+    corpus: Corpus, trained: int, tuning: int, reported: int, *, learned: bool = True, encoder: str | None = None
+) -> tuple[list[Titles], list[Titles]]:
+    """The context, the draws for tuning and the reported draws share no article. The context chooses the words.
+
+    Their vectors are `learned` from the context, or an `encoder`'s, or both.
+    """
     articles, random = corpus.content, np.random.default_rng(0)
     if corpus.classes is None or not isinstance(articles, Baskets) or articles.samples < CONTEXT + 2 * TUNING_ARTICLES:
         raise UserError("The BBC articles must all be there, in a folder for each class; give the publisher's archive.")
@@ -67,6 +79,8 @@ def title_draws(corpus: Corpus, trained: int, tuning: int, reported: int) -> tup
     context, *pools = np.split(random.permutation(articles.samples), [CONTEXT, CONTEXT + TUNING_ARTICLES])
     words = articles.vocabulary(context, WORDS)[0]
     vectors = context_vectors((articles.counts(0) - titles)[context][:, words])
+    if encoder:
+        vectors = text_vectors(corpus.labels[1].take(words).to_pylist(), encoder, vectors if learned else None)
 
     def drawn(pool: np.ndarray, count: int) -> list[Titles]:
         orders = [random.permutation(pool) for _ in range(count)]

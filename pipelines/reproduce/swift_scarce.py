@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from pipelines.base import progress, storage
 from pipelines.base.version import own_version
+from pipelines.data import encoders
 from pipelines.data.datasets import find_data
-from pipelines.reproduce.study import Given, Line, Pick, publish, run_study
-from pipelines.reproduce.swift_jobs import Draw, bump_draw, title_draws, trip_draws
+from pipelines.reproduce.study import Given, Line, Pick, grid_of, publish, run_study
+from pipelines.reproduce.swift_jobs import Draw, Titles, bump_draw, title_draws, trip_draws
 from pipelines.runs.layout import subrun
 from pipelines.runs.seeds import spread
 from pipelines.tasks.contract import Row
@@ -27,27 +27,28 @@ Job = tuple[Sequence[Draw], Sequence[Draw]]
 """The draws that choose settings, and those that are reported."""
 
 
-def _grid(**choices: Sequence[float]) -> list[Given]:
-    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-
-
 LINES = (
-    Line({"model": "CP-APR"}, {"model": "cp-apr"}, _grid(steps=(1, 2, 3, 4, 6, 8, 12, 18, 25, 50, 100, 200))),
+    Line({"model": "CP-APR"}, {"model": "cp-apr"}, grid_of(steps=(1, 2, 3, 4, 6, 8, 12, 18, 25, 50, 100, 200))),
     Line({"model": "SWIFT, untuned"}, UNTUNED),
-    Line({"model": "SWIFT"}, {"deblur": 20}, _grid(blur=(0.7, 1.4), lam=(0.03, 0.15, 0.5), steps=(15, 50))),
-    Line({"model": "Blurred CP-APR"}, {"model": "cp-blur"}, _grid(blur=(0.5, 1, 2), deblur=(10, 40), steps=(15, 50))),
+    Line({"model": "SWIFT"}, {"deblur": 20}, grid_of(blur=(0.7, 1.4), lam=(0.03, 0.15, 0.5), steps=(15, 50))),
+    Line({"model": "Blurred CP-APR"}, {"model": "cp-blur"}, grid_of(blur=(0.5, 1, 2), deblur=(10, 40), steps=(15, 50))),
 )
 """Twelve candidates for each that is tuned. The rival comes last."""
+UNFACTORISED = Line(
+    {"model": "Logistic regression on the vectors"}, {}, grid_of(c=np.geomspace(0.1, 200, 12).round(1).tolist())
+)
 
 
 def scored(draw: Draw, given: Given) -> float:
+    if "c" in given and isinstance(draw, Titles):
+        return draw.unfactorised(given["c"])
     options = Options(**{"rank": draw.rank, "steps": STEPS, **given})
     return draw.score(factorise(draw.tensor, options, costs=draw.costs(), team=Team(threads=1)))
 
 
 @dataclass(frozen=True)
 class Draws:
-    """A `Bench` that keeps its scores in the JSON file `kept`."""
+    """A `Benchmark` that keeps its scores in the JSON file `kept`."""
 
     job: Job
     kept: storage.Location
@@ -85,16 +86,32 @@ def lead(pick: Pick, rival: Pick) -> Row:
 
 
 def run(out: str, *, gpu: bool) -> None:
+    scores = "The scores are accuracy for titles, nats a trip over uniform, and the factor match for bumps."
+    _compare(out, jobs(), LINES, scores)
+
+
+def run_with_text(out: str, *, gpu: bool) -> None:
+    articles = read_corpus(find_data("bbc"), TensorData(source="documents"))
+    encoder, words = encoders.chosen(encoders.AUTO)
+    both = {
+        name: title_draws(articles, 100, TUNING, REPORTED, learned=learned, encoder=encoder)
+        for name, learned in (("encoder", False), ("encoder and context", True))
+    }
+    _compare(
+        out, both.items(), (UNFACTORISED, *LINES[1:]), f"The score is accuracy from 100 titles, encoded by {words}."
+    )
+
+
+def _compare(out: str, named: Iterable[tuple[str, Job]], lines: Sequence[Line], scores: str) -> None:
     table, parts = [], storage.locate(subrun(out, "parts"))
-    for number, (name, job) in enumerate(jobs()):
+    for number, (name, job) in enumerate(named):
         progress.say(f"Tuning and scoring: {name}")
-        picks = run_study(LINES, Draws(job, storage.child(parts, f"{number}.json")))
+        picks = run_study(lines, Draws(job, storage.child(parts, f"{number}.json")))
         for pick in picks:
             cells = {**spread(pick.rows, "score"), **lead(pick, picks[-1]), "chosen": pick.spelled()}
             table.append({"job": name, **pick.line.labels, **cells})
     caption = (
         f"Scarce data: mean and deviation over {REPORTED} draws. Settings were chosen from 12 candidates on {TUNING} "
-        "other draws. The scores are accuracy for titles, nats a trip over uniform, and the factor match for bumps. "
-        "The lead is over blurred CP-APR on the same draws, with its standard error."
+        f"other draws. {scores} The lead is over blurred CP-APR on the same draws, with its standard error."
     )
     publish(out, table, caption=caption)

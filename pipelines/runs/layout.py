@@ -13,7 +13,7 @@ import pyarrow as pa
 from pipelines.base.storage import Location, child
 from pipelines.tasks.contract import Row, Task
 
-FORMAT = 2
+FORMAT = 3
 """Raised only for a change that an older version would misread. New columns and new keys are not such changes."""
 
 COLUMNS_FILE = "0.parquet"
@@ -47,6 +47,7 @@ _TRAILING = {
     "partitions_run": pa.int64(),
     "fidelity": pa.float64(),
     "race_score": pa.float64(),
+    "members": pa.string(),
 }
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
@@ -92,6 +93,13 @@ class RunLayout:
     def checkpoint(self, trial: int) -> Location:
         return child(self.root, "checkpoints", f"{trial:06}")
 
+    def stages(self, trial: int) -> Location:
+        """How far an ensemble has come. The shards of its stages lie beside it."""
+        return child(self.checkpoint(trial), "stages.json")
+
+    def stage_inputs(self, trial: int) -> Location:
+        return child(self.checkpoint(trial), "inputs.safetensors")
+
     def model(self, trial: int) -> Location:
         return child(self.root, "models", f"{trial:06}")
 
@@ -108,6 +116,11 @@ def subrun(out: str, name: str) -> str:
 
 def row_name(trial: int) -> str:
     return f"{trial:06}.parquet"
+
+
+def members_of(row: Row) -> list[int]:
+    """The trials that an ensemble is made of. Its cell joins them by `+`."""
+    return [int(trial) for trial in row["members"].split("+")] if row.get("members") else []
 
 
 def setting_columns(task: Task) -> dict[str, str]:

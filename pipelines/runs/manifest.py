@@ -31,6 +31,8 @@ class Identity:
     parent: Mapping[str, Value] = field(default_factory=dict)
     """Of an update: its parent's `run`, `trial`, `data_hash` and `weights_hash`."""
     race: bool = False
+    vary_rest: bool = False
+    """Whether a search with a `space` draws the other settings too, as every one did that stores no such key."""
 
 
 Same = Callable[[Mapping[str, Value], Mapping[str, Value]], bool]
@@ -58,7 +60,7 @@ def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> l
         found.append(f"it has {len(stored['given'])} combinations of settings, not {len(identity.given)}")
     for before, now in zip(stored["given"], identity.given, strict=False):
         # Giving a setting its default changes nothing in a training, but in a search it pins the setting.
-        if identity.command == "search" or not same(before, now):
+        if identity.command in ("search", "auto") or not same(before, now):
             found += _changes(before, now, "{}")
     found += _changes(stored["space"], identity.space, "the space of {}")
     hashes = stored.get("inputs", {})
@@ -72,6 +74,8 @@ def _differences(stored: Mapping[str, Any], identity: Identity, same: Same) -> l
     for flag in ("cost", "race"):
         if (was := stored.get(flag, False)) != asked[flag]:
             found.append(f"it was run {'with' if was else 'without'} --{flag}")
+    if identity.space and (was := stored.get("vary_rest", identity.vary_rest)) != identity.vary_rest:
+        found.append(f"it was run {'with' if was else 'without'} --vary-rest")
     return list(dict.fromkeys(found))
 
 

@@ -9,13 +9,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.dataset as ds
 from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import Damaged, UserError, curable
-from pipelines.base.settings import earlier_values
 from pipelines.base.storage import Location
+from pipelines.runs import migrations
 from pipelines.runs.layout import COLUMNS_FILE, FORMAT, RunLayout, row_name
 from pipelines.tasks.contract import Row, SavedModel, Summary, Trained
 from pipelines.tasks.model_files import has_model, read_model
@@ -73,7 +72,7 @@ class Run:
         if not storage.exists(file):
             raise Damaged(storage.show(file), "missing", _REPEAT)
         with curable(_REDO):
-            return storage.read_table(file).to_pylist()[0]
+            return migrations.results(storage.read_table(file)).to_pylist()[0]
 
     def settings(self) -> Any:
         """The kept model's settings. A setting that is newer than the run has the value that held before it."""
@@ -83,8 +82,8 @@ class Run:
         return self._model(self._best_trial())
 
     def _settings(self, trial: int) -> Any:
-        task, stored = get_task(self.task), read_plan(self._layout, trial)["settings"]
-        return task.settings(**{name: stored.get(name, default) for name, default in earlier_values(task).items()})
+        task = get_task(self.task)
+        return task.settings(**migrations.settings(task, read_plan(self._layout, trial)["settings"]))
 
     def _model(self, trial: int) -> SavedModel:
         return read_model(self._layout.model(trial), f"delete results/{row_name(trial)} and {_REPEAT}")
@@ -96,6 +95,10 @@ class Run:
     def _best_trial(self) -> int:
         with curable("run the run's command again, which writes it anew"):
             best = storage.read_json(self._layout.best)
+        # In format 2, the file may name an expert of a jury that was never fitted.
+        if best is None or self.manifest["format"] < FORMAT:
+            self._require_last_stage()
+        with curable("run the run's command again, which writes it anew"):
             if best is None and any(has_model(self._layout.model(trial)) for trial in self._ended()):
                 # Or a driver is about to write it.
                 time.sleep(_WRITING_S)
@@ -107,6 +110,18 @@ class Run:
                 "or run its command again to resume it."
             )
         return best["trial"]
+
+    def _require_last_stage(self) -> None:
+        layout, ended = self._layout, self._ended()
+        if (last := len(storage.names(layout.folder("trials")))) in (0, *ended):
+            return
+        if (plan := read_plan(layout, last))["members"]:
+            stage = (storage.read_hint(layout.stages(last)) or {}).get("missing") or "Putting its members together"
+            stage = stage if set(ended) >= set(plan["members"]) else "Training its members"
+            raise UserError(
+                f"{storage.show(self.location)} has no model yet: its {plan['settings']['model']} lacks the stage "
+                f"'{stage}'; wait for it, or run its command again to resume it."
+            )
 
 
 def stored_models(run: Run, stage: str | None = None) -> list[Trained]:
@@ -146,14 +161,14 @@ def read_manifest(layout: RunLayout) -> dict[str, Any] | None:
     if newer:
         writer = manifest.get("version", "of a later version")
         raise UserError(f"{storage.show(layout.root)} was written by geoswift {writer}; upgrade to read it.")
-    return manifest
+    return migrations.manifest(manifest)
 
 
 def read_plan(layout: RunLayout, trial: int) -> dict[str, Any]:
     with curable("train again with another --out; geoswift results still works"):
         if (plan := storage.read_json(layout.plan(trial))) is None:
             raise Damaged(storage.show(layout.plan(trial)), "missing")
-    return plan
+    return migrations.plan(plan)
 
 
 def read_results(layout: RunLayout) -> pa.Table:
@@ -164,14 +179,9 @@ def read_results(layout: RunLayout) -> pa.Table:
         files = [row_name(trial) for trial in snapshot["trial"].to_pylist()]
         tables.append(snapshot.filter(pa.array([name in unread for name in files], pa.bool_())))
         unread.difference_update(files)
-    if paths := [storage.child(folder, name).path for name in unread if name.endswith(".parquet")]:
-        schema = stored_columns(folder)
-        try:
-            tables.append(ds.dataset(paths, schema, format="parquet", filesystem=folder.filesystem).to_table())
-        except (ValueError, OSError):
-            with curable(_REDO):
-                tables += _parts(folder, unread)
-    return _joined(tables, ["trial"])
+    with curable(_REDO):
+        tables += _parts(folder, unread)
+    return migrations.results(_joined(tables, ["trial"]))
 
 
 def read_history(layout: RunLayout) -> pa.Table:

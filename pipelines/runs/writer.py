@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow as pa
 from pipelines.base import storage
 from pipelines.base.settings import Value, earlier_values
 from pipelines.base.version import own_version
+from pipelines.runs import migrations
 from pipelines.runs.layout import (
     COLUMNS_FILE,
     FORMAT,
@@ -25,10 +26,12 @@ from pipelines.runs.layout import (
 from pipelines.runs.manifest import Identity
 from pipelines.runs.run import read_manifest, read_plan, read_results, stored_columns
 from pipelines.runs.seeds import recipe
-from pipelines.tasks.contract import JURY, Row, Summary, Task, is_refitted
+from pipelines.tasks.contract import Row, Summary, Task, is_refitted
 from pipelines.tasks.model_files import has_model
 
 _SNAPSHOT_EVERY = 100
+_KEPT_BY_AUTO = 3
+"""Of each model, for the ensembles that are still to come."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class TrialPlan:
     distributions: Mapping[str, str] = field(default_factory=dict)
     race: Mapping[str, float] = field(default_factory=dict)
     """Of a `race` trial: its `round`, its core's `share` of the rows, its `epochs`, and their product, `fidelity`."""
+    members: Sequence[int] = ()
+    """The trials that an ensemble is made of."""
 
 
 def read_plans(layout: RunLayout) -> dict[int, TrialPlan]:
@@ -74,12 +79,13 @@ class RunWriter:
         self.plans, self._each_model = read_plans(layout), bool(identity.models)
         stored = read_manifest(layout) if self.plans else None
         manifest = stored or {
-            "format": FORMAT,
+            "checksums": True,
             **self._constants,
             **asdict(identity),
             "objective": self.objective,
             "summary": asdict(summary),
         }
+        manifest["format"] = FORMAT
         manifest["columns"] = {**manifest.get("columns", {}), **self._columns}
         manifest["metrics"] = list(dict.fromkeys([*manifest.get("metrics", []), *task.metrics]))
         manifest["defaults"] = {**identity.defaults, **manifest["defaults"]}
@@ -87,6 +93,8 @@ class RunWriter:
         if not stored:
             for name in ("results", "history"):
                 storage.remove(layout.folder(name))
+        self._task, self._is_auto = task, identity.command == "auto"
+        self._given = {name for given in identity.given for name in given}
         self._defaults = earlier_values(task)
         self._schema = self._widen("results", results_schema(task))
         self._widen("history", history_schema(task))
@@ -102,9 +110,8 @@ class RunWriter:
             if schema == stored:
                 return schema
             storage.remove(self.layout.snapshot)
-            filler = {self._columns[setting]: value for setting, value in self._defaults.items()} | {"fidelity": 1.0}
             for file in (storage.child(folder, file) for file in storage.names(folder) if file != COLUMNS_FILE):
-                rows = [{**filler, **row} for row in storage.read_table(file).to_pylist()]
+                rows = migrations.rows(self._task, migrations.results(storage.read_table(file)).to_pylist())
                 storage.write_table(file, as_table(rows, schema))
         storage.write_table(header, schema.empty_table())
         return schema
@@ -123,24 +130,68 @@ class RunWriter:
         self.plans[plan.trial] = plan
         return plan
 
+    def planned(self, stage: str, recipe: Sequence[Mapping[str, Value]], **drawn: Any) -> TrialPlan:
+        """The trial of a model; or of an ensemble, whose settings follow its members'.
+
+        A search trial is always new. Any other that the run has already is used again, and runs again if it must.
+        """
+        return self.reopened(self._found(stage, recipe, drawn))
+
+    def _found(self, stage: str, recipe: Sequence[Mapping[str, Value]], drawn: Mapping[str, Any]) -> TrialPlan:
+        *parts, settings = recipe
+        members = [self._found("final" if stage == "final" else "member", [part], {}).trial for part in parts]
+        alike = (plan for plan in self.plans.values() if plan.stage == stage != "search")
+        plan = next((p for p in alike if list(p.members) == members and self.settings_of(p) == settings), None)
+        return plan or self.add_plan(stage, settings, members=members, **drawn)
+
+    def reopened(self, plan: TrialPlan) -> TrialPlan:
+        """A trial that failed or was stopped loses its row, and so runs again, with the members that lack a model."""
+        if self.rows.get(plan.trial, {}).get("status") in ("failed", "pruned"):
+            self._forget(plan.trial)
+        for trial in plan.members if plan.trial not in self.rows else ():
+            status = self.rows.get(trial, {}).get("status")
+            if status == "failed" or (status in ("complete", "pruned") and not has_model(self.layout.model(trial))):
+                self._forget(trial)
+        return plan
+
+    def _forget(self, trial: int) -> None:
+        self._check_lock()
+        storage.remove(self.layout.snapshot)
+        storage.remove(self.layout.row(trial))
+        del self.rows[trial]
+
+    def revise(self, trial: int, changes: Mapping[str, Value]) -> TrialPlan:
+        if changes:
+            self._check_lock()
+            self.plans[trial] = replace(self.plans[trial], settings={**self.plans[trial].settings, **changes})
+            storage.write_json(self.layout.plan(trial), asdict(self.plans[trial]))
+        return self.plans[trial]
+
     def add_row(self, plan: TrialPlan, measured: Row) -> Row:
         self._check_lock()
-        settings = {column: self.settings_of(plan)[name] for name, column in self._columns.items()}
-        row = {"trial": plan.trial, "stage": plan.stage, **self._constants, **settings, **measured}
-        table = as_table([row | {"fidelity": plan.race.get("fidelity", 1.0)}], self._schema)
+        settings = {self._columns[name]: value for name, value in self.settings_of(plan).items()}
+        row = {"trial": plan.trial, "stage": plan.stage, "fidelity": plan.race.get("fidelity", 1.0)}
+        if plan.members:
+            # The other defaults say nothing of an ensemble: only its members have such settings.
+            owned = self._task.combining().settings | self._task.models[str(plan.settings["model"])].settings
+            owned |= {"model", "refit", *self._task.data_settings, *self._given}
+            settings |= {column: None for name, column in self._columns.items() if name not in owned}
+            row["members"] = "+".join(map(str, plan.members))
+        table = as_table([row | self._constants | settings | measured], self._schema)
         storage.write_table(self.layout.row(plan.trial), table)
         self.rows[plan.trial] = table.to_pylist()[0]
         storage.remove(self.layout.checkpoint(plan.trial))
         self.keep_best_model()
         if len(self.rows) % _SNAPSHOT_EVERY == 0:
-            # A failed row may be replaced later, so it is always read from its own file.
-            lasting = (row for row in self.rows.values() if row["status"] != "failed")
-            storage.write_table(self.layout.snapshot, as_table(lasting, self._schema))
+            storage.write_table(self.layout.snapshot, as_table(self.rows.values(), self._schema))
         return self.rows[plan.trial]
 
     def settings_of(self, plan: TrialPlan) -> dict[str, Value]:
         """A plan's settings as this version declares them."""
-        return {name: plan.settings.get(name, default) for name, default in self._defaults.items()}
+        return migrations.settings(self._task, plan.settings)
+
+    def recipe_of(self, plan: TrialPlan) -> list[dict[str, Value]]:
+        return [self.settings_of(self.plans[trial]) for trial in (*plan.members, plan.trial)]
 
     def score(self, trial: int) -> float:
         """Minus infinity for a trial that cannot be the best."""
@@ -163,33 +214,54 @@ class RunWriter:
 
     def models_kept(self) -> int:
         """Of how many different settings the run keeps a model. Runners-up are not refitted, so cannot join one."""
+        if self._is_auto:
+            return _KEPT_BY_AUTO
         first = self.plans.get(1)
         if first is None or first.stage == "final" or is_refitted(first.settings):
             return 1
         return int(self.settings_of(first).get("keep_models") or 1)
 
     def keep_best_model(self) -> None:
-        """The run's model is its jury; or that of the best final trial of the winning settings; or the best trial's.
-
-        A search's runners-up and each model's winner stay too, and the experts of a jury that is still to be fitted.
-        """
+        """Name the run's model, and delete those that nothing needs. The members of an unfinished ensemble stay."""
         saved = [int(name) for name in storage.names(self.layout.folder("models")) if int(name) in self.rows]
         whole = [trial for trial in saved if self.rows[trial]["status"] != "failed"]
         whole = [trial for trial in whole if has_model(self.layout.model(trial))]
-        recipes = {trial: recipe(self.settings_of(self.plans[trial]), self._defaults) for trial in whole}
-        winners = [recipe(self.settings_of(plan), self._defaults) for plan in self.winners()]
-        juries = [plan.trial for plan in self.plans.values() if plan.settings["model"] == JURY]
-
-        def merit(trial: int) -> tuple[bool, bool, bool, bool, float, int]:
-            leads, wins = recipes[trial] in winners[:1], not winners or recipes[trial] in winners
-            is_final = wins and self.plans[trial].stage == "final"
-            return trial in juries, leads, wins, is_final, self.score(trial), -trial
-
-        firsts: dict[tuple[Any, ...], int] = {}
-        for trial in sorted(whole, key=merit, reverse=True):
-            firsts.setdefault(recipes[trial], trial)
-        kept = list(firsts.values())[: max(self.models_kept(), len(winners))]
+        ensembles = [plan for plan in self.plans.values() if plan.members]
+        unfinished = [plan for plan in ensembles if self.rows.get(plan.trial, {}).get("status", "failed") == "failed"]
+        if not self._is_auto:
+            members = {trial for plan in ensembles for trial in plan.members}
+            kept = self._best_of_search([trial for trial in whole if trial not in members])
+            if (storage.read_hint(self.layout.best) or {}).get("trial") in members:
+                storage.remove(self.layout.best)
+        elif any(plan.trial not in self.rows for plan in ensembles):
+            return
+        else:
+            kept = self._best_of_each_model(whole)
         if kept and storage.read_hint(self.layout.best) != {"trial": kept[0]}:
             storage.write_json(self.layout.best, {"trial": kept[0]})
-        for trial in set(saved).difference(kept if set(juries) <= set(whole) else whole):
+        needed = (trial for plan in (*unfinished, *self.winners()) for trial in plan.members)
+        for trial in set(saved).difference(kept, needed):
             storage.remove(self.layout.model(trial))
+
+    def _best_of_search(self, trials: Sequence[int]) -> list[int]:
+        """The best final trial of the winning settings, or the best trial; then other winners and runners-up."""
+        recipes = {trial: recipe(self.settings_of(self.plans[trial]), self._defaults) for trial in trials}
+        winners = [recipe(self.settings_of(plan), self._defaults) for plan in self.winners()]
+
+        def merit(trial: int) -> tuple[bool, bool, bool, float, int]:
+            leads, wins = recipes[trial] in winners[:1], not winners or recipes[trial] in winners
+            return leads, wins, wins and self.plans[trial].stage == "final", self.score(trial), -trial
+
+        firsts: dict[tuple[Any, ...], int] = {}
+        for trial in sorted(trials, key=merit, reverse=True):
+            firsts.setdefault(recipes[trial], trial)
+        return list(firsts.values())[: max(self.models_kept(), len(winners))]
+
+    def _best_of_each_model(self, trials: Sequence[int]) -> list[int]:
+        """First the best final trial. Among equals an ensemble wins, since it also gives reasons."""
+        plans = [self.plans[trial] for trial in trials]
+        plans.sort(key=lambda plan: (-self.score(plan.trial), not plan.members, plan.trial))
+        kept = [plan for plan in plans if plan.stage == "final"][:1]
+        for model in dict.fromkeys(plan.settings["model"] for plan in plans if not plan.members):
+            kept += [plan for plan in plans if plan.settings["model"] == model][:_KEPT_BY_AUTO]
+        return [plan.trial for plan in kept]

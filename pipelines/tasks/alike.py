@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from geoselect import LinkScorer, RankModel
+from geoselect.likeness import Likeness
 from geoselect.ranking import best
 from pipelines.base.errors import UserError
+from pipelines.base.progress import counted
 from pipelines.data.reading import Column, ReadSettings, read_ids
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import batch_size, named, require_names
-from pipelines.tasks.coded import counted
-from pipelines.tasks.contract import Questions, Request
+from pipelines.tasks.contract import Asking, Questions, Request
+
+
+def first_likeness(models: Sequence[LinkScorer | RankModel], between: str) -> Likeness:
+    for model in models:
+        if likeness := model.likeness():
+            return likeness
+    raise UserError(f"model={models[0].settings.model} has no distance between {between}; train another model.")
 
 
 @dataclass(frozen=True)
-class Alike:
+class Alike(Asking):
     ids: Vocabulary
     placed: np.ndarray
     """Whether the model has learned anything of each id."""

@@ -37,10 +37,6 @@ takes up in a vector. Vectors are tangent at the origin. With a signed curvature
 For c < 0 use tanh, artanh and sqrt(-c); for c = 0, exp0(v) = v and d(x, y) = 2 |x - y|. The model also keeps points
 just inside the ball's edge and away from a sphere's antipode, so it differs from these formulas there.
 """
-OWN_NOTE = """\
-{tables} hold the weights of `{name}` that have a row for each id.
-The class's own `forward` says how they make a score.
-"""
 
 
 def named(ids: pa.Array, names: pa.Table) -> pa.Array:

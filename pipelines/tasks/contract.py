@@ -1,14 +1,15 @@
 """What a task gives the pipeline, which knows tasks through this file alone.
 
-`Task` comes last. Before it stand the records and interfaces of training, of juries, of answering and of
-reporting; after it, what only some tasks offer.
+A task subclasses `Task` and `Answers`. Their abstract methods are required, and the others refuse by default what only
+some tasks offer. Before them stand the records that pass between the two sides.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import optuna
     import pyarrow as pa
 
+    from geoselect.retrieval.stages import Arrays, Results, Stage
     from pipelines.base.settings import Value
     from pipelines.base.storage import Location
     from pipelines.render.blocks import Section
@@ -29,8 +31,8 @@ Metrics = Mapping[str, float]
 Row = dict[str, Any]
 """A trial's results, by column."""
 Reading = TypeVar("Reading", bound=BaseModel)
-JURY = "jury"
-"""The `model` of a `Combining` task that is fitted over other models, and not trained."""
+TEST_STAGE = "test"
+"""The one stage that an ensemble can be finished without."""
 
 
 def is_refitted(values: Mapping[str, Any]) -> bool:
@@ -84,6 +86,14 @@ class Worker:
 class Training(Protocol):
     """One Ray-free training on one worker. Every worker calls the same methods in the same order."""
 
+    @property
+    def backend(self) -> str | None:
+        """The kernels that serve it: `numba`, `triton` or `torch`."""
+
+    @property
+    def partitions(self) -> int | None:
+        """0 for a model that is held whole, and None where the task has no partitions."""
+
     def epochs(self) -> Iterator[Epoch]:
         """Train until done, yielding after each epoch. Raises `FloatingPointError` on divergence."""
 
@@ -106,35 +116,23 @@ class Training(Protocol):
         """How many learned numbers the model holds."""
 
 
-@runtime_checkable
-class Parted(Protocol):
-    """A training that may go by partitions."""
-
-    @property
-    def partitions(self) -> int:
-        """0 for a model that is held whole."""
-
-
-@runtime_checkable
-class Backed(Protocol):
-    """A training that knows which kernels serve it."""
-
-    @property
-    def backend(self) -> str:
-        """`numba`, `triton` or `torch`."""
-
-
 @dataclass(frozen=True)
 class Trained:
-    """A single model or a jury, with the task's settings for it."""
+    """A single model or an ensemble, with the task's settings for it."""
 
     model: SavedModel
     settings: Any
+    best_epoch: int | None = None
+
+
+def has_its_refit(trained: Trained) -> bool:
+    """Only a final trial is trained again as `refit=true` or `all` asks."""
+    return not is_refitted(dict(trained.settings)) or "refitted" in trained.model.tables
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A jury, which holds its experts. Its validation metrics are cross-fitted."""
+    """A model that took no training. An ensemble holds its members, and its validation metrics are cross-fitted."""
 
     model: SavedModel
     valid: Metrics
@@ -144,16 +142,13 @@ class Fitted:
 
 
 class Fitting(Protocol):
-    """One jury in the making, without Ray."""
+    """One ensemble in the making, without Ray."""
 
-    notes: Sequence[str]
-    large: bool
-    """Whether `mine` takes long enough to be spread over Ray."""
-    mine: Callable[[int, int], Mapping[str, np.ndarray]]
-    """From `(shard, shards)` to one share of what is drawn from the training data alone. It is sent to workers."""
+    @property
+    def stages(self) -> Sequence[Stage]:
+        """In an order in which they can run."""
 
-    def fit(self, experts: Sequence[Trained], mined: Iterable[Mapping[str, np.ndarray]]) -> Fitted:
-        """`mined` gives every shard once, in any order."""
+    def finish(self, results: Results) -> Fitted: ...
 
 
 @dataclass(frozen=True)
@@ -247,88 +242,28 @@ class Export:
     """Markdown that says what the tables hold and how to compute a score from them. It becomes `README.md`."""
 
 
-class Asking(Protocol):
+class Asking(ABC):
     """What answers queries, without Ray. User mistakes raise `UserError`."""
 
+    @abstractmethod
     def questions(self, request: Request) -> Questions:
         """Read and check every query, so that a mistake is found before anything is written."""
 
+    @abstractmethod
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         """The answers to a slice of `Questions.rows`, under the user's ids, always with the same schema."""
 
-
-class Answers(Asking, Protocol):
-    """A saved model."""
-
-    def evaluate(self, split: str) -> Evaluation:
-        """Compute the `valid` or `test` figures again, as `Marked`."""
-
-    def export(self) -> Export: ...
-
-
-@runtime_checkable
-class Choosing(Protocol):
-    """Answers that are picked among ids, and so take allow and deny lists."""
-
     def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
         """An allow or deny list as a `Request` holds it, and warnings."""
-
-
-@runtime_checkable
-class Learning(Protocol):
-    """Answers that can take in rows which training never saw."""
+        raise UserError("Allow and deny lists are for link and rank runs; leave them out.")
 
     def informed(self, given: Location, request: Request) -> tuple[Asking, Sequence[str]]:
-        """Answers that know the given rows too, and notes. These answers stay as they are."""
+        """Answers that know rows which training never saw, and notes. These answers stay as they are."""
+        raise UserError("--given is for link and rank runs; give new samples as QUERIES.")
 
 
-@runtime_checkable
-class Comparing(Protocol):
-    """Answers with a distance between ids."""
-
-    def alike(self) -> Asking:
-        """What answers a list of ids, or none for all, with rows of `id`, `rank`, `neighbour` and `score`."""
-
-
-@runtime_checkable
-class Versatile(Protocol):
-    """Answers to more than one kind of question."""
-
-    def asking(self, ask: str) -> Asking: ...
-
-
-@runtime_checkable
-class Serving(Protocol):
-    """Answers that can prepare for many small requests."""
-
-    def warm(self) -> None: ...
-
-
-@runtime_checkable
-class Explaining(Protocol):
-    """Answers that heed a request's `names` and, if `explains`, its `explain`."""
-
-    explains: bool
-
-
-@runtime_checkable
-class Classifying(Protocol):
-    """Answers that may tell true rows from false ones."""
-
-    def classify(self, split: str, negatives: Location) -> Evaluation:
-        """The figures of the split's rows against those of a file of false ones."""
-
-
-@runtime_checkable
-class Travelling(Protocol):
-    """Answers that may be tested on other data."""
-
-    def evaluate_on(self, folder: Location, split: str) -> Evaluation: ...
-
-
-@runtime_checkable
 class Discovering(Protocol):
-    """Answers that can seek the best new rows of all."""
+    """What seeks the best new rows of all."""
 
     def leads(self, request: Request) -> Questions:
         """Where to look: a row for each piece of work, with its number of `queries`."""
@@ -338,6 +273,43 @@ class Discovering(Protocol):
 
     def discoveries(self, found: Iterable[pa.Table], request: Request) -> pa.Table:
         """The best of all that was found, under the user's ids."""
+
+
+class Answers(Asking):
+    """A saved model."""
+
+    @abstractmethod
+    def asking(self, request: Request) -> Asking:
+        """What answers this kind of request. Refuses one that asks for what the model cannot give."""
+
+    @abstractmethod
+    def alike(self) -> Asking:
+        """What answers a list of ids, or none for all, with rows of `id`, `rank`, `neighbour` and `score`."""
+
+    @abstractmethod
+    def evaluate(self, split: str) -> Marked:
+        """Compute the `valid` or `test` figures again."""
+
+    @abstractmethod
+    def export(self) -> Export: ...
+
+    def described(self, features: Location, request: Request) -> tuple[Answers, Sequence[str]]:
+        """Answers that know more rows of the side table, and notes. These answers stay as they are."""
+        raise UserError("--features is for link and rank runs; give new samples as QUERIES.")
+
+    def warm(self) -> None:
+        """Prepare for many small requests."""
+
+    def discovering(self) -> Discovering:
+        raise UserError("discover seeks new triples, which only a link run has; use predict.")
+
+    def classify(self, split: str, negatives: Location) -> Evaluation:
+        """The figures of the split's rows against those of a file of false ones."""
+        raise UserError("--negatives takes false triples, which only a link run can judge; leave it out.")
+
+    def evaluate_on(self, folder: Location, split: str) -> Marked:
+        """The figures on other data."""
+        raise UserError("--on tests a link jury on another graph; leave it out.")
 
 
 @dataclass(frozen=True)
@@ -371,7 +343,25 @@ class Reporter(Protocol):
         """What the task can show beyond the trials."""
 
 
-class Task(Protocol):
+class ModelSpec(Protocol):
+    """What the layers above know of one value of `model`."""
+
+    is_ensemble: ClassVar[bool]
+    """Whether it is fitted over other models, which `Task.plan` gives before it."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is trivial or a closed form, and so cheap."""
+
+    @property
+    def settings(self) -> frozenset[str]:
+        """Those that it owns. A setting that no model owns goes with all."""
+
+
+class Task(ABC):
     """A kind of problem. User mistakes raise `UserError`."""
 
     name: str
@@ -381,65 +371,107 @@ class Task(Protocol):
     """The settings that change the prepared data. A search cannot vary them."""
     metrics: Sequence[str]
     """Every metric that a trial can report: the results have `valid_` and `test_` columns for each."""
+    models: Mapping[str, ModelSpec] = {}
+    """By name, without users' own classes. The first baseline is the simplest."""
 
+    @abstractmethod
     def objective(self, summary: Summary) -> str:
         """The validation metric that a search maximises."""
 
+    @abstractmethod
     def inputs(self, data: Location, settings: Any) -> Sequence[Location]:
         """Every file that preparation reads, in a fixed order. Their content makes `data_hash`."""
 
+    @abstractmethod
     def inspect(self, data: Location, settings: Any) -> Summary:
         """Read and check the data. Starts no Ray for a small file."""
 
+    @abstractmethod
     def prepare(self, data: Location, settings: Any, out: Location) -> Summary:
-        """Write the shards into the empty folder `out` with Ray Data. Ray is running, but see `Frugal`."""
+        """Write the shards into the empty folder `out` with Ray Data. Ray is running, unless the data `is_small`."""
 
+    @abstractmethod
     def check(self, settings: Any, summary: Summary) -> None:
         """Refuse, before any training, settings that cannot work on this data."""
 
+    @abstractmethod
     def load(self, prepared: Location, worker: Worker) -> Any:
         """This worker's part of the prepared data. It is reused between trials, so trainings leave it unchanged."""
 
+    @abstractmethod
     def start(self, data: Any, settings: Any, worker: Worker) -> Training:
         """A new training on what `load` returned."""
 
+    @abstractmethod
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
         """Draw from the default search space the settings that `fixed` does not hold, so that the two fit together."""
 
+    @abstractmethod
     def answers(self, model: SavedModel, settings: Any) -> Answers:
         """The saved model as something that predicts, evaluates and exports."""
 
+    @abstractmethod
     def demo(self, folder: Path) -> tuple[Path, dict[str, Value]]:
         """Generate small data in `folder`; return its path, and settings under which a trial takes a second or two."""
 
+    def with_model(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """For `train`: with a `model`, where none is named and the default one would not use all that is given."""
+        return dict(given)
 
-@runtime_checkable
-class Suiting(Protocol):
-    """A task whose defaults follow from its data."""
+    def accepted(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        """`given`, less the settings that its model does not own."""
+        return dict(given)
 
-    def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
-        """`given`, with the defaults for this data: what `train` trains, and what a search tries first."""
+    def plan(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
+        """What `train` trains, with the defaults for this data: one model, or an ensemble's members and then itself.
 
-
-@runtime_checkable
-class Frugal(Protocol):
-    """A task that prepares small data by itself."""
+        A setting that the model does not own is refused, unless it has its default.
+        """
+        return [dict(given)]
 
     def is_small(self, data: Location, settings: Any) -> bool:
-        """Whether `Task.prepare` will use no Ray, which then need not be running."""
+        """Whether `prepare` will use no Ray, which then need not be running."""
+        return False
+
+    def inspect_curvature(self, data: Location, settings: Any) -> Summary:
+        """As `inspect`, with the training split's `curvature` and `curvature_error` among the counts."""
+        raise UserError(f"The data of the {self.name} task is no graph, and has no curvature; leave out --curvature.")
+
+    def is_ensemble(self, model: object) -> bool:
+        return any(spec.is_ensemble for name, spec in self.models.items() if name == model)
+
+    def ensemble_files(self, data: Location | None, settings: Any) -> Mapping[str, Location]:
+        """By setting: the files that only an ensemble reads. Their content is part of a run's identity."""
+        return {}
+
+    def shortened(self, settings: Any, epochs: int) -> dict[str, Value]:
+        """What changes in the settings, for a training to make the most of fewer epochs."""
+        return {"epochs": epochs}
+
+    def refit_cost(self, settings: Any, summary: Summary) -> float:
+        """About how much longer a final trial takes than a search trial, as a share of that."""
+        return 0
+
+    def combining(self) -> Combining:
+        raise UserError(f"The {self.name} task has no jury; compare its runs with geoswift results.")
+
+    def updating(self) -> Updating:
+        raise UserError(f"The {self.name} task has no update; train on all the data.")
+
+    def extending(self) -> Extending | None:
+        """What stands in for `updating` where a model takes in more samples without a training."""
+        return None
+
+    def racing(self) -> Racing:
+        raise UserError(f"The task {self.name} has no small cores to race on; leave out --race.")
+
+    def reporter(self) -> Reporter | None:
+        """What a report shows beyond the trials."""
+        return None
 
 
-@runtime_checkable
-class Rehearsing(Protocol):
-    """A task with kernels that a training needs only after its first gradients."""
-
-    def rehearse(self) -> None:
-        """Have them compiled, on made-up data."""
-
-
-@runtime_checkable
 class Racing(Protocol):
-    """A task whose settings can be compared on a small part of the data, in few epochs."""
+    """What lets settings be compared on a small part of the data, in few epochs."""
 
     def prepare_core(self, prepared: Location, share: float, out: Location) -> Summary:
         """Write about this share of the training split into `out`, for `Task.load`. Needs no Ray.
@@ -447,41 +479,39 @@ class Racing(Protocol):
         The core's validation rows come from the training split too. The counts hold `train`.
         """
 
-    def shortened(self, settings: Any, epochs: int, core: Summary, whole: Summary) -> Mapping[str, Value]:
-        """What changes in settings for the whole, to try them on the core in so many epochs."""
+    def on_core(self, settings: Any, epochs: int, core: Summary, whole: Summary) -> Mapping[str, Value]:
+        """What changes in settings for the whole, beyond `Task.shortened`, to try them on the core."""
 
 
-@runtime_checkable
 class Combining(Protocol):
-    """A task with `model=jury`. Its settings hold `experts`, the models' names joined by `+`, `keep_models`
-    and `refit`.
-    """
+    """What makes a task's ensembles. The task's settings hold `keep_models` and `refit`."""
 
-    jury_settings: frozenset[str]
-    """Those that bear on a jury once its experts are trained. `combine` takes no others."""
+    settings: frozenset[str]
+    """Those that bear on an ensemble once its members are trained. `combine` takes no others."""
 
-    def experts(self, given: Mapping[str, Value], summary: Summary) -> Sequence[Mapping[str, Value]]:
-        """The settings of each model that `train` trains for a jury. No two are the same."""
+    def check(self, settings: Any, members: Sequence[Any], summary: Summary) -> None:
+        """As `Task.check`, for an ensemble of members with these settings."""
 
-    def check_jury(self, settings: Any, experts: Sequence[Any], summary: Summary) -> None:
-        """As `Task.check`, for a jury over experts with these settings."""
+    def over(self, values: Mapping[str, Value], members: Sequence[Mapping[str, Value]]) -> dict[str, Value]:
+        """`values` as the settings of an ensemble of these members."""
 
-    def jury_files(self, data: Location | None, settings: Any) -> Mapping[str, Location]:
-        """By setting: the files that only a jury reads. Their content is part of a run's identity."""
-
-    def members(self, jury: Trained) -> Sequence[Trained]:
-        """A saved jury's experts."""
+    def members(self, ensemble: Trained) -> Sequence[Trained]: ...
 
     def common_data(self, models: Mapping[str, Trained]) -> Any:
         """What `Task.load` gave the trainings of these named models. Refuses models of other data or splits."""
 
-    def fitting(self, data: Any, settings: Any, files: Mapping[str, Location], earlier: Sequence[Trained]) -> Fitting:
-        """Reads and checks `files`. What the `earlier` juries of the same data have mined is not mined again."""
+    def read_files(self, files: Mapping[str, Location], data: Any, settings: Any) -> Arrays:
+        """Inputs for `fitting`, from the `Task.ensemble_files`."""
+
+    def reusable(self, earlier: Sequence[Trained], settings: Any) -> Arrays:
+        """Inputs for `fitting`: what ensembles of the same data hold, and need not be computed again."""
+
+    def fitting(self, data: Any, settings: Any, members: Sequence[Trained], inputs: Arrays, *, final: bool) -> Fitting:
+        """Without `members` it has only the stages that need none. A `final` one is tested and refitted."""
 
 
-@runtime_checkable
 class Updating(Protocol):
-    """A task whose models train on with more rows. Its settings hold `update_epochs`."""
+    """What trains a model on with more rows. The task's settings hold `update_epochs`."""
 
     def prepare_update(self, parent: Trained, data: Location, settings: Any, out: Location) -> Summary:
         """As `Task.prepare`, for the parent's data with the additions. The counts hold the parent's `before` them."""
@@ -493,42 +523,5 @@ class Updating(Protocol):
         """As `Task.start`, from the arrays of a single model of the parent's data."""
 
 
-@runtime_checkable
-class Extending(Protocol):
-    """A task whose models take in more samples without a training."""
-
-    def extend(
-        self, parent: Trained, summary: Summary, data: Location, given: Mapping[str, Value]
-    ) -> tuple[Fitted, Summary]:
-        """`summary` is the parent's. The new one's counts hold the parent's test metrics as `before`."""
-
-
-@dataclass(frozen=True)
-class Advice:
-    """Rows of `rank`, `fit`, `error`, `agreement` and `suggested`, and the same as a page."""
-
-    rows: Sequence[Row]
-    section: Section
-
-
-@runtime_checkable
-class Sizing(Protocol):
-    """A task whose models have a rank."""
-
-    def compare_ranks(self, data: Location, given: Mapping[str, Value], ranks: Sequence[int]) -> Advice:
-        """Of these ranks, or of the usual ones if there are none. No test data is used."""
-
-
-@runtime_checkable
-class Curved(Protocol):
-    """A task whose data is a graph."""
-
-    def inspect_curvature(self, data: Location, settings: Any) -> Summary:
-        """As `Task.inspect`, with the training split's `curvature` and `curvature_error` among the counts."""
-
-
-@runtime_checkable
-class Reporting(Protocol):
-    """A task with more to report than its trials."""
-
-    def reporter(self) -> Reporter: ...
+Extending = Callable[[Trained, Summary, "Location", Mapping[str, "Value"]], tuple[Fitted, Summary]]
+"""From a model, its summary, new samples and their settings. The new counts hold the old test metrics as `before`."""

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
-import os
 from collections.abc import Mapping
-from typing import Any, BinaryIO, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +13,13 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 
 from geoselect.tables import mapped
-from pipelines.base import storage
+from pipelines.base import checksums, storage
 from pipelines.base.errors import Damaged, curable
 from pipelines.base.storage import Location
 from pipelines.tasks.contract import SavedModel
 
 _WEIGHTS = "weights.safetensors"
+_READ_ONLY = "embeddings", "train", "lists"
 _LISTED = "_tables"
 """The array that names the model's tables, so that the loss of an optional one is noticed. Format 1 has none."""
 
@@ -32,59 +31,54 @@ class _Tables(dict[str, pa.Table]):
         raise Damaged(f"{self.folder}/{name}.parquet", "missing", self.cure)
 
 
+class _Arrays(dict[str, np.ndarray]):
+    """In a file without a checksum, damage to an array's name shows only when that array is wanted."""
+
+    file = cure = ""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise Damaged(self.file, f"without its array {name}", self.cure)
+
+
 def write_arrays(location: Location, arrays: Mapping[str, np.ndarray]) -> None:
-    # safetensors stores a strided array's memory as it lies, which would scramble a transpose.
-    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    large = {name: array for name, array in packed.items() if _is_large(name, array.nbytes)}
-    content = safetensors.numpy.save({name: array for name, array in packed.items() if name not in large})
-    if not large:
-        storage.write_bytes(location, content)
-        return
-    # The library can only write what is all in memory, so the large tables are put before its file's own.
-    (header, start), end = _header(io.BytesIO(content)), 0
-    for entry in header.values():
-        entry["data_offsets"] = [sum(array.nbytes for array in large.values()) + at for at in entry["data_offsets"]]
-    for name, array in large.items():
-        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    """Piece by piece: the library can only write what is all in memory. The checksum is the last array."""
+    # The widest numbers come first, so that every array is aligned.
+    ordered = dict(sorted(((name, np.asarray(x)) for name, x in arrays.items()), key=lambda each: -each[1].itemsize))
+    ordered[checksums.KEY], header, end = np.frombuffer(checksums.BLANK.encode(), np.uint8), {}, 0
+    for name, array in ordered.items():
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with storage.writing(location) as stream:
-        stream.write(len(text).to_bytes(8, "little") + text)
-        for array in large.values():
-            for piece in mapped.pieces(len(array), array[0].nbytes):
-                stream.write(array[piece].data)
-        stream.write(memoryview(content)[start:])
+    with storage.writing(location) as stream, checksums.filling_in(stream) as sink:
+        sink.write(len(text).to_bytes(8, "little") + text)
+        for array in ordered.values():
+            for piece in mapped.in_pieces(array):
+                sink.write(piece.tobytes())
 
 
 def read_arrays(location: Location) -> dict[str, np.ndarray]:
-    """A large table of embeddings on this machine's disk stays there, and cannot be changed."""
-    if not storage.is_local(location) or os.path.getsize(location.path) <= mapped.LARGE_BYTES:
-        return storage.read_parsed(location, _arrays)
-    try:
-        with safetensors.safe_open(location.path, "numpy") as checked, open(location.path, "rb") as file:
-            (header, start), arrays = _header(file), {}
-            for name, entry in header.items():
-                first, last = entry["data_offsets"]
-                stays = _is_large(name, last - first)
-                arrays[name] = (
-                    mapped.mapped(file, entry["shape"], np.float32, start + first)
-                    if stays
-                    else checked.get_tensor(name)
-                )
-            return arrays
-    except safetensors.SafetensorError as error:
-        raise Damaged(storage.show(location)) from error
+    """The large tables of a large file stay on this machine's disk, and cannot be changed."""
+    is_large = storage.size(location) > mapped.LARGE_BYTES
+    arrays = _mapped_arrays(location) if is_large else storage.read_parsed(location, _arrays)
+    arrays.pop(checksums.KEY, None)
+    return arrays
 
 
-def _is_large(name: str, size: int) -> bool:
-    """Our own tables are float32, and never written to. Of a user's module neither is known."""
-    return name.endswith("embeddings") and "module." not in name and size > mapped.LARGE_BYTES
-
-
-def _header(file: BinaryIO) -> tuple[dict[str, Any], int]:
-    """A safetensors file's list of arrays, and where their bytes begin."""
-    length = int.from_bytes(file.read(8), "little")
-    return json.loads(file.read(length)), 8 + length
+def _mapped_arrays(location: Location) -> dict[str, np.ndarray]:
+    arrays = {}
+    with storage.opened_here(location) as file:
+        start = 8 + int.from_bytes(file.read(8), "little")
+        for name, entry in json.loads(file.read(start - 8)).items():
+            (first, last), kind = entry["data_offsets"], entry["dtype"]
+            dtype = np.dtype(bool if kind == "BOOL" else f"{kind[0].lower()}{int(kind[1:]) // 8}")
+            # Ours are never written to. Of a user's module that is not known.
+            if last - first > mapped.PIECE_BYTES and name.endswith(_READ_ONLY) and "module." not in name:
+                arrays[name] = mapped.mapped(file, entry["shape"], dtype, start + first)
+            else:
+                file.seek(start + first)
+                arrays[name] = np.fromfile(file, dtype, (last - first) // dtype.itemsize).reshape(entry["shape"])
+    return arrays
 
 
 def _arrays(content: bytes) -> dict[str, np.ndarray]:
@@ -96,7 +90,7 @@ def _arrays(content: bytes) -> dict[str, np.ndarray]:
 
 def write_model(folder: Location, model: SavedModel) -> None:
     for name, table in model.tables.items():
-        write = write_rows if table.nbytes > mapped.LARGE_BYTES else storage.write_table
+        write = write_rows if table.nbytes > mapped.PIECE_BYTES else storage.write_table
         write(storage.child(folder, f"{name}.parquet"), table)
     # Last, so that a folder with weights is a whole model.
     listed = np.frombuffer(json.dumps(list(model.tables)).encode(), np.uint8)
@@ -105,9 +99,22 @@ def write_model(folder: Location, model: SavedModel) -> None:
 
 def write_rows(location: Location, table: pa.Table) -> None:
     """Parquet, piece by piece, for a table whose columns may lie in a file."""
-    with storage.writing(location) as stream, pq.ParquetWriter(stream, table.schema) as writer:
-        for piece in mapped.pieces(len(table), table.nbytes // max(1, len(table))):
-            writer.write_table(table[piece])
+    pieces = mapped.pieces(len(table), table.nbytes // max(1, len(table)))
+    with storage.writing(location) as stream:
+        storage.write_parquet(stream, table.schema, (table[piece] for piece in pieces))
+
+
+def _mapped_table(location: Location) -> pa.Table:
+    """One of codes, whose columns lie in files."""
+    with storage.opened_here(location) as file:
+        parquet, start = pq.ParquetFile(file, pre_buffer=False), 0
+        columns = {name: mapped.empty((parquet.metadata.num_rows,), np.int32) for name in parquet.schema_arrow.names}
+        for batch in parquet.iter_batches(1 << 20, use_threads=False):
+            for name, column in columns.items():
+                column[start : start + len(batch)] = batch[name].to_numpy()
+            start += len(batch)
+            mapped.let_go()
+    return pa.table(columns)
 
 
 def has_model(folder: Location) -> bool:
@@ -121,9 +128,12 @@ def read_model(folder: Location, cure: str = "") -> SavedModel:
     with curable(cure):
         if not has_model(folder):
             raise Damaged(storage.show(weights), "missing")
-        arrays = read_arrays(weights)
+        arrays = _Arrays(read_arrays(weights))
+        arrays.file, arrays.cure = storage.show(weights), cure
         for name in (name for name in storage.names(folder) if name.endswith(".parquet")):
-            tables[name.removesuffix(".parquet")] = storage.read_table(storage.child(folder, name))
+            file = storage.child(folder, name)
+            is_large = name == "train.parquet" and storage.size(file) > mapped.PIECE_BYTES
+            tables[name.removesuffix(".parquet")] = _mapped_table(file) if is_large else storage.read_table(file)
     listed = json.loads(arrays.pop(_LISTED).tobytes()) if _LISTED in arrays else ()
     return SavedModel(arrays, {name: tables[name] for name in listed} or tables)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import os
+import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from geoselect.settings import OWN, kind_of
+from geoselect.registry import OWN, kind_of
 from pipelines.base.errors import UserError
 
 
@@ -16,6 +17,11 @@ def own_names(*models: object) -> list[str]:
     """Those among values of `model` or `experts`."""
     names = (name.strip() for value in models for name in str(value).replace(",", "+").split("+"))
     return list(dict.fromkeys(name for name in names if kind_of(name) == OWN))
+
+
+def named_in(settings: Mapping[str, object], *models: object) -> list[str]:
+    """Those that the settings name, or that are among the further `models`."""
+    return own_names(settings.get("model"), settings.get("experts"), *models)
 
 
 def import_modules(names: Iterable[str]) -> None:
@@ -33,7 +39,7 @@ def import_modules(names: Iterable[str]) -> None:
 
 def require_loaded(settings: Any, base: str) -> None:
     """Of a model, or of a jury's experts."""
-    for name in own_names(settings.experts if settings.model == "jury" else settings.model):
+    for name in own_names(settings.experts if settings.spec.is_ensemble else settings.model):
         from geoselect import own
 
         module, _, path = name.partition(":")
@@ -56,7 +62,7 @@ def packed(*models: object) -> dict[str, bytes]:
 
     for name in names:
         cloudpickle.register_pickle_by_value(sys.modules[loaded(name).__module__])
-    return {name: cloudpickle.dumps(loaded(name)) for name in names}
+    return {name: pickle.dumps((os.getcwd(), cloudpickle.dumps(loaded(name)))) for name in names}
 
 
 def unpack(classes: dict[str, bytes]) -> None:
@@ -66,4 +72,8 @@ def unpack(classes: dict[str, bytes]) -> None:
 
         from geoselect.own import SENT
 
-        SENT[name] = cloudpickle.loads(content)
+        folder, model_class = pickle.loads(content)
+        # The class may import its neighbours. They come last, as in the driver.
+        if folder not in sys.path:
+            sys.path.append(folder)
+        SENT[name] = cloudpickle.loads(model_class)

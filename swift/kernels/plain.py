@@ -19,7 +19,7 @@ from swift.options import Options
 from swift.team import Team
 from swift.tensors import Columns
 
-_BLOCK_NUMBERS = 2**26
+BLOCK_NUMBERS = 2**26
 """The size of a block's largest temporary."""
 
 
@@ -152,9 +152,9 @@ class TorchTransport:
         kernel = torch.as_tensor(cost.kernel(options.rho, precision), device=device).contiguous()
         numbers = len(columns.rows) * kernel.shape[1]
         if cost.neighbours is None:
-            parts, v = spans(columns, numbers // _BLOCK_NUMBERS + 1, 0), kernel.new_ones(len(columns.rows))
+            parts, v = spans(columns, numbers // BLOCK_NUMBERS + 1, 0), kernel.new_ones(len(columns.rows))
             return [self.dense(span, kernel, v) for span in parts if len(span.anchors)], v
-        parts = spans(split_islands(columns, cost), numbers * options.rank // _BLOCK_NUMBERS + 1, 0)
+        parts = spans(split_islands(columns, cost), numbers * options.rank // BLOCK_NUMBERS + 1, 0)
         kernel, neighbours = kernel.double(), torch.as_tensor(cost.neighbours, device=device)
         v = kernel.new_ones(len(columns.rows))
         return [self.neighbours(span, kernel, v, neighbours) for span in parts if len(span.anchors)], v

@@ -1,29 +1,10 @@
-"""One file for each model, and the table that finds it by name."""
+"""One file for each model of `swift/registry.py`."""
 
-from swift.options import ModelName
-from swift.solvers.als import CpAls
-from swift.solvers.apr import CpApr
+from pkgutil import resolve_name
+
+from swift.registry import SPECS
 from swift.solvers.base import Solver
-from swift.solvers.binary import CpBinary
-from swift.solvers.blurred import CpBlur
-from swift.solvers.continuous import CpContinuous
-from swift.solvers.hals import CpHals
-from swift.solvers.nmu import CpNmu
-from swift.solvers.similarity import SimilarityCp
-from swift.solvers.supervised import SupervisedCp
-from swift.solvers.wasserstein import Wasserstein
 
-SOLVERS: dict[ModelName, type[Solver]] = {
-    "swift": Wasserstein,
-    "cp-als": CpAls,
-    "cp-nmu": CpNmu,
-    "supervised-cp": SupervisedCp,
-    "similarity-cp": SimilarityCp,
-    "cp-continuous": CpContinuous,
-    "cp-binary": CpBinary,
-    "cp-apr": CpApr,
-    "cp-blur": CpBlur,
-    "cp-hals": CpHals,
-}
-PROJECTORS: dict[ModelName, type[Solver]] = {**SOLVERS, "supervised-cp": CpAls}
-"""A new sample has no label."""
+
+def solver_of(model: str) -> type[Solver]:
+    return resolve_name(f"swift.solvers.{SPECS[model].solver}")

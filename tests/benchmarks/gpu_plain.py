@@ -22,7 +22,7 @@ def scores(model, heads, relations, tails=None):
     """Of each query's own `tails` [B, M], or of all entities by a matrix product. It has no gate, and no `P`."""
     rows = model.embeddings if tails is None else model.embeddings[tails]
     total = model.biases[heads, :1] + (model.biases[:, 1] if tails is None else model.biases[tails, 1])
-    given, curvatures = model.embeddings[heads], model._curvature(model.raw_curvature)
+    given, curvatures = model.embeddings[heads], model.signed_curvature(model.raw_curvature)
     for space, (kind, at) in enumerate(zip(model.pool.kinds, model.pool.columns, strict=True)):
         alpha, c = model.alpha[relations, at], curvatures[relations % len(curvatures), space]
         if kind == "C":

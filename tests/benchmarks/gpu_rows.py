@@ -142,7 +142,7 @@ def link_plain(graph, settings):
 
 def link_evaluation(backend, graph, settings, count):
     model = LinkModel(graph.entities, graph.relations, settings).to(DEVICE)
-    return lambda: 2 * len(evaluate(model, graph.train[:count], graph.train).triples), model._kernels.name
+    return lambda: 2 * len(evaluate(model, graph.train[:count], graph.train).triples), model.kernels.name
 
 
 def plain_evaluation(graph, settings, count):

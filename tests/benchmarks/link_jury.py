@@ -16,8 +16,8 @@ def answers(run):
     import pandas as pd
 
     import pipelines
-    from pipelines.tasks.coded import Coded
     from pipelines.tasks.link.data import SCHEMA
+    from pipelines.tasks.retrieval.coded import Coded
 
     data = Coded.of_model(pipelines.open_run(run).model(), SCHEMA)
     triples = data.splits["test"].T

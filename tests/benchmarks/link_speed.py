@@ -20,10 +20,12 @@ ALLOCATORS = {"as installed": {}, "tuned": TUNED_ALLOCATOR}
 
 def coded(task_name, name):
     from pipelines.data.datasets import find_data
+    from pipelines.reproduce.study import PROTOCOLS
     from pipelines.tasks.registry import get_task
 
     task = get_task(task_name)
-    return task.code(task.open(find_data(name), task.settings()), task.settings())[0]
+    settings = task.settings(**PROTOCOLS[task_name])
+    return task.code(task.open(find_data(name), settings), settings)[0]
 
 
 def wn18rr():

@@ -25,7 +25,7 @@ def coded_data(task, name):
 def newcomers_rank(bench):
     """A tenth of MovieLens 1M's users, given by their training pairs, beside a training that had them."""
     from geoselect import Interactions, RankTraining, evaluate_ranking
-    from geoselect.rank.newcomers import RankHost
+    from geoselect.rank.newcomers import RankFoldIn
 
     data = coded_data("rank", "ml-1m")
     (train, valid, test), (users, items) = data.splits.values(), data.sizes
@@ -33,8 +33,8 @@ def newcomers_rank(bench):
     whole = Interactions(users, items, train, valid)
     without = Interactions(users, items, train[~new[train[:, 0]]], valid[~new[valid[:, 0]]])
     full, blind = (RankTraining(own, RankTraining.suited(own)).fit() for own in (whole, without))
-    host = RankHost(blind, without)
-    given = host.welcome(host.histories(np.full(users, -1), train))
+    fold_in = RankFoldIn(blind, without)
+    given = fold_in.model_for(fold_in.histories(np.full(users, -1), train))
     asked = test[new[test[:, 0]]], np.concatenate([train, valid])
     trained, welcomed = (evaluate_ranking(model, *asked).metrics["ndcg_10"] for model in (full, given))
     bench.record("NDCG@10, trained", trained)
@@ -46,7 +46,7 @@ def newcomers_rank(bench):
 def newcomers_link(bench):
     """A twentieth of CoDEx-S's entities, given by their training triples, on the test triples that hold one."""
     from geoselect import Graph, LinkTraining, evaluate_links
-    from geoselect.link.newcomers import LinkHost
+    from geoselect.link.newcomers import LinkFoldIn
 
     data = coded_data("link", "codex-s")
     (train, valid, test), sizes = data.splits.values(), data.sizes[:2]
@@ -54,7 +54,7 @@ def newcomers_link(bench):
     in_train, in_valid, in_test = (new[rows[:, ::2]].any(1) for rows in (train, valid, test))
     whole, without = Graph(*sizes, train, valid), Graph(*sizes, train[~in_train], valid[~in_valid])
     full, blind = (LinkTraining(own, LinkTraining.suited(own)).fit() for own in (whole, without))
-    given = LinkHost(blind, without.train).welcome(train[in_train])
+    given = LinkFoldIn(blind, without.train).model_for(train[in_train])
     asked = test[in_test], np.concatenate([train, valid, test])
     trained, welcomed = (evaluate_links(model, *asked).metrics["mrr"] for model in (full, given))
     bench.record("MRR, trained", trained)
@@ -87,7 +87,7 @@ def updates():
     summary = Summary(
         {"entities": whole.sizes[0], "unseen_entities": 0, "train": len(train), "added_train": added.sum()}
     )
-    settings = TASK.settings(**TASK.suited({"model": "complex"}, summary))
+    settings = TASK.settings(**TASK.plan({"model": "complex"}, summary)[0])
 
     def finished(start, *given):
         began = time.process_time()
@@ -122,8 +122,8 @@ def loaded_shop(run):
     import pandas as pd
 
     import pipelines
-    from pipelines.tasks.coded import Coded
     from pipelines.tasks.rank.data import SCHEMA
+    from pipelines.tasks.retrieval.coded import Coded
 
     model, data = pipelines.load(run), Coded.of_model(pipelines.open_run(run).model(), SCHEMA)
     users, train = data.ids["users"][:CALLS].to_pylist(), data.splits["train"]
@@ -142,7 +142,7 @@ def loaded_als():
 
     from tests.benchmarks.rank_speed import movielens
 
-    x, model = csr_matrix(movielens()._matrix()), AlternatingLeastSquares(factors=200, iterations=1, num_threads=1)
+    x, model = csr_matrix(movielens().matrix()), AlternatingLeastSquares(factors=200, iterations=1, num_threads=1)
     model.fit(x, show_progress=False)
     while True:
         yield {
@@ -170,10 +170,11 @@ def serving(bench):
     """One request to a loaded model of the default size, beside `implicit`'s `recommend`. One epoch trains each."""
     import pipelines
     from pipelines.reproduce.rank_baselines import unsplit
+    from pipelines.reproduce.study import PROTOCOLS
 
     with pipelines.ray_session(), unsplit("ml-1m") as file:
         for task, data in (("rank", file), ("link", "wn18rr")):
-            pipelines.train(task, data, out=bench.folder / task, settings={"epochs": 1})
+            pipelines.train(task, data, out=bench.folder / task, settings={**PROTOCOLS[task], "epochs": 1})
     shop, graph = Contender(loaded_shop, bench.folder / "rank"), Contender(loaded_graph, bench.folder / "link")
     found = bench.compare({"shop": shop, "als": Contender(loaded_als), "graph": graph})
     for name, most in (("user", 1), ("newcomer", 10)):

@@ -13,6 +13,7 @@ from tests.benchmarks.harness import row
 
 RELATIONS, PART_ROWS = 100, 2_500_000
 SETTINGS = {"pool": "D16+E16", "epochs": 1, "batch_size": 5000, "negatives": 16, "holdout_limit": 100}
+SETTINGS |= {"loss": "logistic", "optimiser": "rowwise", "lr": 0.005, "scale": 4.0}
 
 
 def write_graph(folder, entities, triples):

@@ -48,7 +48,7 @@ def start_predict(bench):
     shutil.copytree(find_data("ml-1m").path, data, copy_function=shutil.copyfile)
     data.chmod(0o700)
     # How long a model was trained does not change the cost of scoring.
-    run_command("train", "rank", data, "--out", run, "--set=epochs=1")
+    run_command("train", "rank", data, "--out", run, "--set=epochs=1", "--set=split=random", "--set=low_ratings=like")
     shutil.rmtree(data)
     command = ["predict", run.rename(bench.folder / "moved"), "--out", out]
     costs = [run_command(*command) for _ in range(bench.rounds)]

@@ -9,7 +9,7 @@ import psutil
 
 from tests.benchmarks.commands import assignments, high_water
 from tests.benchmarks.harness import row
-from tests.benchmarks.scale import write_graph
+from tests.benchmarks.scale import SETTINGS, write_graph
 
 
 def both(bench, task, data, name, **settings):
@@ -41,6 +41,14 @@ def link_workers(bench):
     record_speed(bench, "WN18RR", "link", "wn18rr", {"epochs": 6, "valid_every": 6})
 
 
+@row
+def link_workers_small(bench):
+    """The same for a small model on sampled negatives, whose epoch takes seconds."""
+    small = {"pool": "2D64+E64", "loss": "logistic", "optimiser": "rowwise", "lr": 0.005, "reg": 0, "relation_loss": 0}
+    settings = small | {"epochs": 6, "valid_every": 6, "holdout_limit": 100}
+    record_speed(bench, "FB15K-237", "link", "fb15k-237", settings, at_least=1.5)
+
+
 @row(on_request=True)
 def link_workers_quality(bench):
     """Their whole trainings on FB15K-237."""
@@ -62,10 +70,10 @@ def _on_loopback():
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def _watch(cluster, arguments):
+def _watch(arguments, environment=None):
     """The largest worker's peak, and the bytes sent between all processes."""
     command, peaks, before = [sys.executable, "-m", "pipelines", *map(str, arguments)], {}, _on_loopback()
-    process = subprocess.Popen(command, env=cluster.environment | {"RAY_ADDRESS": cluster.address})
+    process = subprocess.Popen(command, env=environment)
     while process.poll() is None:
         for each in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError, IndexError):
@@ -75,6 +83,21 @@ def _watch(cluster, arguments):
             process.wait(0.5)
     assert process.returncode == 0
     return max(peaks.values()), _on_loopback() - before
+
+
+@row(on_request=True)
+def worker_memory(bench):
+    """A worker's peak on 6 and on 66 buckets of 200,000 triples each, over the same 100,000 entities."""
+    peaks = []
+    for partitions in (4, 12):
+        triples, folder = 100_000 * partitions * (partitions - 1), bench.folder / str(partitions)
+        write_graph(folder, 100_000, triples)
+        settings = SETTINGS | {"pool": "E16", "negatives": 4, "partitions": partitions}
+        peaks.append(
+            _watch(["train", "link", folder, "--out", f"{folder}-run", "--workers=2", *assignments(settings)])[0]
+        )
+        bench.record(f"{triples:,} triples: a worker's peak", peaks[-1] / 1e9, "GB")
+    bench.record("the second over the first", peaks[1] / peaks[0], "times", at_most=1.1)
 
 
 @row(on_request=True)
@@ -93,9 +116,8 @@ def cluster_traffic(bench):
             for _ in range(max(2, workers // 2)):
                 nodes.add_node(num_cpus=1, object_store_memory=200 << 20)
             out = bench.folder / f"run-{workers}"
-            peak, sent = _watch(
-                nodes, ["train", "link", data, "--out", out, "--workers", workers, *assignments(settings)]
-            )
+            words = ["train", "link", data, "--out", out, "--workers", workers, *assignments(settings)]
+            peak, sent = _watch(words, nodes.environment | {"RAY_ADDRESS": nodes.address})
             table = 4 * (WIDTH + 4) * open_run(out).summary.counts["entities"]
             bench.record(f"{workers} workers: a worker's peak", peak / 1e9, "GB")
             bench.record(f"{workers} workers: sent by all", sent / 1e9, "GB")

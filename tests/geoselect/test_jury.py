@@ -7,8 +7,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logit
 
 from geoselect import (
+    Content,
     Graph,
     InputError,
     Jury,
@@ -21,14 +23,16 @@ from geoselect import (
     fit_jury,
     train_jury,
 )
-from geoselect.jury import discovery
-from geoselect.jury.evidence import Witness
-from geoselect.jury.fitting import jury_of_one
-from geoselect.jury.kernels import hearing
-from geoselect.jury.probability import classify
-from geoselect.jury.reasons import constant_rules, path_rules
-from geoselect.jury.rules import Rules, mine_rules, steps_of
-from geoselect.link.graph import both_directions
+from geoselect.link.graph import both_directions, known_answers
+from geoselect.retrieval import fitting, reranker
+from geoselect.retrieval.interfaces import Queries
+from geoselect.retrieval.link import discovery
+from geoselect.retrieval.link.classifier import classify
+from geoselect.retrieval.link.dataset import LinkDataset
+from geoselect.retrieval.link.fitting import jury_of_one
+from geoselect.retrieval.link.kernels.evidence import OF_HEAD
+from geoselect.retrieval.link.reasons import constant_rules, path_rules
+from geoselect.retrieval.link.rules import mine_rules, rules_of, steps_of
 
 JURY = LinkSettings(model="jury", shortlist=30)
 EXPERT = {"pool": "D8+E8", "epochs": 3, "lr": 0.02, "self_answers": False}
@@ -87,7 +91,7 @@ def test_the_planted_rule_is_the_reason_with_its_record_and_its_grounds(jury):
     ]
     assert explain(jury, graph.train[:1]) == ["Training holds this triple."]
     assert {"rule": "citizen_of(X, Y) <- born_in(X, A), lies_in(A, Y)", "hits": 390}.items() <= next(
-        rule for rule in path_rules(jury, NAMES) if rule["relation"] == "citizen_of"
+        rule for rule in path_rules(jury.dataset, NAMES) if rule["relation"] == "citizen_of"
     ).items()
 
 
@@ -137,7 +141,7 @@ def test_a_probability_tells_facts_from_false_triples_and_is_sure_only_of_traini
     graph, missing = planted()
     false = missing.copy()
     false[:, 2] = PEOPLE + TOWNS + (false[:, 2] + 1 - PEOPLE - TOWNS) % LANDS
-    assert classify(jury.probabilities(missing), jury.probabilities(false))["accuracy"] > 0.9
+    assert classify(jury.fact_scores(missing), jury.fact_scores(false))["accuracy"] > 0.9
     assert (jury.probabilities(graph.train[:9]) == 1).all()
     assert (jury.probabilities([(3, KNOWS, 3), (3, KNOWS, graph.entities - 1)]) < 1e-6).all()
     np.testing.assert_allclose(jury.probabilities(missing)[7], jury.probabilities(missing[7:8]), rtol=1e-4)
@@ -145,17 +149,45 @@ def test_a_probability_tells_facts_from_false_triples_and_is_sure_only_of_traini
     assert share @ np.abs(said - true) < 0.1
 
 
+def test_the_probability_of_an_answer_is_how_often_such_answers_are_true():
+    """Only half the people are citizens where they were born. Such a fact is far likelier than a false one."""
+    (graph, _), random = planted(), np.random.default_rng(1)
+    facts = everything(graph)
+    towns, lands = (dict(facts[facts[:, 1] == relation][:, ::2]) for relation in (BORN, LIES))
+    home = np.array([lands[towns[person]] for person in range(PEOPLE)])
+    land = np.where(random.random(PEOPLE) < 0.5, home, PEOPLE + TOWNS + random.integers(LANDS, size=PEOPLE))
+    citizens = np.stack([np.arange(PEOPLE), np.full(PEOPLE, CITIZEN), land], 1)
+    train = np.concatenate([facts[facts[:, 1] < CITIZEN], citizens[:200]])
+    graph = Graph(graph.entities, 4, train, citizens[200:350])
+    jury, asked = fit_jury(graph, [LinkTraining(graph, LinkSettings(**EXPERT)).fit()], JURY), citizens[350:, :2]
+    chances = jury.answer_probabilities(asked, jury.scores(*asked.T), home[350:, None], known_answers(train, 4))
+    assert chances.mean() == pytest.approx((land == home)[350:].mean(), abs=0.12)
+
+
+def test_a_missing_mirror_is_found_though_validation_can_hold_none():
+    random = np.random.default_rng(0)
+    pairs = random.permutation(np.unique(np.sort(random.integers(300, size=(900, 2))), axis=0))
+    facts = np.insert(pairs[pairs[:, 0] != pairs[:, 1]], 1, 0, axis=1)
+    valid, lone, whole = np.split(facts, [200, 300])
+    train, valid = np.concatenate([lone, whole, whole[:, ::-1]]), np.concatenate([valid, valid[:, ::-1]])
+    graph = Graph(300, 1, train, valid, mirrors_together=True)
+    jury = fit_jury(graph, [LinkTraining(graph, LinkSettings(**EXPERT)).fit()], JURY)
+    assert len(rows(discover(jury, 50).triples) & rows(lone[:, ::-1])) >= 45
+    assert jury.validation()[0].metrics["mrr"] < 0.1
+    assert len(Jury.from_arrays(jury.arrays(), JURY).dataset.implied) == 2 * len(lone)
+
+
 def test_known_false_triples_set_the_probabilitys_standard(jury):
     graph, missing = planted()
     liked = np.array([(p, KNOWS, (p + 7) % PEOPLE) for p in range(200)])
-    liked = liked[~jury._witness.holds(liked)]
-    told = fit_jury(graph, [expert()], JURY, rules=jury._witness.rules, false_triples=liked[:150])
+    liked = liked[~jury.dataset.holds(liked)]
+    told = fit_jury(graph, [expert()], JURY, rules=jury.dataset.rules, false_triples=liked[:150])
     assert (told.false_triples, jury.false_triples) == (pytest.approx(150, abs=3), 0)
     assert told.probabilities(missing).min() > told.probabilities(liked[150:]).max()
 
 
 def test_the_figures_of_a_classification_by_hand():
-    found = classify(np.array([0.95, 0.95, 0.25]), np.array([0.95, 0.25, 0.25]))
+    found = classify(logit([0.95, 0.95, 0.25]), logit([0.95, 0.25, 0.25]))
     assert found == pytest.approx({"accuracy": 2 / 3, "f1": 2 / 3, "calibration_error": (0.95 - 2 / 3 + 1 / 12) / 2})
 
 
@@ -167,7 +199,7 @@ def test_on_random_triples_the_jury_is_at_chance():
     jury = train_jury(graph, LinkSettings(model="jury", pool="E16", epochs=2, shortlist=60))
     assert [each.settings.pool for each in jury.experts] == ["E16", "E16"]
     chance = np.mean(1 / np.arange(1, 196))
-    assert (1 / jury._findings["judged_ranks"]).mean() == pytest.approx(chance, abs=0.012)
+    assert (1 / jury._findings["ranks"][-1]).mean() == pytest.approx(chance, abs=0.012)
     assert jury.validation()[0].metrics["mrr"] == pytest.approx(chance, abs=0.012)
     assert evaluate_links(jury, test, triples).metrics["mrr"] == pytest.approx(chance, abs=0.012)
 
@@ -182,9 +214,9 @@ def test_a_score_depends_on_its_query_alone(jury):
 
 
 def test_what_the_shortlist_leaves_out_ranks_below_it_in_the_experts_order(jury):
-    query = np.array([[5, KNOWS]])
-    listed, scores = jury._bench.hear(query).heard.candidates[0], jury.scores([5], [KNOWS])[0].numpy()
-    held = jury._witness.answers(5, KNOWS)
+    query = Queries.of(np.array([[5, KNOWS]]))
+    listed, scores = jury._pipeline.shortlist(query)[0], jury.scores([5], [KNOWS])[0].numpy()
+    held = jury.dataset.answers(5, KNOWS)
     rest = np.setdiff1d(np.arange(jury.entities), [*listed, *held])
     assert len({*listed, *held, 5, jury.entities - 1}) == JURY.shortlist + len(held) + 2
     assert scores[held].min() > scores[listed].max() > scores[listed].min() > scores[rest].max()
@@ -200,6 +232,19 @@ def test_an_entity_that_training_never_saw_gets_no_credit_however_often_it_is_th
     assert evaluate_links(jury, stranger[50:], []).tail_ranks.min() >= graph.entities - 1
     assert jury.validation()[0].tail_ranks[-50:].min() > graph.entities - 20
     assert jury.probabilities(stranger).max() < 1e-6
+
+
+def test_the_judge_does_not_learn_from_validation_that_a_described_stranger_is_an_answer(monkeypatch):
+    monkeypatch.setattr(reranker, "_MOST_STEPS", 100)
+    monkeypatch.setattr(fitting, "_MOST_COLD_SHARDS", 1)
+    graph, random = planted()[0], np.random.default_rng(0)
+    count = graph.entities + 20
+    strangers = np.array([(p, KNOWS, graph.entities + p % 20) for p in range(300)])
+    content = Content.of(np.ones(count, bool), vectors=random.normal(size=(count, 8)))
+    graph = Graph(count, 4, graph.train, np.concatenate([graph.valid, strangers[:250]]), content=content)
+    jury = fit_jury(graph, [LinkTraining(graph, LinkSettings(**EXPERT)).fit()], JURY)
+    # One who had learned it would put the 20 strangers first, for a mean of 0.18.
+    assert np.mean(1 / evaluate_links(jury, strangers[250:], []).tail_ranks) < 0.06
 
 
 def test_a_jury_comes_back_from_its_arrays_and_a_second_fit_gives_the_same(jury):
@@ -250,9 +295,9 @@ def simple_paths(directed, path, steps):
 def test_records_are_those_counted_by_hand_and_no_triple_is_evidence_for_itself(seed):
     triples = np.unique(np.random.default_rng(seed).integers([9, 2, 9], size=(40, 3)), axis=0)
     graph, directed = Graph(9, 2, triples, []), rows(both_directions(triples, 2))
-    rules = mine_rules(graph, LinkSettings(rule_length=3))
+    rules = mine_rules(graph, LinkSettings(model="jury", rule_length=3))
     np.testing.assert_equal(
-        Rules.joined(mine_rules(graph, LinkSettings(rule_length=3), i, 3) for i in (2, 0, 1)), rules
+        rules_of(mine_rules(graph, LinkSettings(model="jury", rule_length=3), i, 3)._asdict() for i in (2, 0, 1)), rules
     )
     assert len(rules.paths)
     assert len(rules.constants)
@@ -263,17 +308,12 @@ def test_records_are_those_counted_by_hand_and_no_triple_is_evidence_for_itself(
         # Of several paths to an entity, only the first is followed further, so a longer rule may say less.
         assert (rule[1:3] == (len(said & directed), len(said))).all() or len(steps) > 2
         assert (rule[1:3] <= (len(said & directed), len(said))).all()
-    columns = constant_rules(Jury(graph, JURY, *blank_parts(graph, rules)))
+    columns = constant_rules(LinkDataset(graph, rules, JURY.evidence_kinds))
     for entity, relation, if_entity, if_relation, hits, tries, _ in zip(*columns.values(), strict=True):
         members = {t for h, r, t in directed if (h, r) == (if_entity, if_relation)}
         assert (entity, relation) != (if_entity, if_relation)
         assert hits == sum((entity, relation, x) in directed for x in members)
         assert tries == len(members & {t for _, r, t in directed if r == relation})
-
-
-def blank_parts(graph, rules):
-    alone = jury_of_one(graph, LinkTraining(graph, LinkSettings(pool="E2")).model())._assessor
-    return type(alone)(alone.experts, Witness(graph, rules, JURY._evidence)), None, {}
 
 
 def test_a_detour_over_the_triple_itself_is_no_rule():
@@ -286,9 +326,10 @@ def test_a_hub_costs_no_more_than_the_limits_of_the_walks():
     leaves = np.arange(2, 50_002)
     triples = np.concatenate([np.column_stack(np.broadcast_arrays(leaves[own::1], own, own)) for own in (0, 1)])
     graph = Graph(len(leaves) + 2, 2, triples, [])
-    witness = Witness(graph, mine_rules(graph, JURY), JURY._evidence)
-    heard = witness.shortlist(np.array([[2, 1], [1, 3], [0, 2]]), np.full((3, 1), -1), 10)
-    assert heard.candidates[0, 0] == 1
-    assert heard.evidence[0, 0, hearing.OF_HEAD] == pytest.approx(1, abs=0.01)
-    assert len(witness.rules.constants) == 2
-    assert witness.rules.constants[:, 3].max() <= 1000
+    dataset = LinkDataset(graph, mine_rules(graph, JURY), JURY.evidence_kinds)
+    queries = Queries.of(np.array([[2, 1], [1, 3], [0, 2]]))
+    candidates = dataset.by_rules(queries, np.full((3, 1), -1), 10)
+    assert candidates[0, 0] == 1
+    assert dataset.walked(queries, candidates).values[0, 0, OF_HEAD] == pytest.approx(1, abs=0.01)
+    assert len(dataset.rules.constants) == 2
+    assert dataset.rules.constants[:, 3].max() <= 1000

@@ -4,7 +4,7 @@ import torch
 
 from geoselect import Baseline, Graph, LinkModel, LinkSettings, LinkTraining, evaluate_links
 from geoselect.link.contrast import contrast
-from geoselect.link.recipes import BASELINES
+from geoselect.models.link_baselines import NAMES as BASELINES
 
 SMALL = {"pool": "E16", "batch_size": 120, "share": 40, "negatives": 20, "lr": 0.03, "valid_every": 5}
 

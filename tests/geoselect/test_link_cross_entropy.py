@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from geoselect import Baseline, Graph, LinkModel, LinkSettings, LinkTraining, Pool, RankSettings, evaluate_links
 from geoselect.kernels import portable
 from geoselect.link.bilinear import complex_product, cubes
-from geoselect.link.recipes import BASELINES, expert_values, suited_values
+from geoselect.models.link_baselines import NAMES as BASELINES
+from geoselect.spec import GraphSize
 from tests.geoselect.test_link_baselines import families
 from tests.geoselect.test_link_step import ENTITIES, batch, scrambled
 
@@ -114,14 +115,13 @@ def test_an_entity_is_its_own_answer_only_where_training_has_a_loop(name):
     assert barred.scores([1], [0]).argmin() == 1
 
 
-def test_defaults_follow_the_graph_until_one_of_the_models_own_settings_is_given():
-    dense, sparse = (suited_values({"epochs": 3}, 1000, triples) for triples in (20_000, 2000))
+def test_defaults_follow_the_graph():
+    dense, sparse = (LinkSettings.plan({"epochs": 3}, GraphSize(1000, triples))[0] for triples in (20_000, 2000))
     assert any(Pool.parse(dense["pool"]).inner)
     assert dense["epochs"] == sparse["epochs"] == 3
     assert LinkSettings(**sparse).loss == "logistic"
-    assert suited_values({"lr": 0.3}, 1000, 20_000) == {"lr": 0.3, "self_answers": False}
-    experts = expert_values({"model": "jury", "experts": "complex+complex", "seed": 2}, 1000, 2000)
-    assert [(each["model"], each["seed"]) for each in experts] == [("complex", 2), ("complex", 1002)]
+    experts = LinkSettings(model="jury", experts="complex+complex", seed=2).members(GraphSize(1000, 2000))
+    assert [(each.model, each.seed) for each in experts] == [("complex", 2), ("complex", 1002)]
 
 
 @pytest.mark.parametrize(

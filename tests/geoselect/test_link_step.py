@@ -21,7 +21,7 @@ ENTITIES, RELATIONS = 30, 3
 
 def fused(model):
     tables = tables_of(model)
-    return FusedStep(model, tables, None, model._kernels.link_gradients), tables
+    return FusedStep(model, tables, None, model.kernels.link_gradients), tables
 
 
 def summed_gradients(tables):

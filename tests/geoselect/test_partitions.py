@@ -28,7 +28,7 @@ from geoselect import (
 from geoselect.link.partitioned import PartitionedLinks
 from geoselect.rank.partitioned import PartitionedRanking
 from geoselect.tables import mapped
-from geoselect.tables.parts import Parts, Team
+from geoselect.tables.parts import Parts, WorkerGroup
 from geoselect.tables.schedule import Deal, buckets, rounds_between, rounds_within
 
 
@@ -76,7 +76,8 @@ def test_every_row_falls_into_one_bucket_that_holds_its_ends(ids, workers, each,
     met = []
     for worker in range(workers):
         found = buckets(rows, (first, last), rounds, worker, np.random.default_rng(0))
-        for pair, numbers in zip(rounds[:, worker], found, strict=True):
+        for pair, (bucket, numbers) in zip(rounds[:, worker], found, strict=True):
+            np.testing.assert_array_equal(bucket, rows[numbers])
             ends = np.stack([first.labels[rows[numbers, 0]], last.labels[rows[numbers, 1]]], 1)
             assert np.isin(ends, pair).all() if one_table else (ends == pair).all()
             met += list(numbers)
@@ -85,9 +86,9 @@ def test_every_row_falls_into_one_bucket_that_holds_its_ends(ids, workers, each,
 
 def round_trip(distributed, rows):
     """Each row holds its code, and gains one at every visit."""
-    team, rng = Team(distributed), np.random.default_rng(0)
+    team, rng = WorkerGroup(distributed), np.random.default_rng(0)
     count, tables = 4 * team.size, {"x": np.arange(rows, dtype=np.float32)[:, None, None].repeat(3, 2)}
-    parts = Parts(rows, tables, team, None)
+    parts = Parts(rows, tables, team)
     parts.resting["x"].write(0, parts.scatter("x", tables["x"] if team.me == 0 else None))
     parts.deal(deal := Deal.drawn(rng.permutation(rows), count, rng))
     for wanted in np.concatenate([rng.permutation(count), rng.permutation(count)]).reshape(-1, team.size):
@@ -178,7 +179,7 @@ def test_partitions_learn_a_planted_graph_and_rank_unseen_entities_last():
     graph, values = clock(), LinkSettings(**LINK | {"epochs": 40, "valid_every": 20})
     whole, training = LinkTraining(graph, values), PartitionedLinks(graph, values, 4)
     model = training.fit()
-    assert (model.entities, model._learned) == (graph.entities, whole.fit()._learned)
+    assert (model.entities, model.parameter_count) == (graph.entities, whole.fit().parameter_count)
     assert training.best.valid["mrr"] > max(0.5, whole.best.valid["mrr"] - 0.15)
     again = LinkModel.from_arrays(model.arrays(), values)
     assert evaluate_links(again, graph.valid, graph.train).metrics == training.best.valid
@@ -205,7 +206,7 @@ def test_ranks_by_pieces_equal_those_of_the_whole_table(case, monkeypatch):
     monkeypatch.setattr(mapped, "LARGE_BYTES", 0)
     monkeypatch.setattr(mapped, "PIECE_BYTES", 64 * 16)
     pieces = evaluate_links(model, asked, graph.train, chunk=11)
-    assert len(list(model._pieces())) == 7
+    assert len(list(model.pieces())) == 7
     for end in ("tail_ranks", "head_ranks"):
         # The last triple's ends are unseen, and so within rounding of each other.
         np.testing.assert_array_equal(getattr(pieces, end)[:-1], getattr(whole, end)[:-1])

@@ -49,8 +49,8 @@ def tastes():
 
 
 def quick(recipe, epochs):
-    pairwise = RankSettings(**recipe).loss == "hinge"
-    return RankSettings(**recipe, epochs=epochs, batch_size=140 if pairwise else 20, lr=0.05)
+    batch_size = 140 if RankSettings.lenient(recipe).loss == "hinge" else 20
+    return RankSettings(**RankSettings.accepted({**recipe, "epochs": epochs, "batch_size": batch_size, "lr": 0.05}))
 
 
 def test_u1_one_held_out_item_ranked_second():

@@ -13,8 +13,7 @@ from geoselect import (
     fit_rank_jury,
     train_rank_jury,
 )
-from geoselect.jury import judge
-from geoselect.jury.items import fitting
+from geoselect.retrieval import fitting, reranker
 
 
 def small(**more):
@@ -24,8 +23,8 @@ def small(**more):
 @pytest.fixture(scope="module", autouse=True)
 def brief_judges():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(judge, "_LEAST_STEPS", 60)
-        patch.setattr(judge, "_EPOCHS", 4)
+        patch.setattr(reranker, "_LEAST_STEPS", 60)
+        patch.setattr(reranker, "_EPOCHS", 4)
         yield
 
 
@@ -44,8 +43,8 @@ def series():
 @pytest.fixture(scope="module")
 def jury():
     with pytest.MonkeyPatch.context() as patch:
-        # Some users are then judged by the finished judge, as on large data.
-        patch.setattr(fitting, "_MOST_CANDIDATES", 20 * 200)
+        # The features then come in three shards.
+        patch.setattr(fitting, "_SHARD_CANDIDATES", 20 * 100)
         return train_rank_jury(series()[0], small())
 
 

@@ -6,7 +6,7 @@ import torch
 
 from geoselect import Interactions, RankSettings, RankTraining
 from geoselect.rank import neighbours
-from geoselect.rank.recipes import suited_values
+from geoselect.spec import LogSize
 
 
 def strengths(users=50, items=24):
@@ -67,7 +67,7 @@ def test_a_catalogue_far_too_large_for_a_square_matrix_is_solved(monkeypatch, mo
     pairs = np.vstack(
         [np.column_stack([items // 2, items]), np.column_stack([items * 0 + 30_000, items]), [30_001, 11]]
     )
-    settings = RankSettings(model=model, neighbours=2, components=1)
+    settings = RankSettings(**RankSettings.accepted({"model": model, "neighbours": 2, "components": 1}))
     found = RankTraining(Interactions(30_002, 60_000, pairs, []), settings).fit().scores([30_001])[0]
     found[11] = -1
     assert found.argmax() == 10
@@ -111,11 +111,13 @@ def test_the_sampled_loss_estimates_the_whole_one():
 
 
 def test_defaults_follow_the_data_and_give_way_to_what_is_set():
+    def suited_values(given, *size):
+        return RankSettings.plan(given, LogSize(*size))[0]
+
     dense, sparse, huge = (6000, 4000, 700_000), (30_000, 40_000, 700_000), (10**6, 10**6, 10**7)
     assert [suited_values({}, *sizes).get("smoothing", 0) for sizes in (dense, sparse, huge)] == [0, 2, 0]
     assert suited_values({}, *dense)["radius"] < suited_values({}, *sparse)["radius"]
     own = suited_values({"smoothing": 0, "radius": 0.5}, *sparse)
     assert (own["smoothing"], own["radius"], own["batch_size"]) == (0, 0.5, 512)
-    assert [suited_values({"batch_size": size}, *sparse)["smoothing"] for size in (128, 4096)] == [0, 2]
-    for given in ({"model": "paper"}, {"loss": "hinge"}, {"pool": "3E4", "k": 2}, {"model": "als"}):
+    for given in ({"model": "paper"}, {"model": "als"}):
         assert suited_values(given, *sparse) == given

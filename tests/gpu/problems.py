@@ -7,14 +7,15 @@ from geoselect import Graph, Interactions, LinkSettings, LinkTraining, RankSetti
 from swift.fitting import Fit
 from swift.tensors import unfold_all
 
-_LINK = {"pool": "P3+E2+D5", "batch_size": 6, "share": 3, "negatives": 3, "init_scale": 0.2, "curvature": 1.0}
+_BASELINE = {"pool": "E6", "batch_size": 6, "share": 3, "negatives": 3, "init_scale": 0.2}
+_LINK = _BASELINE | {"pool": "P3+E2+D5", "curvature": 1.0}
 _RANK = {"pool": "P3+D2", "batch_size": 6, "init_scale": 0.2}
 TRAININGS = {
     "link gated": _LINK | {"k": 2, "hard_negatives": 1, "adversarial": 1.0},
     "link paper": _LINK | {"model": "paper", "k": 2},
     "link cross-entropy": _LINK | {"pool": "D3+C4", "k": 1, "candidates": 3, "relation_loss": 0.1, "dropout": 0.2},
-    "link complex": _LINK | {"model": "complex", "pool": "E6", "loss": "cross_entropy", "self_answers": False},
-    "link rotate": _LINK | {"model": "rotate", "pool": "E6"},
+    "link complex": _BASELINE | {"model": "complex", "loss": "cross_entropy", "self_answers": False},
+    "link rotate": _BASELINE | {"model": "rotate"},
     "rank softmax": _RANK | {"k": 1, "candidates": 3},
     "rank smoothed": _RANK | {"pool": "E4", "similarity": "dot", "smoothing": 1},
     "rank paper": _RANK | {"model": "paper", "pool": "P3+D2+E1"},

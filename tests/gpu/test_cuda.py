@@ -36,7 +36,7 @@ def test_a_captured_link_step_replays_as_it_runs():
         random = torch.Generator().manual_seed(0)
         model = LinkModel(50, 25, LinkSettings(pool="P9+D8+E3", k=2, init_scale=0.1)).to("cuda")
         tables = Tables(
-            model, model._kernels, paces={name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
+            model, model.kernels, paces={name: Pace(rule="adagrad") for name, _ in model.named_parameters()}
         )
         triples, shared = (torch.randint(50, shape, generator=random).cuda() for shape in ((100, 3), (2, 16)))
 

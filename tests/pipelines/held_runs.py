@@ -1,9 +1,15 @@
 """Models that are trained in this process, without Ray or a folder, and that every answering call takes as a run."""
 
+from geoselect.retrieval.stages import run_stages
 from pipelines.base import storage
 from pipelines.runs import Run
 from pipelines.tasks.contract import Trained, Worker
 from pipelines.tasks.registry import get_task
+
+
+def fitted_jury(task, data, settings, experts):
+    fitting = task.combining().fitting(data, settings, experts, {}, final=True)
+    return fitting.finish(run_stages(fitting.stages))
 
 
 class HeldRun(Run):
@@ -19,8 +25,7 @@ class HeldRun(Run):
             return Trained(training.model(), settings)
 
         if experts:
-            fitting = own.fitting(coded, settings, {}, ())
-            fitted = fitting.fit([trained(own.settings(**each)) for each in experts], [fitting.mine(0, 1)])
+            fitted = fitted_jury(own, coded, settings, [trained(own.settings(**each)) for each in experts])
             self._trained = Trained(fitted.model, settings)
         else:
             self._trained = trained(settings)

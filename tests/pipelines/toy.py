@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.tasks.contract import Epoch, SavedModel, Summary
+from pipelines.tasks.contract import Epoch, SavedModel, Summary, Task
 from pipelines.tasks.registry import TASKS
 
 REFERENCE = "tests.pipelines.toy:TASK"
@@ -48,6 +48,8 @@ def quality(x, epoch, peak, seed=0):
 
 
 class Training:
+    backend = partitions = None
+
     def __init__(self, total, settings, worker):
         self.total, self.settings, self.worker = total, settings, worker
         self.epoch, self.best_epoch, self.weights, self.best_weights = 0, 0, np.zeros(3), np.zeros(3)
@@ -122,7 +124,7 @@ class Training:
         return {"score": self.valid(self.best_epoch)["score"] - 0.25}
 
 
-class Toy:
+class Toy(Task):
     name = "toy"
     settings = Settings
     data_settings = frozenset({"scale"})
@@ -157,6 +159,9 @@ class Toy:
 
     def suggest(self, trial, fixed, summary):
         return {} if "x" in fixed else {"x": trial.suggest_float("percent", 0, 100) / 100}
+
+    def answers(self, model, settings):
+        raise NotImplementedError
 
     def demo(self, folder):
         (folder / "numbers.txt").write_text("1 2 3")

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 
 def events(trace, kind="epoch"):
@@ -26,8 +25,3 @@ def run_command(*arguments, environment=None, cwd=None):
     process = start_command(*arguments, environment=environment, cwd=cwd)
     out, err = process.communicate(timeout=600)
     return subprocess.CompletedProcess(arguments, process.returncode, out, err)
-
-
-def leave_pid_and_wait(_, file):
-    file.write_text(str(os.getpid()))
-    time.sleep(600)

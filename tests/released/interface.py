@@ -1,12 +1,11 @@
 """What geoswift offers to programs and scripts, as plain data.
 
-To pin a release, run this file in a checkout of it: `PYTHONPATH=. python interface.py > VERSION.json`.
+This is more than is promised: `documented.py` cuts it down to what a release's manual shows.
 """
 
 import dataclasses
 import dis
 import inspect
-import json
 from enum import EnumType
 from importlib import import_module
 from itertools import pairwise
@@ -17,10 +16,8 @@ import typer
 from pydantic import BaseModel
 
 PACKAGES = ("geoselect", "geoselect.geometry", "swift", "pipelines")
-DOCUMENTED = ("pipelines.cli:main", "pipelines.cluster.jobs:Jobs", "pipelines.cluster.jobs:Job")
-"""What the docs or the entry point name beyond the packages' `__all__`."""
-MODULES = ("pipelines.reference", "swift.reference")
-"""Modules that the docs name as a whole."""
+OTHERS = ("pipelines.cluster.jobs:Jobs",)
+"""What the docs name beyond the packages' `__all__`."""
 
 
 def _ours(kind):
@@ -79,8 +76,7 @@ def _described(path, thing):
 
 def names():
     paths = [f"{package}:{name}" for package in PACKAGES for name in import_module(package).__all__]
-    found = dict(entry for path in [*paths, *DOCUMENTED] for entry in _described(path, resolve_name(path)))
-    return found | {import_module(module).__name__: {} for module in MODULES}
+    return dict(entry for path in [*paths, *OTHERS] for entry in _described(path, resolve_name(path)))
 
 
 def _commands(path, command):
@@ -141,10 +137,3 @@ def columns():
 
 
 PARTS = {part.__name__: part for part in (names, commands, settings, columns)}
-
-if __name__ == "__main__":
-    blocks = [
-        f'"{part}": {{\n' + ",\n".join(f" {json.dumps(k)}: {json.dumps(v)}" for k, v in describe().items()) + "\n}"
-        for part, describe in PARTS.items()
-    ]
-    print("{\n" + ",\n".join(blocks) + "\n}")

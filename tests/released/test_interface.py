@@ -1,4 +1,7 @@
-"""Whatever a release offered is still there. More may be offered. Never rewrite a release's JSON file."""
+"""Documented use is kept, and undocumented names are free.
+
+A release's JSON file holds what its manual showed. An entry leaves it only with an upgrade step in `CHANGELOG.md`.
+"""
 
 import json
 from pathlib import Path
@@ -39,7 +42,7 @@ def faults(released, now):
 
 @pytest.mark.parametrize("part", PARTS)
 @pytest.mark.parametrize("release", ["0.1.0"])
-def test_what_a_release_offered_is_still_offered(release, part):
+def test_what_a_release_documented_is_still_offered(release, part):
     released, now = json.loads(Path(__file__).with_name(f"{release}.json").read_text())[part], PARTS[part]()
     gone = [f"{key}: gone" for key in released if key not in now]
     changed = [f"{key}: {fault}" for key in released if key in now for fault in faults(released[key], now[key])]

@@ -138,12 +138,12 @@ def plain_product(x, factors, mode, term, shift):
 )
 def test_both_layouts_give_the_plain_product_and_loss(long, rest, place, rank, terms, threads, seed):
     shape, random = [*rest[:place], long, *rest[place:]], np.random.default_rng(seed)
-    tensor, crew = random_tensor(shape, 0.5, seed), swift.Team(threads=threads)
+    tensor, executor = random_tensor(shape, 0.5, seed), swift.Team(threads=threads)
     modes, stack = unfold_all(tensor), random.random((sum(shape), rank)) * (random.random((sum(shape), 1)) < 0.9)
     with pytest.MonkeyPatch.context() as patch:
         for module, name in ((team, "_LEAST_WORK"), (full_products, "_BLOCK_CELLS"), (full_products, "_BLOCK_COLUMNS")):
             patch.setattr(module, name, 5)
-        layouts = SparseProducts(modes, rank, crew), FullProducts(modes, min(place, len(rest)), rank, crew)
+        layouts = SparseProducts(modes, rank, executor), FullProducts(modes, min(place, len(rest)), rank, executor)
         for term in terms:
             for mode, factor in enumerate(factors := unstack(stack, shape)):
                 shift = 0.7 if term == Term.GAMMA else 0.0

@@ -131,7 +131,7 @@ def test_warm_sweeps_go_on_where_the_last_step_stopped_across_blocks_and_threads
     expected = fast("kernel", tensor, costs, replace(options, sweeps=3)).statistics(stack)
     monkeypatch.setattr(transport, "_BLOCK_CELLS", 1)
     monkeypatch.setattr(team, "_LEAST_WORK", 1)
-    monkeypatch.setattr(plain, "_BLOCK_NUMBERS", 5000)
+    monkeypatch.setattr(plain, "BLOCK_NUMBERS", 5000)
     first, second = (fast(device, tensor, costs, options, threads=3) for _ in range(2))
     assert not np.allclose(first.statistics(stack), expected, rtol=1e-3)
     for theirs, ours in zip(first.scalings, second.scalings, strict=True):

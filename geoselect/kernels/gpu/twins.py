@@ -26,7 +26,7 @@ class _Case:
     """The same inputs for any kernels. Each method gives values, and their gradients by every input."""
 
     def __init__(self, kernels: Kernels, device: torch.device | str, dtype: torch.dtype, pool: Pool) -> None:
-        self._kernels, self._device, self._dtype, self._pool = kernels, device, dtype, pool
+        self.kernels, self._device, self._dtype, self._pool = kernels, device, dtype, pool
         self._random = torch.Generator().manual_seed(0)
 
     def _normal(self, *shape: int, deviation: float = 0.1) -> Tensor:
@@ -51,30 +51,30 @@ class _Case:
             self._normal(2, self._pool.planes[-1].stop, deviation=2),
         )
         alpha, beta, angles = maps
-        points = self._kernels.queries(place, heads, self._codes(2, 3), (alpha, beta, angles))
+        points = self.kernels.queries(place, heads, self._codes(2, 3), (alpha, beta, angles))
         yield from self._with_gradients(points, place.c, heads, *maps)
 
     def own_distances(self) -> Iterator[Tensor]:
         (place, x), v = self._placed(2, 3), self._normal(2, 3, self._pool.dimensions, deviation=0.3)
-        yield from self._with_gradients(self._kernels.own_distances(place, x, v), place.c, x, v)
+        yield from self._with_gradients(self.kernels.own_distances(place, x, v), place.c, x, v)
 
     def shared_distances(self) -> Iterator[Tensor]:
         (place, x), v = self._placed(10, 2), self._normal(2, 7, self._pool.dimensions, deviation=0.3)
-        yield from self._with_gradients(self._kernels.shared_distances(place, x, v), place.c, x, v)
+        yield from self._with_gradients(self.kernels.shared_distances(place, x, v), place.c, x, v)
 
     def scores(self) -> Iterator[Tensor]:
         (place, x), table = self._placed(5, 2), self._normal(9, self._pool.dimensions)
         for weighted in (0, 5):
             with torch.no_grad():
                 terms = Terms(self._normal(weighted, place.spaces.shape[1]), self._normal(5), self._normal(9), 2.0)
-                found = self._kernels.scores(place, x, table, terms)
+                found = self.kernels.scores(place, x, table, terms)
             yield found
 
     def contrast(self) -> Iterator[Tensor]:
         for logistic in (None, Logistic(0.5, 0.25)):
             scores = self._normal(3, 515, deviation=2)
             yield from self._with_gradients(
-                self._kernels.contrast(scores, self._codes(4, 3, 514) == 0, logistic), scores
+                self.kernels.contrast(scores, self._codes(4, 3, 514) == 0, logistic), scores
             )
 
     def cross_entropy(self) -> Iterator[Tensor]:
@@ -87,24 +87,24 @@ class _Case:
         (place, x), v = self._placed(queries, len(self._pool)), self._normal(candidates, self._pool.dimensions)
         weights, bias = self._normal(queries, len(self._pool), deviation=1), self._normal(candidates)
         answers = self._codes(candidates, queries)
-        loss = self._kernels.cross_entropy(place, x, v, weights, bias, Contest(answers, answers // 2 - 1, rounded))
+        loss = self.kernels.cross_entropy(place, x, v, weights, bias, Contest(answers, answers // 2 - 1, rounded))
         yield from self._with_gradients(loss, place.c, x, v, weights, bias)
 
     def leads(self) -> Iterator[Tensor]:
         scores = self._codes(9, 3, 1031).to(self._dtype)
-        yield torch.from_numpy(self._kernels.leads(scores, scores[:, :1].clone()))
+        yield torch.from_numpy(self.kernels.leads(scores, scores[:, :1].clone()))
 
     def places(self) -> Iterator[Tensor]:
         scores, pairs = self._codes(9, 3, 1031).to(self._dtype), np.array([[0, 0, 2, 2], [0, 515, 7, 1030]])
         scores[2, 7] = -torch.inf
-        yield torch.from_numpy(self._kernels.places(scores, *pairs)).nan_to_num(posinf=-1)
+        yield torch.from_numpy(self.kernels.places(scores, *pairs)).nan_to_num(posinf=-1)
 
     def step_rows(self) -> Iterator[Tensor]:
         # The last has many gradients for each row.
         for kinds, each, width, count in ((1, 1, 259, 19), (1, 259, 259, 9), (2, 259, 259, 9), (2, 35, 35, 301)):
             table, moments = self._normal(4, width).detach(), self._normal(4, kinds, each).detach().abs()
             touched = self._codes(2, count) * 3, self._normal(count, width).detach()
-            self._kernels.step_rows(table, moments, touched, None, Rates(0.1, 1e-3, 0.9, 0.8, 0.2))
+            self.kernels.step_rows(table, moments, touched, None, Rates(0.1, 1e-3, 0.9, 0.8, 0.2))
             yield from (table, moments)
 
 

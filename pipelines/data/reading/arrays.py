@@ -13,7 +13,7 @@ import numpy as np
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Held, Location
-from pipelines.data.frames import WIDEST_ROWS
+from pipelines.data.frames import is_plainly_a_matrix
 from pipelines.data.reading.settings import ReadSettings
 
 if TYPE_CHECKING:
@@ -88,18 +88,11 @@ def nonzeros(file: Location, array: np.ndarray | scipy.sparse.coo_array) -> tupl
     return array.coords, array.data.astype(np.float64)
 
 
-def holds_rows(file: Location, array: Any, settings: ReadSettings, widest: int) -> bool:
-    """Whether it lists rows of ids, as it does with up to `widest` columns, and not a value for each cell."""
+def holds_rows(array: Any, settings: ReadSettings) -> bool:
+    """Whether it may list rows of ids, and not a value for each cell. The task then checks that its columns fit."""
     if not isinstance(array, np.ndarray) or array.ndim != 2:
         return False
-    if settings.layout is not None:
-        return settings.layout != "matrix"
-    if widest < array.shape[1] <= WIDEST_ROWS and array.dtype.kind != "U":
-        raise UserError(
-            f"{file.path}: an array of {array.shape[1]} columns could list rows of ids or hold a value for each "
-            "row and column; set layout=table or layout=matrix."
-        )
-    return array.shape[1] <= WIDEST_ROWS
+    return settings.layout != "matrix" if settings.layout else not is_plainly_a_matrix(array)
 
 
 def _is_table(array: Any) -> bool:

@@ -81,6 +81,9 @@ def place_columns(
             matches = [int(column.pick) - 1] if 0 < int(column.pick) <= len(names) else []
         elif in_order and not column.pick and position < len(names):
             matches = [position]
+        coded = [place for place in matches if not _plain(names[place]).endswith("name")]
+        if len(coded) == 1 and _plain(names[coded[0]]).endswith("id"):
+            matches = coded  # As `reviewerID` beside `reviewerName`.
         if len({_spellings(names[place])[2] for place in matches}) == len(matches) > 1:
             matches = _plausible(matches, look)
         if len(matches) > 1:
@@ -96,6 +99,7 @@ def place_columns(
             own = ", ".join(repr(name[:40]) for name in names[:20])
             among = f"among {own}" if header else f"among {len(names)} columns without a header"
             cure = f"set {column.option} to a name or position" if column.option else f"name it {column.name}"
+            cure += column.other_cure
             raise UserError(f"{where}: no {column.pick or column.name!r} column {among}; {cure}{other_cure}.")
     for column in columns:
         if list(places.values()).count(places.get(column.name, -1)) > 1 and not column.pick:

@@ -15,15 +15,24 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.reading import arrays
 from pipelines.data.reading.columns import by_name
-from pipelines.data.reading.layout import WIDEST_PLAIN_TABLE, detect_layout, expected
+from pipelines.data.reading.converted import converted, is_convertible
+from pipelines.data.reading.json_lines import JsonLinesPart, is_json_lines
+from pipelines.data.reading.layout import detect_layout, expected
 from pipelines.data.reading.parts import TOP_ROWS, Cells, Part, positions
 from pipelines.data.reading.settings import Column, ReadSettings
-from pipelines.data.reading.text import Records, TextFile, lists_to_pairs, split_records, triple_records
+from pipelines.data.reading.text import (
+    Records,
+    TextFile,
+    counted_to_pairs,
+    lists_to_pairs,
+    split_records,
+    triple_records,
+)
 
 _BLOCK_ROWS = 1 << 20
 _CELL_NAMES = ("row", "column", "value")
 _NOT_READ = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an archive or a workbook; unpack it, or save the sheet as CSV",
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "an archive or a workbook; unpack it, or save the sheet as .xlsx or CSV",
     (b"\xfd7zX", b"7z\xbc\xaf", b"Rar!\x1a"): "packed in a way that is not read; unpack it, or compress it with gzip",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which is never loaded; save it as Parquet or CSV",
     (b"\x89HDF", b"ARROW1", b"SQLite format 3"): "an HDF5, Feather or SQLite file; save the table as Parquet or CSV",
@@ -37,16 +46,27 @@ def open_part(file: Location, root: str, columns: Sequence[Column], settings: Re
             start = stream.read(16)
     except OSError as error:
         raise UserError(f"{file.path} cannot be opened ({error}); check its permissions.") from None
+    if is_convertible(file):
+        file, settings = converted(file, settings)
+        return _open_table_part(file, root, b"", columns, settings, lists=lists)
     if kind := arrays.array_format(file):
-        return ArrayPart(file, kind, columns, settings, lists=lists)
+        return ArrayPart(file, kind, columns, settings)
     for starts, problem in _NOT_READ.items():
         if start.startswith(starts):
             raise UserError(f"{file.path} is {problem}.")
+    return _open_table_part(file, root, start, columns, settings, lists=lists)
+
+
+def _open_table_part(
+    file: Location, root: str, start: bytes, columns: Sequence[Column], settings: ReadSettings, *, lists: bool
+) -> Part:
     if settings.layout == "matrix":
         whole = settings.model_copy(update={"layout": "table", "header": True})
-        return MatrixPart(open_part(file, root, (), whole, lists=False), columns, settings)
+        return MatrixPart(_open_table_part(file, root, start, (), whole, lists=False), columns, settings)
     if start.startswith(b"PAR1") or file.path.lower().endswith(".parquet"):
         return ParquetPart(file, root, columns, settings, lists=lists)
+    if is_json_lines(file, settings):
+        return JsonLinesPart(file, columns, settings)
     return TextPart(file, columns, settings, lists=lists)
 
 
@@ -61,7 +81,8 @@ class TextPart(Part):
         super().__init__(file, columns, settings)
         self.layout = layout = detect_layout(file, columns, settings, lists=lists)
         self.header, self.kind, self.doubt = layout.header, layout.kind, layout.doubt
-        self.counted = layout.count is not None
+        self.counted, self._lists = layout.count is not None, lists
+        self.is_csv = ".csv" in file.path.lower().rpartition("/")[2]
         cure = _matrix_cure(layout.names, lists and layout.header)
         cure += ", or header=false if that line is data" * (layout.header and settings.header is None)
         self.place(f"{file.path}, line {layout.first_line - layout.header}", layout.names, cure)
@@ -81,7 +102,10 @@ class TextPart(Part):
                 pass
             blocks = triple_records(text) if self.kind == "ntriples" else split_records(text, self.layout.dialect)
             for records in blocks:
-                records = lists_to_pairs(records) if self.kind == "lists" else self._checked(records)
+                if self.kind == "counted":
+                    records = counted_to_pairs(self.file.path, records, self.layout.first_line)
+                else:
+                    records = lists_to_pairs(records) if self.kind == "lists" else self._checked(records)
                 if len(records.lines):
                     rows += len(records.lines)
                     yield {name: records.column(place) for name, place in places.items()}, records.lines
@@ -117,6 +141,10 @@ class TextPart(Part):
             cure = f"skip_lines={line} if it is a title"
         if max(2, sum(column.required for column in self.columns)) <= found < len(self.names):
             cure += ", or layout=ragged if rows may lack their last fields"
+        if found == len(self.names) - 1:
+            cure += "".join(column.other_cure for column in self.columns if column.required)
+        if self._lists and not self.header:
+            cure += ", or layout=lists if each line lists a user's items"
         what = ", ".join(self.names[:12]) if self.named else expected(self.columns)
         return UserError(
             f"{self.file.path}, line {line}: expected {len(self.names)} fields ({what}) but found {found}, "
@@ -174,11 +202,12 @@ class MatrixPart(Part):
         self.labels = table.names if table.named else tuple(map(str, range(len(table.names))))
         # pandas stores its index in the last column of a Parquet file.
         named = by_name(self.labels, columns[:1]) if isinstance(table, ParquetPart) else {}
-        self.ids = next(iter(named.values()), [0])[0]
+        self.ids = next(iter(named.values()), [0])[0] if table.named else None
+        """The place of the rows' ids. Rows of an array have none, and are counted from 0."""
         self.place(self.file.path, _CELL_NAMES)
 
     def describe(self) -> str:
-        return f"{self.table.describe()}; a matrix of {len(self.labels) - 1:,} columns"
+        return f"{self.table.describe()}; a matrix of {len(self.labels) - self.table.named:,} columns"
 
     def estimated_rows(self) -> int:
         return self.table.estimated_rows()
@@ -186,29 +215,29 @@ class MatrixPart(Part):
     def cells(self, places: Mapping[str, int], *, small: bool = False) -> Iterator[Cells]:
         others = [place for place in range(len(self.labels)) if place != self.ids]
         labels = pa.array([self.labels[place] for place in others], pa.string())
+        passed = 0
         for cells, numbers in self.table.cells({str(place): place for place in range(len(self.labels))}, small=small):
             values = pa.concat_arrays([pa.array([], pa.string()), *(self.text(cells[str(place)]) for place in others)])
             blank = pc.match_substring_regex(values, r"(?i)^([-+]?0*[.,]?0*|nan?|null|false)$")
             rows, columns = np.nonzero(~blank.to_numpy(zero_copy_only=False).reshape(len(others), len(numbers)).T)
             if len(rows):
                 found = (
-                    cells[str(self.ids)].take(rows),
+                    pa.array(passed + rows) if self.ids is None else cells[str(self.ids)].take(rows),
                     labels.take(columns),
                     values.take(columns * len(numbers) + rows),
                 )
                 yield {name: found[place] for name, place in places.items()}, numbers[rows]
+            passed += len(numbers)
 
 
 class ArrayPart(Part):
     """An array's rows, or its nonzeros with their indices."""
 
-    def __init__(
-        self, file: Location, kind: str, columns: Sequence[Column], settings: ReadSettings, *, lists: bool
-    ) -> None:
+    def __init__(self, file: Location, kind: str, columns: Sequence[Column], settings: ReadSettings) -> None:
         super().__init__(file, columns, settings)
         self.format, array = kind, arrays.load_array(file, kind, settings)
         self.shape = array.shape
-        self.is_rows = arrays.holds_rows(file, array, settings, WIDEST_PLAIN_TABLE if lists else arrays.WIDEST_ROWS)
+        self.is_rows = arrays.holds_rows(array, settings)
         self.header, self.unit = not self.is_rows, "row" if self.is_rows else "entry"
         self.rows = len(array) if self.is_rows else len(arrays.nonzeros(file, array)[1])
         cell_names = _CELL_NAMES if array.ndim == 2 else (*(f"mode{m}" for m in positions(array.ndim)), "value")

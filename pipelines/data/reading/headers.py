@@ -50,7 +50,7 @@ def heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
         # Above a matrix the items' ids may be numbers, and the corner is empty or names the rows.
         corner = not first[0] or (len(first[0]) > 1 and bool(by_name(first[:1], named_columns(columns[:1]))))
         return corner and len(set(first)) == len(first) > 3 and bool(rest) and all(row[0] != first[0] for row in rest)
-    if _recurs(first, rest):
+    if _recurs(first, rest) or any(map(_is_known, first, columns)):
         return False
     if not first[0] and all(first[1:]) and rest and all(fields[0].isdecimal() for fields in rest):
         return True  # pandas leaves its index without a name.
@@ -61,6 +61,10 @@ def heads(rows: Sequence[Row], columns: Sequence[Column]) -> bool:
         for place, cell in enumerate(first)
     )
     return len(first) > 1 and all(names) and _lacks_digits(first, rest)
+
+
+def _is_known(cell: str, column: Column) -> bool:
+    return column.known is not None and column.known.index(cell).as_py() >= 0 and not by_name([cell], [column])
 
 
 def _counts_columns(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:

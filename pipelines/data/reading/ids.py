@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -61,7 +62,7 @@ def read_ids_by_key(
     Without a header that names the key, it is such a table if most of its second column is `known`.
     """
     try:
-        source = open_table(location, [key, column], settings, lists=True)
+        source = open_table(location, [key, replace(column, known=known)], settings, lists=True)
     except UserError:
         return None
     if by_name(source.parts[0].names, [key], plurals=True):

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pipelines.base.errors import UserError
@@ -23,23 +23,24 @@ from pipelines.data.reading.headers import (
     stands_out,
 )
 from pipelines.data.reading.settings import SEPARATORS, Column, ReadSettings
-from pipelines.data.reading.text import N_TRIPLE, Dialect, TextFile
+from pipelines.data.reading.text import N_TRIPLE, Dialect, TextFile, uncommented
 
 _SAMPLE_CHARACTERS = 1 << 16
 _REGULAR_SHARE = 0.9
 """Rows of a table are equally long but for mistakes; with fewer alike than this, they are lists."""
-WIDEST_PLAIN_TABLE = 4
+_WIDEST_PLAIN_TABLE = 4
 """User, item, rating and time."""
 _SPACED_FIELD = r'"[^"]*"(?!\S)|\S+'
 _CSV_COLUMN = r'(?:(?:"(?:[^"]|"")*+"|[^",\n]*+)\n)*+(?:"(?:[^"]|"")*+)?'
 """One field a record, in quotes if it has a comma, a quote or a line break. A sample may end inside the last."""
 _NEEDED_QUOTES = r'(?m)^"[^"]*(?:[,\n]|"")'
 _OTHER_FORMATS = {
-    r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON; save it as CSV or Parquet",
+    r'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON; save it as JSON Lines, with one object a line, or as CSV",
     r"""\s*"?(\[\s*)?\{\s*u?'[^']*'\s*:""": "Python's dicts, printed; save them as CSV or Parquet",
+    r"""\s*[\[(]\s*(["'].*?["']|-?\d+)\s*,.*[\])]""": "lists or tuples, printed; save them as CSV or Parquet",
     r"\W*version\W+https://git-lfs": "a Git LFS pointer, and holds no data; fetch the file with git lfs pull",
     r"(?i)\s*<(!doctype html|html)\b": "a web page; download the raw file instead",
-    r"\s*(@prefix|@base|PREFIX|BASE)\s+(\S*:\s*)?<": "Turtle; convert it to N-Triples",
+    r"\s*(@prefix|@base|PREFIX|BASE)\s+(\S*:\s*)?<": "Turtle; let its name end in .ttl",
     r"\s*<(\?xml|rdf:RDF)\b": "XML; convert it to N-Triples or CSV",
 }
 """How text begins that would fall into fields too, and give nonsense ids."""
@@ -49,7 +50,7 @@ _OTHER_FORMATS = {
 class Layout:
     """How one text file is written."""
 
-    kind: Literal["table", "lists", "ntriples"]
+    kind: Literal["table", "lists", "counted", "ntriples"]
     dialect: Dialect
     first_line: int
     """The first line after any title and header."""
@@ -69,6 +70,8 @@ class Layout:
         split = f"{name or repr(self.dialect.separator)}-separated" if self.dialect.separator else "one column"
         if self.kind == "lists":
             return f"{split} lists"
+        if self.kind == "counted":
+            return f"{split} lists that start with their length; the users are the lines, counted from 0"
         header = f"header on line {self.first_line - 1}" if self.header else "no header"
         return f"{split}, {header}{', row names' * self.row_names}"
 
@@ -95,7 +98,7 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
         separator, needed, lines = "", 1, prose
     elif separator is None:
         separator = _separator(file.path, lines, columns, needed, settings)
-    dialect = _dialect(separator, lines, settings)
+    dialect = replace(_dialect(separator, lines, settings), comments=settings.comments)
     rows = _rows(lines, dialect)
     if not rows:
         raise _empty(file, columns)
@@ -104,21 +107,28 @@ def detect_layout(file: Location, columns: Sequence[Column], settings: ReadSetti
         rows = rows[1:]
 
     named = None if settings.header is False else named_header(rows, columns)
+    if settings.layout == "counted" or (lists and settings.layout is None and _give_their_length(rows, 0)):
+        return Layout("counted", dialect, rows[0][0], ("1", "2"))
     may_be_lists = lists and settings.layout is None and separator == " " and named is None
-    if may_be_lists and share < _REGULAR_SHARE and _may_be_ragged(rows):
+    if may_be_lists and _give_their_length(rows, 1):
+        raise UserError(
+            f"{file.path}: the second field of each line is its number of items; remove it, or set layout=lists if it "
+            "is an item."
+        )
+    if may_be_lists and share < _REGULAR_SHARE and len({fields[0] for _, fields in rows}) < len(rows):
         raise UserError(
             f"{file.path}: the rows differ in length, but their first fields repeat; set layout=ragged if each is one "
-            "pair with further fields, or layout=lists if all fields but the first are items."
+            "pair with further fields, or layout=lists if each is a user and their items. A list needs its user first."
         )
     if settings.layout == "lists" or (may_be_lists and share < _REGULAR_SHARE):
         return Layout("lists", dialect, rows[0][0] + bool(settings.header), ("1", "2"))
-    if may_be_lists and width > WIDEST_PLAIN_TABLE:
+    if may_be_lists and width > _WIDEST_PLAIN_TABLE:
         raise UserError(f"{file.path}: rows of {width} fields could be lists; set layout=lists or layout=table.")
 
     top = named if named is not None else first_full_row(rows, width)
     if named is not None or settings.header or (settings.header is None and heads(rows[top:], columns)):
         number, names = rows[top][0], tuple(rows[top][1][: extent(rows[top][1])])
-        row_names = settings.layout != "ragged" and _has_row_names(file.path, rows[top:], lines, columns)
+        row_names = settings.layout != "ragged" and _has_row_names(file.path, rows[top:], columns, settings)
         return Layout("table", dialect, number + 1, ("",) * row_names + names, header=True, row_names=row_names)
     # A comment can have as many fields as a row. An id such as #tag has no space after its mark.
     while len(rows) > 1 and rows[0][1][0].partition(" ")[0] == "#" != rows[0][1][0]:
@@ -147,35 +157,28 @@ def _headed_prose(lines: list[tuple[int, str]], columns: Sequence[Column]) -> li
     return lines[top:]
 
 
-def _may_be_ragged(rows: Sequence[Row]) -> bool:
-    """Lists have one line for each owner. These rows may be pairs with a rating, a time or both."""
-    if not all(2 <= len(fields) <= WIDEST_PLAIN_TABLE + 1 for _, fields in rows):
-        return False
-    return len({fields[0] for _, fields in rows}) < len(rows) and all(
-        is_value(fields[2]) for _, fields in rows if len(fields) > 2
-    )
+def _give_their_length(rows: Sequence[Row], place: int) -> bool:
+    """Whether the field at `place` counts those after it. Users 1, 2 and 3 with that many items are no such sign."""
+    lengths = [extent(fields) - place - 1 for _, fields in rows]
+    are_counts = all(row[place : place + 1] == [str(length)] for (_, row), length in zip(rows, lengths, strict=True))
+    return are_counts and len(set(lengths)) > 1 and lengths != sorted(set(lengths))
 
 
-def _has_row_names(path: str, rows: Sequence[Row], lines: Sequence[tuple[int, str]], columns: Sequence[Column]) -> bool:
+def _has_row_names(path: str, rows: Sequence[Row], columns: Sequence[Column], settings: ReadSettings) -> bool:
     """Of a header and the rows below it. With one field more in each row, either the first or the last has no name."""
     (number, names), below = rows[0], [fields for _, fields in rows[1:]]
     width = extent(names)
     if not names[0] or any(len(row) <= width for row in below) or max(map(extent, below), default=0) != width + 1:
         return False
-    firsts = [row[0] for row in below]
-    # R puts row names in quotes although they are numbers. Without quotes, they must count the rows.
-    is_quoted = dict(lines)[rows[1][0]].lstrip().startswith('"') and all(map(str.isdecimal, firsts))
-    counts = len(firsts) > WIDEST_PLAIN_TABLE and firsts == [str(row + 1) for row in range(len(firsts))]
-    if counts or (is_quoted and len(set(firsts)) == len(firsts)):
+    if settings.row_names:
         return True
-    found = by_name(names, named_columns(columns))
-    wanted = [(c.option, found.get(c.name, [i])[0]) for i, c in enumerate(columns) if c.required and c.option]
-    first, last = (
-        " ".join([f"skip_lines={number} header=false", *(f"{option}={place + shift}" for option, place in wanted)])
-        for shift in (2, 1)
+    named = by_name(names, named_columns(columns))
+    picks = [f"{c.option}={named.get(c.name, [i])[0] + 1}" for i, c in enumerate(columns) if c.required and c.option]
+    last = f", or skip_lines={number} header=false {' '.join(picks)} if the last has no name" * bool(picks)
+    raise UserError(
+        f"{path}, line {number}: the header names {width} columns and the rows have {width + 1}; "
+        f"set row_names=true if the first holds R's row names{last}, or add the missing name."
     )
-    cure = f"if the first holds row names, set {first}; if the last, set {last}" if wanted else "add the missing name"
-    raise UserError(f"{path}, line {number}: the header names {width} columns and the rows have {width + 1}; {cure}.")
 
 
 def expected(columns: Sequence[Column]) -> str:
@@ -195,6 +198,7 @@ def _sample(file: Location, settings: ReadSettings) -> list[tuple[int, str]]:
             first = text.line
             if not (block := text.take(_SAMPLE_CHARACTERS)):
                 break
+            block = uncommented(block, settings.comments)
             lines += [(first + i, line) for i, line in enumerate(block.split("\n")) if line.strip()]
     return lines
 

@@ -16,6 +16,10 @@ from pipelines.data.reading.parts import Cells, Part
 from pipelines.data.reading.settings import Column, ReadSettings
 
 
+class Pairs(dict[Any, Any]):
+    """A dict whose keys are ids, even those that are spelled like a column's name."""
+
+
 class HeldPart(Part):
     def __init__(self, held: Held, columns: Sequence[Column], settings: ReadSettings) -> None:
         super().__init__(held, columns, settings)
@@ -37,7 +41,8 @@ class HeldPart(Part):
 def _of_dict(content: Mapping[Any, Any], name: str, columns: Sequence[Column]) -> pa.Table:
     """Keys that name a wanted column are columns. Where pairs are wanted, any others lead to their second ids."""
     required, keys = [column for column in columns if column.required], [str(key) for key in content]
-    if len(required) not in (1, 2) or (len(keys) <= 64 and by_name(keys, required, plurals=True)):
+    has_columns = not isinstance(content, Pairs) and len(keys) <= 64 and by_name(keys, required, plurals=True)
+    if len(required) not in (1, 2) or has_columns:
         return as_table(content, name)
     if len(required) == 1:
         raise UserError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,14 @@ import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.reading.columns import place_columns
+from pipelines.data.reading.columns import by_name, place_columns
 from pipelines.data.reading.settings import SEPARATORS, Column, ReadSettings
-from pipelines.data.reading.values import BadCell, convert, shown_date_order
+from pipelines.data.reading.spelling import all_protected, has_protected, unprotected
+from pipelines.data.reading.values import BadCell, convert, shown_date_order, shown_decimal
 
 Cells = tuple[dict[str, pa.Array], np.ndarray]
 """A block's unconverted cells by wanted column, and its rows' numbers."""
-TOP_ROWS = 64
+TOP_ROWS = 1024
 
 
 class Part(ABC):
@@ -33,6 +35,7 @@ class Part(ABC):
     kind = "table"
     counted = False
     """Whether the file begins with its number of rows."""
+    is_csv = False
     doubt: str | None = None
 
     def __init__(self, file: Location, columns: Sequence[Column], settings: ReadSettings) -> None:
@@ -59,9 +62,16 @@ class Part(ABC):
             where, self.names, self.columns, self.look, header=self.named, other_cure=other_cure
         )
 
-    def look(self, places: Sequence[int]) -> Iterator[pa.Table]:
+    @property
+    def by_position(self) -> bool:
+        """Whether only their places say which columns hold the ids."""
+        ids = [column for column in self.columns if column.required and column.kind == "id"]
+        is_named = self.named and by_name(self.names, ids, plurals=True)
+        return self.kind == "table" and not is_named and not any(column.pick for column in ids)
+
+    def look(self, places: Sequence[int], *, small: bool = False) -> Iterator[pa.Table]:
         """Blocks of the columns at `places`, as trimmed text."""
-        for cells, _ in self.cells({str(place): place for place in places}):
+        for cells, _ in self.cells({str(place): place for place in places}, small=small):
             yield pa.table({name: self.text(column) for name, column in cells.items()})
 
     def text(self, cells: pa.Array) -> pa.Array:
@@ -71,12 +81,18 @@ class Part(ABC):
         except BadCell:
             return pa.repeat("", len(cells))
 
+    @cached_property
+    def _protects_ids(self) -> bool:
+        ids = [column.name for column in self.columns if column.kind == "id" and column.name in self.places]
+        return all_protected(self.look([self.places[name] for name in ids]))
+
     def blocks(self) -> Iterator[pa.Table]:
         return (block for block, _ in self.numbered_blocks())
 
     def numbered_blocks(self, *, small: bool = False) -> Generator[tuple[pa.Table, np.ndarray]]:
         columns = [column for column in self.columns if column.name in self.places]
         settings = dict.fromkeys(self.places, self.settings)
+        marked = set(self.places if self.settings.decimal else ())
         for column in columns:
             if column.kind == "time" and self.settings.date_order is None:
                 order = shown_date_order(cells[column.name] for cells, _ in self.cells(self.places, small=small))
@@ -85,16 +101,31 @@ class Part(ABC):
             for column in columns:
                 if column.separator:
                     cells, numbers = _one_a_row(cells, numbers, column, self.text(cells[column.name]))
-            try:
-                block = {
-                    c.name: self.text(cells[c.name]) if c.watched else convert(cells[c.name], c, settings[c.name])
-                    for c in columns
-                }
-            except BadCell as error:
-                number = numbers[error.row]
-                title = ", or set skip_lines=1 if it is a title" if (self.unit, number) == ("line", 1) else ""
-                raise UserError(f"{self.file.path}, {self.unit} {number}: {error}{title}.") from None
+            block = {}
+            for column in columns:
+                name = column.name
+                if column.kind == "number" and name not in marked and _has_commas(cells[name]):
+                    marked.add(name)
+                    texts = (text.column(0) for text in self.look([self.places[name]], small=small))
+                    settings[name] = self.settings.model_copy(update={"decimal": shown_decimal(texts)})
+                if column.kind == "id" and self.is_csv and has_protected(cells[name]) and self._protects_ids:
+                    cells[name] = unprotected(cells[name])
+                try:
+                    block[name] = convert(cells[name], column, settings[name])
+                except BadCell as error:
+                    number = numbers[error.row]
+                    title = ", or set skip_lines=1 if it is a title" if (self.unit, number) == ("line", 1) else ""
+                    where = f"{self.file.path}, {self.unit} {number}"
+                    raise UserError(f"{where}: {error}{column.other_cure}{title}.") from None
+            for column in columns:
+                if column.type_of:
+                    types = pc.utf8_trim_whitespace(block.pop(column.name))
+                    block[column.type_of] = pc.binary_join_element_wise(types, block[column.type_of], "/")
             yield pa.table(block), numbers
+
+
+def _has_commas(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, ",")).as_py())
 
 
 def positions(count: int) -> tuple[str, ...]:

@@ -11,13 +11,13 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Held, Location
 from pipelines.data.reading.archives import unpacked
-from pipelines.data.reading.columns import by_name
 from pipelines.data.reading.folders import list_files
 from pipelines.data.reading.formats import open_part
 from pipelines.data.reading.layout import expected
@@ -47,7 +47,7 @@ class Source:
         """Bytes on disk."""
         if isinstance(self.location, Held):
             return 0
-        return sum(info.size for info in self.location.filesystem.get_file_info([p.file.path for p in self.parts]))
+        return sum(part.file.filesystem.get_file_info(part.file.path).size for part in self.parts)
 
     @property
     def estimated_rows(self) -> int:
@@ -75,17 +75,21 @@ class Source:
         with closing(part.numbered_blocks(small=True)) as blocks:
             for block, numbers in blocks:
                 for row, number in zip(block[: _SHOWN_ROWS - len(lines)].to_pylist(), numbers, strict=False):
-                    cells = ", ".join(f"{name} {_shown(row[name], kinds[name])}" for name in self.places)
+                    cells = ", ".join(f"{name} {_shown(value, kinds[name])}" for name, value in row.items())
                     lines.append(f"  {part.unit} {number}: {cells}")
                 if len(lines) == _SHOWN_ROWS:
                     break
         return lines
 
+    def top(self) -> list[tuple[pa.Table, np.ndarray]]:
+        """The first small block with its rows' numbers, if there is one."""
+        with closing(self.parts[0].numbered_blocks(small=True)) as blocks:
+            return list(itertools.islice(blocks, 1))
+
     @property
     def places(self) -> dict[str, int]:
         """Where each column that is used stands, from 0."""
-        watched = {column.name for column in self.parts[0].columns if column.watched}
-        return {name: place for name, place in self.parts[0].places.items() if name not in watched}
+        return self.parts[0].places
 
     @property
     def unused(self) -> list[int]:
@@ -97,6 +101,11 @@ class Source:
         return repr(part.names[place]) if part.named and part.names[place] else f"column {place + 1}"
 
     @property
+    def doubt(self) -> str | None:
+        """That a first row may be a header."""
+        return next((part.doubt for part in self.parts if part.doubt), None)
+
+    @property
     def warnings(self) -> list[str]:
         """Complete once the rows have been read."""
         skipped = [
@@ -104,22 +113,32 @@ class Source:
             for name in (column.name for column in self.parts[0].columns)
             if (count := self.skipped[name])
         ]
-        return [part.doubt for part in self.parts if part.doubt][:1] + skipped
+        return [self.doubt, *skipped] if self.doubt else skipped
 
-    def watching(self, column: Column, pick: str | None = None) -> Source:
-        """The same table with one more column, as text, if every part has that plainly."""
-        parts, column = [], replace(column, pick=pick)
-        for part in map(copy.copy, self.parts):
-            free = set(range(len(part.names))) - set(part.places.values())
-            places = by_name(part.names, [column]).get(column.name, []) if part.named else [column.position or 0]
-            if pick and pick.isdecimal():
-                places = [int(pick) - 1] * (int(pick) > 0)
-            if part.kind == "lists" or len(places) != 1 or places[0] not in free:
-                return self
-            part.columns = (*part.columns, replace(column, watched=True))
-            part.places = {**part.places, column.name: places[0]}
-            parts.append(part)
+    def adding(self, column: Column, place: int) -> Source:
+        """The same table with one more column: the first part's at `place`, and the others' of the same name."""
+        parts = list(map(copy.copy, self.parts))
+        for part in parts:
+            part.columns = (*(other for other in part.columns if other.name != column.name), column)
+            part.places = {**part.places, column.name: self._place_in(part, place)}
         return Source(self.location, tuple(parts))
+
+    def look(self, places: Sequence[int]) -> Iterator[pa.Table]:
+        """Blocks of the columns at the first part's `places`, as text, each named by that place."""
+        places = list(dict.fromkeys(places))
+        for part in self.parts:
+            for block in part.look([self._place_in(part, place) for place in places]):
+                yield block.rename_columns(list(map(str, places)))
+
+    def _place_in(self, part: Part, place: int) -> int:
+        first = self.parts[0]
+        if part.names == first.names:
+            return place
+        for name in (name for name in first.places if first.places[name] == place and name in part.places):
+            return part.places[name]
+        if first.names[place] not in part.names:
+            raise _other_columns(part, first)
+        return part.names.index(first.names[place])
 
     def complete(self, block: pa.Table) -> pa.Table:
         """Without the rows that `skip_empty` leaves out, which are counted for `warnings`."""
@@ -200,8 +219,12 @@ def open_table(
         parts.append(open_part(file, location.path, wanted, settings or ReadSettings(), lists=lists))
     for part in parts:
         if part.places.keys() != parts[0].places.keys():
-            raise UserError(f"{part.file.path} has other columns than {parts[0].file.path}; give all parts the same.")
+            raise _other_columns(part, parts[0])
     return Source(location, tuple(parts))
+
+
+def _other_columns(part: Part, first: Part) -> UserError:
+    return UserError(f"{part.file.path} has other columns than {first.file.path}; give all parts the same.")
 
 
 def _as_in(earlier: Part | None, columns: Sequence[Column]) -> list[Column]:
@@ -220,13 +243,13 @@ def _as_in(earlier: Part | None, columns: Sequence[Column]) -> list[Column]:
 def _shown(value: str | float | None, kind: str) -> str:
     if isinstance(value, str):
         return repr(value if len(value) <= 40 else f"{value[:37]}...")
+    if kind == "flag":
+        return "yes" if value else "no"
     if value is not None and kind == "time" and 1e8 < value < 1e10:
         return datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%d %H:%M:%S")
     return "empty" if value is None else f"{value:.12g}"
 
 
-def column_names(
-    location: Location, settings: ReadSettings | None = None, hints: Sequence[Column] = ()
-) -> tuple[str, ...]:
-    """A table's header, or `"1", "2", ...` if it has none. Optional `hints` help to recognise a header."""
-    return open_table(location, hints, settings).parts[0].names
+def column_names(location: Location, settings: ReadSettings) -> tuple[str, ...]:
+    """A table's header, or `"1", "2", ...` if it has none."""
+    return open_table(location, (), settings).parts[0].names

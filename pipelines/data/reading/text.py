@@ -18,7 +18,7 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 
 BLOCK_CHARACTERS = 1 << 24
-_SMALL_BLOCK_CHARACTERS = 1 << 12
+_SMALL_BLOCK_CHARACTERS = 1 << 15
 LINE_LIMIT = 1 << 24
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd"}
 _NODE = r"<[^<>\s]*>|_:\S+?"
@@ -33,6 +33,8 @@ class Dialect:
     separator: str
     """A space stands for any run of white space, and the empty string for a file of one column."""
     quotes: bool = False
+    comments: str | None = None
+    """The characters that begin one."""
 
     def split(self, line: str) -> list[str]:
         """One line's trimmed fields, forgivingly: for looking at the top of a file."""
@@ -132,6 +134,7 @@ class TextFile:
 def split_records(file: TextFile, dialect: Dialect) -> Iterator[Records]:
     """The rest of a delimited file."""
     for first, text in _blocks(file):
+        text = uncommented(text, dialect.comments)
         if dialect.quotes and '"' in text:
             records = _split_quoted(file, first, text, dialect)
         else:
@@ -142,6 +145,10 @@ def split_records(file: TextFile, dialect: Dialect) -> Iterator[Records]:
                 fields = pc.split_pattern(lines, dialect.separator or "\n")
             records = Records(fields, first + np.arange(len(lines)))
         yield records.where(records.filled_from(0))
+
+
+def uncommented(text: str, marks: str | None) -> str:
+    return re.sub(f"[{re.escape(marks)}].*", "", text) if marks and any(mark in text for mark in marks) else text
 
 
 def triple_records(file: TextFile) -> Iterator[Records]:
@@ -169,6 +176,21 @@ def lists_to_pairs(records: Records) -> Records:
     return Records(
         pa.ListArray.from_arrays(np.arange(0, len(pairs) + 1, 2, dtype=np.int32), pairs), records.lines[row[keep]]
     )
+
+
+def counted_to_pairs(path: str, records: Records, first_line: int) -> Records:
+    """`2 b c` on line n, counted from 0, as the rows `n b` and `n c`."""
+    pairs = lists_to_pairs(records)
+    lengths = np.searchsorted(pairs.lines, records.lines, "right") - np.searchsorted(pairs.lines, records.lines)
+    wrong = pc.not_equal(pc.utf8_trim_whitespace(records.column(0)), pa.array(lengths).cast(pa.string()))
+    if (row := pc.index(wrong, True).as_py()) >= 0:
+        raise UserError(
+            f"{path}, line {records.lines[row]}: this line does not start with its number of items, {lengths[row]}; "
+            "mend it, or set layout=lists if lines start with their user."
+        )
+    cells = pa.concat_arrays([pa.array(pairs.lines - first_line).cast(pa.string()), pairs.column(1)])
+    by_row = cells.take(np.arange(len(cells)).reshape(2, -1).T.ravel())
+    return Records(pa.ListArray.from_arrays(pairs.fields.offsets, by_row), pairs.lines)
 
 
 def _blocks(file: TextFile) -> Iterator[tuple[int, str]]:

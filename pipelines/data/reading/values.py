@@ -13,12 +13,24 @@ from pipelines.data.reading.spelling import tidied
 
 NO_NUMBER = r"(?i)^(|nan?|#?n/a|null|none|\\n)$"
 """How programs write that a number is missing."""
+NUMBER = r"^[-+\x{2212}]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?$"
+"""A number in any of the usual spellings."""
+TRUE = r"(?i)^(\+?1([.,]0*)?|\+|true|t|yes|y|pos(itive)?|liked?|up|correct)$"
+FALSE = r"(?i)^((0|[-\x{2212}]1)([.,]0*)?|-|false|f|no|n|neg(ative)?|disliked?|down|incorrect)$"
+TIME = (
+    r"(?i)^([3-9]\d{8}|[12]\d{9})(\d{3}){0,3}(\.\d+)?$|^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$"
+    r"|^\d{4}[./-]\d\d?[./-]\d\d?([ T]|$)|^\d\d?[./-] ?\d\d?[./-] ?\d\d(\d\d)?([ ,]|$)"
+    r"|^([a-z]+,? )?(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?[ .,-]+\d"
+)
+"""What looks like a time: seconds since 1970 from about 1980 on, or a finer unit; `20240131`; or a date."""
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DAY_AND_MONTH = (
     r"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]* *)?"
     r"(?P<a>\d{1,2})[./ -] ?(?P<b>\d{1,2})[./, -] ?(?P<year>\d{4}|\d{2})(?P<time>(?:[ T,].*)?)$"
 )
 _MONTH_IS_CLEAR = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|(?:^|\s)\d{4}[./-] ?\d"
+_DECIMAL_MARK = r"M(\d\d?|\d{4,})$|(^[-+]?0|\d{4})M\d"
 _HAS_YEAR = r"\d{4}|\d[- ]?[A-Za-z]{3,}[-, ]+\d{2}(?: |$)"
 
 
@@ -42,6 +54,8 @@ def convert(cells: pa.Array, column: Column, settings: ReadSettings) -> pa.Array
         )
     if column.kind == "text":
         return _text(cells, column).fill_null("")
+    if column.kind == "flag":
+        return _flags(pc.utf8_trim_whitespace(_text(cells, column)).fill_null(""), column)
     if column.kind == "id" or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         cells = pc.utf8_trim_whitespace(_text(cells, column))
         cells = tidied(cells) if settings.tidy_ids and column.kind == "id" else cells
@@ -76,6 +90,39 @@ def shown_date_order(blocks: Iterable[pa.Array]) -> str | None:
         if len(telling := np.flatnonzero((a > 12) | (b > 12))):
             return "dmy" if a[telling[0]] > 12 else "mdy"
     return None
+
+
+def shown_decimal(blocks: Iterable[pa.Array]) -> str | None:
+    """`point` or `comma`, from the first block with a number that can be read only one way, if it shows just one."""
+    for cells in blocks:
+        marks = {"point": r"\.", "comma": ","}
+        shown = [
+            name
+            for name, mark in marks.items()
+            if pc.any(pc.match_substring_regex(cells, _DECIMAL_MARK.replace("M", mark))).as_py()
+        ]
+        if shown:
+            return shown[0] if len(shown) == 1 else None
+    return None
+
+
+def _flags(cells: pa.Array, column: Column) -> pa.Array:
+    if column.false:
+        is_false = pc.is_in(pc.utf8_lower(cells), pa.array(column.false))
+        # A later file may say 0 or no. Where the user lists numbers, they have a code of their own.
+        are_numbers = any(value.lstrip("-").isdecimal() for value in column.false)
+        return pc.invert(is_false if are_numbers else pc.or_(is_false, pc.match_substring_regex(cells, FALSE)))
+    coded = cells.dictionary_encode()
+    yes, no, empty = (
+        pc.match_substring_regex(coded.dictionary, pattern).take(coded.indices) for pattern in (TRUE, FALSE, NO_NUMBER)
+    )
+    wrong = pc.invert(pc.or_(pc.or_(yes, no), pc.and_(empty, column.blank)))
+    _refuse(
+        wrong,
+        cells,
+        f"the {column.name} {{}} is neither yes nor no; write 1 or 0, or list the false ones in false_labels",
+    )
+    return yes
 
 
 def _text(cells: pa.Array, column: Column) -> pa.Array:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from geoselect.tables.mapped import let_go
-from pipelines.base import storage
+from pipelines.base import checksums, storage
 from pipelines.base.storage import Location
 from pipelines.tasks.contract import Epoch, Training, Worker
 
@@ -27,7 +27,8 @@ def _shape(worker: Worker) -> list[int | str]:
 
 def _write(file: Location, state: Mapping[str, Any]) -> None:
     """As `np.savez`, but an array that lies in a file does not stay in memory once it is written."""
-    with storage.streaming(file) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with storage.writing(file) as stream, checksums.filling_in(stream) as sink, zipfile.ZipFile(sink, "w") as archive:
+        archive.comment = f"{checksums.KEY} {checksums.BLANK}".encode()
         for name, array in state.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
@@ -55,18 +56,23 @@ def restore(folder: Location, training: Training, worker: Worker) -> tuple[list[
     if record is None or record["shape"] != _shape(worker):
         return [], 0.0
     history = [Epoch(**entry) for entry in record["history"]]
-    # Every worker looks at all files, so that all decide alike.
-    if not all(_is_whole(_arrays(folder, history[-1].epoch, replace(worker, index=i))) for i in range(worker.count)):
-        return [], 0.0
     file = _arrays(folder, history[-1].epoch, worker)
+    verdicts = [_is_whole(file)] * worker.count
+    if worker.count > 1:
+        import torch.distributed
+
+        torch.distributed.all_gather_object(verdicts, verdicts[0])
+    if not all(verdicts):
+        return [], 0.0
     with file.filesystem.open_input_file(file.path) as stream, np.load(stream) as state:
         training.restore(state)
     return history, record["seconds"]
 
 
 def _is_whole(file: Location) -> bool:
-    """An archive's index is its last part."""
+    """An archive's index and its checksum are its last parts, so one that is cut short has neither."""
     try:
+        storage.check(file)
         with file.filesystem.open_input_file(file.path) as stream:
             return zipfile.is_zipfile(stream)
     except (FileNotFoundError, ValueError):

@@ -8,22 +8,25 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from filelock import FileLock
 from pyarrow import fs
 
+from geoselect.tables.folders import cache_folder
 from pipelines.base import storage
+from pipelines.base.cache import Lease
 from pipelines.base.errors import StorageError, UserError
+from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.cluster.gpus import require_cuda
-from pipelines.engine.trials import checkpoint, pruning
+from pipelines.engine.trials import checkpoint, pieces, pruning
 from pipelines.engine.trials.spec import Outcome, Spec
 from pipelines.runs.layout import as_table, history_schema
 from pipelines.tasks import own
-from pipelines.tasks.contract import Backed, Epoch, Metrics, Parted, Task, Training, Updating, Worker
+from pipelines.tasks.contract import Epoch, Metrics, Task, Training, Worker
 from pipelines.tasks.model_files import read_arrays, write_arrays, write_model
 
 _LEAST_GAP_S = 1.0
@@ -32,9 +35,11 @@ _LONG_EPOCH_S = 10.0
 _WORK_PER_WRITE = 30
 """A checkpoint is due after this many times the last one's duration, so that checkpoints take about 3% of a trial."""
 
+_EPOCHS_THAT_TELL, _NEARLY_ALL = (2, 3), 0.9
+
 T = TypeVar("T")
 
-_loaded: dict[tuple[str, Worker], Any] = {}
+_loaded: dict[tuple[str, Worker], tuple[Any, Lease | None]] = {}
 
 
 def run_trial(spec: Spec, worker: Worker) -> Outcome:
@@ -42,13 +47,16 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     task: Task = resolve_name(spec.task)
     if worker.device != "cpu":
         require_cuda(" on a worker")
-    use_threads(spec.demand.cpus)
     own.unpack(spec.own)
     # A node that joined after the driver's probe has not been checked.
     with _reaching(spec.layout.manifest):
         storage.read_bytes(spec.layout.manifest)
-    with _reaching(spec.prepared):
-        data = _load(task, spec.prepared, worker)
+    with _reaching(spec.prepared or spec.layout.root):
+        data = spec.prepared and storage.patiently(spec.prepared, partial(_load, task, spec.prepared, worker))
+    if spec.piece:
+        with _reaching(spec.layout.root):
+            return pieces.run_piece(spec, spec.piece, task, data)
+    pieces.fittings.clear()
     began = time.perf_counter()
     # A search trial is only validated, which happens before any refit.
     unrefitted = {"refit": "false"} if spec.stage != "final" and "refit" in spec.settings else {}
@@ -56,10 +64,9 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     if spec.start is None:
         training = task.start(data, settings, worker)
     else:
-        assert isinstance(task, Updating)
         with _reaching(spec.start):
             earlier = read_arrays(spec.start)
-        training = task.start_from(earlier, data, settings, worker)
+        training = task.updating().start_from(earlier, data, settings, worker)
     with _reaching(folder := spec.layout.checkpoint(spec.trial)):
         history, earlier_seconds = checkpoint.restore(folder, training, worker)
     began -= earlier_seconds
@@ -68,6 +75,8 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
     finally:
         if worker.index == 0:
             _write_history(spec, task, history)
+    if isinstance(stopped, dict):
+        return Outcome("slow", changes=stopped)
 
     best = training.best()
     valid = _finite(best.valid) if best else {}
@@ -78,11 +87,17 @@ def run_trial(spec: Spec, worker: Worker) -> Outcome:
             write_model(spec.layout.model(spec.trial), model)
             if spec.stage == "final" and model.compared:
                 write_arrays(spec.layout.compared(spec.trial), {name: model.arrays[name] for name in model.compared})
-    status = "pruned" if stopped else "complete"
-    seconds, parameters = time.perf_counter() - began, training.parameters()
-    backend, epoch = training.backend if isinstance(training, Backed) else None, best.epoch if best else None
-    outcome = Outcome(status, stopped, valid, test, epoch, seconds, parameters=parameters, backend=backend)
-    return replace(outcome, partitions=training.partitions) if isinstance(training, Parted) else outcome
+    return Outcome(
+        "pruned" if stopped else "complete",
+        stopped,
+        valid,
+        test,
+        best_epoch=best.epoch if best else None,
+        seconds=time.perf_counter() - began,
+        parameters=training.parameters(),
+        backend=training.backend,
+        partitions=training.partitions,
+    )
 
 
 @contextmanager
@@ -108,20 +123,22 @@ def _standing(spec: Spec) -> dict[str, Any]:
 
 def _train(
     spec: Spec, task: Task, training: Training, worker: Worker, history: list[Epoch], began: float
-) -> str | None:
-    """Adds to `history`, and returns why the trial was cut short, if it was."""
+) -> str | dict[str, Value] | None:
+    """Adds to `history`. Returns why the trial was cut short, or the changes with which it should go on, if any."""
     checkpoint_due = history_due = time.perf_counter() + _LEAST_GAP_S
     for epoch in training.epochs():
         history.append(replace(epoch, epoch=int(epoch.epoch), loss=float(epoch.loss), valid=_finite(epoch.valid)))
         now = time.perf_counter()
-        reason = _reason_to_stop(spec, history) if worker.index == 0 else None
+        reason = (_reason_to_stop(spec, history) or _shortening(spec, task, history)) if worker.index == 0 else None
         reason, save = _agreed((reason, now >= checkpoint_due or epoch.train_seconds >= _LONG_EPOCH_S), worker)
-        if reason:
+        if isinstance(reason, str):
             return reason
-        if save:
+        if save or reason:
             with _reaching(folder := spec.layout.checkpoint(spec.trial)):
                 checkpoint.save(folder, training, worker, history, now - began)
             checkpoint_due = _next_due(now)
+        if reason:
+            return reason
         if worker.index == 0 and (now := time.perf_counter()) >= history_due:
             _write_history(spec, task, history)
             history_due = _next_due(now)
@@ -148,9 +165,19 @@ def _reason_to_stop(spec: Spec, history: list[Epoch]) -> str | None:
     return None
 
 
+def _shortening(spec: Spec, task: Task, history: list[Epoch]) -> dict[str, Value] | None:
+    """Fewer epochs for a training that would end too late. The first one says little, as it may include compiling."""
+    if len(history) not in _EPOCHS_THAT_TELL or math.isinf(spec.finish_by):
+        return None
+    more = (spec.finish_by - time.time()) / max(1e-3, min(epoch.train_seconds for epoch in history))
+    epochs = len(history) + max(1, int(more))
+    is_late = epochs < _NEARLY_ALL * int(spec.settings["epochs"] or 0)
+    return task.shortened(task.settings(**spec.settings), epochs) if is_late else None
+
+
 def _may_be_kept(spec: Spec, valid: Metrics) -> bool:
     if spec.stage != "search":
-        return spec.stage == "final"
+        return spec.stage != "race"
     best = _standing(spec).get("best")
     return spec.objective in valid and (best is None or valid[spec.objective] >= best)
 
@@ -207,20 +234,23 @@ def _load(task: Task, prepared: Location, worker: Worker) -> Any:
     if key not in _loaded:
         _loaded.clear()
         # One of several workers reads its own shards only, so it has nothing to share with its neighbours.
-        direct = storage.is_local(prepared) or worker.count > 1
-        _loaded[key] = task.load(prepared if direct else _node_copy(prepared), worker)
-    return _loaded[key]
+        if storage.is_local(prepared) or worker.count > 1:
+            _loaded[key] = task.load(prepared, worker), None
+        else:
+            lease = Lease(cache_folder() / "copies" / prepared.path.rpartition("/")[2])
+            _loaded[key] = task.load(_node_copy(prepared, lease), worker), lease
+    return _loaded[key][0]
 
 
-def _node_copy(prepared: Location) -> Location:
+def _node_copy(prepared: Location, lease: Lease) -> Location:
     """Download the shards once for all the trials on this node."""
-    folder = storage.cache_folder() / "copies" / prepared.path.rpartition("/")[2]
-    with FileLock(folder.with_suffix(".lock")):
+    folder, unfinished = lease.entry / "whole", lease.entry / "partial"
+    with FileLock(lease.entry / ".downloading"):
         if not folder.exists():
-            partial = folder.with_suffix(".partial")
             for file in prepared.filesystem.get_file_info(fs.FileSelector(prepared.path, recursive=True)):
                 if file.is_file:
-                    target = storage.locate(partial / file.path.removeprefix(prepared.path + "/"))
+                    target = storage.locate(unfinished / file.path.removeprefix(prepared.path + "/"))
                     storage.copy(Location(prepared.filesystem, file.path), target)
-            partial.rename(folder)
+            unfinished.rename(folder)
+            lease.evict_others()
     return storage.locate(folder)

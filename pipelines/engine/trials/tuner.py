@@ -13,8 +13,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
@@ -22,19 +23,9 @@ from ray.tune.search import Searcher
 from pipelines.cluster.gpus import free_gpu_memory
 from pipelines.cluster.resources import Demand
 from pipelines.cluster.start import environment
-from pipelines.engine.trials.loop import run_trial
-from pipelines.engine.trials.spec import Outcome, Spec, outcome_of
+from pipelines.engine.trials.loop import run_trial, use_threads
+from pipelines.engine.trials.spec import Outcome, Schedule, Spec, outcome_of
 from pipelines.tasks.contract import Row, Worker
-
-
-class Schedule(Protocol):
-    def next(self) -> Spec | None:
-        """A trial to start; None when nothing can start until a running trial has ended."""
-
-    def ended(self, spec: Spec, outcome: Outcome) -> None: ...
-
-    def tick(self, running: int) -> None:
-        """Called many times a second."""
 
 
 class _Box:
@@ -67,6 +58,7 @@ class _Trial(tune.Trainable):
 
                 outcome = run_on_workers(spec)
             else:
+                use_threads(spec.demand.cpus)
                 outcome = run_trial(spec, Worker("cuda" if spec.demand.gpus else "cpu"))
         except Exception as error:  # Caught here, the process lives on for the next trial.
             outcome = outcome_of(error, time.perf_counter() - began)
@@ -131,9 +123,16 @@ class _Listener(tune.Callback):
                 self.reason = self.reason or error
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        try:
+            self.feeder.schedule.tick(len(self.running))
+        except Exception as error:
+            self.reason = self.reason or error
         if self.reason:
+            # Tune would wait ten seconds for each trial that is still at work.
+            for trial in trials:
+                if trial.trial_id in self.running and (actor := trial.temporary_state.ray_actor):
+                    ray.kill(actor)
             raise _Stop
-        self.feeder.schedule.tick(len(self.running))
 
     def __getstate__(self) -> dict[str, Any]:
         return {}

@@ -11,20 +11,23 @@ from geoselect import LinkEvaluation, evaluate_links
 from geoselect.link.evaluation import summarise
 from pipelines.base import storage
 from pipelines.base.errors import UserError
+from pipelines.base.progress import counted
 from pipelines.base.storage import Location
 from pipelines.data.coding import rows_among
 from pipelines.tasks import answering
-from pipelines.tasks.coded import SPLITS, Coded, counted
 from pipelines.tasks.contract import Evaluation, Export, Marked, Request
-from pipelines.tasks.link.abroad import read_graph
-from pipelines.tasks.link.data import graph_of, read_false_triples
+from pipelines.tasks.link.cold import by_history
+from pipelines.tasks.link.data import graph_of
 from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.marks import link_marks
+from pipelines.tasks.link.other_graph import read_graph
 from pipelines.tasks.link.predicting import Predicting
+from pipelines.tasks.link.reading import read_false_triples
+from pipelines.tasks.retrieval.coded import SPLITS, Coded
 
 
 class LinkAnswers(Predicting):
-    def evaluate(self, split: str) -> Evaluation:
+    def evaluate(self, split: str) -> Marked:
         """A jury's judge learned on the valid split, so its ranks there are the cross-fitted ones."""
         if (earlier := self._before(split)) is not self:
             return earlier.evaluate(split)
@@ -32,26 +35,29 @@ class LinkAnswers(Predicting):
         if not self.explains:
             result = evaluate_links(self._model, triples, known)
         elif split == "valid":
-            result, (alone, *_) = self._jury.validation()
+            result, experts = self._jury.validation()
+            alone = experts[self._jury.experts.index(self._jury.best)]
         else:
-            result, alone = (evaluate_links(each, triples, known) for each in (self._jury, self._jury.experts[0]))
+            result, alone = (evaluate_links(each, triples, known) for each in (self._jury, self._jury.best))
         beside: dict[str, answering.Breakdown] = {}
         if alone is not None:
-            title = self._jury.experts[0].settings._title
-            beside["best_single_model"] = [{"group": title, "count": 2 * len(triples), **alone.metrics}]
+            title = self._jury.best.settings.title
+            beside["best_single_model"] = [{"group": title, "count": 2 * len(alone.triples), **alone.metrics}]
+        if rows := by_history(result, self._data, split):
+            beside["history"] = rows
         marks = partial(link_marks, result, self._data)
         return Marked(
             split, result.metrics, beside | self._breakdowns(result, self._data), self._notes(Request()), marks=marks
         )
 
-    def evaluate_on(self, folder: Location, split: str) -> Evaluation:
-        from geoselect.jury.abroad import SecondJudge
+    def evaluate_on(self, folder: Location, split: str) -> Marked:
+        from geoselect.retrieval.link.inductive import InductiveReranker
 
         if not self.explains:
             raise answering.needs_a_jury("--on")
         other, notes = read_graph(folder, split, self._data.ids["relations"], self._settings)
         with answering.refusals():
-            scorer = SecondJudge(self._before("valid")._jury).on(graph_of(other))
+            scorer = InductiveReranker(self._before("valid")._jury).on(graph_of(other))
         result = evaluate_links(scorer, other.splits[split], other.joined(SPLITS))
         marks = partial(link_marks, result, other)
         return Marked(split, result.metrics, self._breakdowns(result, other), notes, marks=marks)
@@ -72,15 +78,14 @@ class LinkAnswers(Predicting):
         }
 
     def classify(self, split: str, negatives: Location) -> Evaluation:
-        from geoselect.jury.probability import classify
+        from geoselect.retrieval.link.classifier import classify
 
         if not self.explains:
             raise answering.needs_a_jury("--negatives")
         if (earlier := self._before(split)) is not self:
             return earlier.classify(split, negatives)
         (true, _), (false, notes) = self._held_out(split), read_false_triples(negatives, self._data, self._settings)
-        chances = [self._jury.probabilities(each) for each in (true, false)]
-        if np.isnan(chances[0]).any():
+        if not self._jury.classifies:
             raise UserError(
                 "This jury had too little validation data for a probability; train with a larger valid split."
             )
@@ -90,7 +95,11 @@ class LinkAnswers(Predicting):
             )
         if split == "valid":
             notes.append("The probability was fitted on the valid split, which flatters accuracy, f1 and calibration.")
-        return Evaluation(split, classify(*chances), notes=notes)
+        cold = [self._jury.dataset.cold[triples[:, ::2]].any(1) for triples in (true, false)]
+        if left_out := int(sum(map(np.sum, cold))):
+            notes.append(f"{counted(left_out, 'triple has', 'triples have')} a cold entity, and so no score to count.")
+        true, false = true[~cold[0]], false[~cold[1]]
+        return Evaluation(split, classify(*map(self._jury.fact_scores, (true, false))), notes=notes)
 
     def export(self) -> Export:
         if self.explains:

@@ -1,27 +1,27 @@
-"""The names that a triple's columns go by, and what shows in the result if they were taken wrongly."""
+"""The names that a triple's columns go by, and which of a table's further columns are which."""
 
 from __future__ import annotations
 
 import itertools
-import re
-from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
-from pipelines.data.coding import TELLING_ROWS, counts_rows, look_up
-from pipelines.data.reading import Beside, Column, Source, look_alikes
-from pipelines.tasks.link.settings import GraphSettings
+from pipelines.data.reading import Beside, Column, Source
+from pipelines.data.reading.further import LABEL, NEGATION, FurtherColumns, type_column
+from pipelines.data.reading.qualifiers import REVERSING_WORDS, find_qualifiers, refusal
+from pipelines.tasks.link.read_settings import TripleSettings
 
 _TRIPLES = ((":START_ID", ":TYPE", ":END_ID"), ("head", "relation", "tail"), ("subject", "predicate", "object"))
 """A table with all three names of one of these means them, whatever other columns it has."""
 _ENDS = (("head entity", "tail entity"), ("subject", "object"), ("source", "target"), ("source", "destination"),
-         ("src", "dst"), ("entity1", "entity2"), ("node1", "node2"))  # fmt: skip
+         ("src", "dst"), ("subj", "obj"), ("entity1", "entity2"), ("node1", "node2"))  # fmt: skip
 _VAGUE_ENDS = (("from", "to"), ("start", "end"), ("x", "y"), ("h", "t"), ("s", "o"))
 """Times and coordinates are called so too."""
-_RELATIONS = (":TYPE", "predicate", ("rel", "relationship", "relation type", "edge type", "metaedge"), "property",
-              ("edge", "type", "label"), "r", "p")  # fmt: skip
-_FEWEST_RELATIONS = 5
+_RELATIONS = (":TYPE", "predicate", ("rel", "pred", "relationship", "relation type", "edge type", "metaedge"),
+              "property", ("edge", "type", "label"), "r", "p")  # fmt: skip
+_LABEL = replace(LABEL, aliases=(("true", "is true", "truth", "correct", "is correct", "valid", "is valid", "holds"),))
+_NEGATION = replace(NEGATION, aliases=(("negated", "is negated", "negative", "is negative", "false", "is false"),))
+EDGE_LIST = "or relation_column=absent for an edge list"
+_STANDING = Column("status", aliases=(("label", "negation", "negated", "polarity", "sign", "qualifier"),))
 
 
 def _conventions(place: int) -> tuple[Beside, ...]:
@@ -49,60 +49,45 @@ def _end(name: str, side: int) -> Column:
 COLUMNS = (_end("head", 0), Column("relation", aliases=_RELATIONS, preferred=_conventions(1)), _end("tail", 1))
 
 
-def doubts(
-    source: Source,
-    settings: GraphSettings,
-    entities: pa.Array,
-    relations: pa.Array,
-    uses: Mapping[str, np.ndarray],
-) -> list[str]:
-    """Warnings on a table that `uses` each id so often in each column."""
-    heads, tails, kinds = uses["head"] > 0, uses["tail"] > 0, uses["relation"]
-    found = look_alikes(entities, "entities") + look_alikes(relations, "relations")
-    if not (settings.head_prefix or settings.tail_prefix):
-        found += _id_spaces(source, entities.filter(heads & tails))
-    if source.parts[0].kind != "table":
-        return found
-    if not settings.head_column and source.unused and counts_rows(entities.filter(heads), int(kinds.sum())):
-        place = source.places["head"]
-        cure = "head_column=2 relation_column=3 tail_column=4" if place == 0 else "head_column"
-        return [*found, f"The heads, in {source.called(place)}, look like row numbers; if they are, set {cure}."]
-    if not settings.relation_column:
-        found += _too_many_relations(source, heads, tails, look_up(relations, entities), kinds)
-    return found
+def with_further_columns(source: Source, settings: TripleSettings, trained: TripleSettings | None) -> Source:
+    """With its labels and its ids' types. Refuses a table that has two readings."""
+    further = FurtherColumns(source, settings)
+    types = further.type_columns(("head", "tail"))
+    for end in ("head", "tail"):
+        column = type_column(end).chosen(settings)
+        further.take(column, [types[end]] if end in types and getattr(trained, column.option, None) else ())
+    label, negation = _LABEL.chosen(settings, trained), _NEGATION.chosen(settings, trained)
+    has_label = further.take_labels(label, negation, position=3 if "relation" in source.places else 2)
+    if further.by_position:
+        _refuse_misfits(further)
+    standings = further.named(_STANDING)
+    if has_label:
+        further.free = standings + further.worded(REVERSING_WORDS)
+    if qualifiers := find_qualifiers(further, standings, list(types.values())):
+        raise refusal(further, list(qualifiers))
+    return further.source
 
 
-def _id_spaces(source: Source, shared: pa.Array) -> list[str]:
-    """Neo4j's `:START_ID(Author)` and `:END_ID(Paper)` number two kinds of thing apart."""
-    names = (source.parts[0].names[source.places[end]] for end in ("head", "tail"))
-    spaces = [found[1] for name in names if (found := re.search(r"(?i):(?:START|END)_ID\((.+)\)", name))]
-    if len(set(spaces)) < 2 or not len(shared):
-        return []
-    return [
-        f"The id spaces {spaces[0]} and {spaces[1]} share {len(shared):,} ids, such as {shared[0].as_py()[:60]!r}, and "
-        f"each was read as one entity; set head_prefix={spaces[0]}/ tail_prefix={spaces[1]}/ to keep them apart."
-    ]
+def _refuse_misfits(further: FurtherColumns) -> None:
+    """By position a row is a head, a relation and a tail, and perhaps a label, a time or a weight."""
+    filled = [place for place in further.free if further.distinct(place)]
+    misfits = [at for at in filled if not (further.has_numbers(at) or further.has_times(at) or further.has_flags(at))]
+    misfits += [place for place in filled if further.distinct(place) > 1][2:]
+    if "relation" in further.taken:
+        misfits += [0] * bool(further.source.unused and (further.has_times(0) or further.has_fractions(0)))
+        misfits += [1] * (further.has_times(1) or further.has_decimals(1))
+    if misfits:
+        problem = f"{further.source.called(misfits[0])} does not fit the order head, relation, tail, label or time"
+        raise further.unclear(f"no header says what the columns are, and {problem}", readings(further))
 
 
-def _too_many_relations(
-    source: Source, heads: np.ndarray, tails: np.ndarray, as_entity: np.ndarray, kinds: np.ndarray
-) -> list[str]:
-    """Relations are few, or else heads and tails are much the same things. `as_entity` is -1 for most relations."""
-    used = np.flatnonzero(kinds)
-    places, count = {name: place + 1 for name, place in source.places.items()}, len(used)
-    told = f"There are {count:,} relations in {source.called(source.places['relation'])}"
-    if count >= _FEWEST_RELATIONS and not source.parts[0].named and 2 * (heads & tails).sum() <= (heads | tails).sum():
-        if count >= 1.5 * tails.sum():
-            return [
-                f"{told}, and only {tails.sum():,} tails; if the order is head, tail, relation, set "
-                f"relation_column={places['tail']} tail_column={places['relation']}."
-            ]
-        also_tails = tails[as_entity[used][as_entity[used] >= 0]].sum()
-        if count >= 1.5 * heads.sum() and 2 * also_tails > count:
-            return [
-                f"{told}, and only {heads.sum():,} heads; if the order is relation, head, tail, set "
-                f"relation_column={places['head']} head_column={places['relation']}."
-            ]
-    if count >= 2 * TELLING_ROWS and count >= 0.9 * kinds.sum():
-        return [f"{told}, nearly one for each row; if those are ids or weights of edges, set relation_column."]
-    return []
+def readings(further: FurtherColumns) -> str:
+    """The settings for the likeliest readings of a table without a header, and for the one by position."""
+    ids = [place for place in range(len(further.source.parts[0].names)) if further.may_hold_ids(place)]
+    orders = []
+    for relation in sorted(ids[:3], key=further.distinct)[:2] if len(ids) > 2 else ():
+        head, tail = (place for place in ids[:3] if place != relation)
+        orders.append((head, relation, tail))
+    orders.append((0, 1, 2))
+    picks = ("head_column={} relation_column={} tail_column={}".format(*(at + 1 for at in order)) for order in orders)
+    return f"set {' or '.join(dict.fromkeys(picks))} or the columns where they are, {EDGE_LIST}"

@@ -7,15 +7,13 @@ import pyarrow as pa
 
 from geoselect import LinkModel, LinkScorer
 from geoselect.link.graph import both_directions
-from geoselect.link.recipes import BY_DISTANCE, COMPLEX
 from geoselect.link.scorer import Embedded
 from geoselect.pool import INNER
-from geoselect.settings import OWN
 from geoselect.spaces import UNSEEN_BIAS
 from pipelines.data.coding import distinct_rows
-from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, OWN_NOTE, spaces_table, vectors
-from pipelines.tasks.coded import SPLITS, Coded
+from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.contract import Export
+from pipelines.tasks.retrieval.coded import SPLITS, Coded
 
 _CHOICES_AT_ONCE = 8192
 _NOTE = """\
@@ -53,22 +51,6 @@ _LOOPLESS_NOTE = f"""
 `relations.parquet` also has `loopless`: whether training has no triple of the relation from an entity to itself.
 If so, and a is g, add {UNSEEN_BIAS:g} to the score.
 """
-_BASELINE_NOTE = """\
-| File | One row for each | Columns |
-|---|---|---|
-| `entities.parquet` | entity | `entity`, `embedding`, `answer_bias` (0 unless training never saw the entity) |
-| `relations.parquet` | relation and direction | `relation`, `direction`, `vector` |
-
-`direction` is the end that a query asks for: `tail` for (g, r, ?) and `head` for (?, r, g).
-To score the answer a to a query with the given entity g, take the relation's row for that direction:
-
-    q     = embedding_g {operation} vector
-    score = {scale!r} * {comparison} + answer_bias_a
-
-{product}"""
-_COMPLEX_PRODUCT = (
-    "`*` multiplies complex numbers one by one. A vector holds its real parts, then its imaginary parts.\n"
-)
 
 
 def export_links(model: LinkScorer, data: Coded) -> Export:
@@ -77,7 +59,7 @@ def export_links(model: LinkScorer, data: Coded) -> Export:
         name: pa.table(own | {column: vectors(x) if x.ndim > 1 else x for column, x in columns.items()})
         for name, own, columns in zip(("entities", "relations"), labels, model.columns(), strict=True)
     }
-    more = _spaces(model, data) if isinstance(model, LinkModel) else Export({}, _baseline_note(model))
+    more = _spaces(model, data) if isinstance(model, LinkModel) else Export({}, model.export_note())
     if isinstance(model, Embedded) and model.loopless.any():
         tables["relations"] = tables["relations"].append_column("loopless", pa.array(np.tile(model.loopless, 2)))
         more = Export(more.tables, more.note + _LOOPLESS_NOTE)
@@ -110,18 +92,6 @@ def _spaces(model: LinkModel, data: Coded) -> Export:
         combined=COMBINED[model.settings.combine],
     )
     return Export({"choices": pa.table(choices), "spaces": spaces}, note + _COMPLEX_SPACE_NOTE * any(pool.inner))
-
-
-def _baseline_note(model: LinkScorer) -> str:
-    name = model.settings.model
-    if model.settings._kind == OWN:
-        return OWN_NOTE.format(name=name, tables="`entities.parquet` and `relations.parquet`")
-    return _BASELINE_NOTE.format(
-        operation="+" if name == "transe" else "*",
-        scale=model.settings.scale,
-        comparison="(1 - norm(q - embedding_a))" if name in BY_DISTANCE else "dot(q, embedding_a)",
-        product=_COMPLEX_PRODUCT if name in COMPLEX else "The operation applies coordinate by coordinate.\n",
-    )
 
 
 def _labelled(directed: np.ndarray, data: Coded) -> dict[str, pa.Array]:

@@ -15,22 +15,29 @@ import geoselect
 from pipelines.base.errors import UserError
 from pipelines.data.coding import look_up
 from pipelines.tasks.answering import refusals
-from pipelines.tasks.contract import JURY, Questions, Request, SavedModel
+from pipelines.tasks.contract import Questions, Request, SavedModel
 from pipelines.tasks.link.data import SCHEMA, graph_of
-from pipelines.tasks.link.kinds import of_type
+from pipelines.tasks.link.kinds import of_type, type_codes
 from pipelines.tasks.link.settings import Settings
 from pipelines.tasks.own import require_loaded
-from pipelines.tasks.picking import Picking
+from pipelines.tasks.retrieval.refitting import stages
+from pipelines.tasks.retrieval.top_k import TopKAnswers
 
 if TYPE_CHECKING:
-    from geoselect.jury.discovery import Search
-    from geoselect.jury.reasons import Wording
+    from geoselect.retrieval.link.discovery import Search
+    from geoselect.retrieval.link.reasons import Wording
 
 
 def load_model(saved: SavedModel, settings: Settings) -> geoselect.LinkScorer:
     require_loaded(settings, "LinkModule")
     with refusals():
-        return (geoselect.Jury if settings.model == JURY else geoselect.LinkModel).from_arrays(saved.arrays, settings)
+        if not settings.spec.is_ensemble:
+            return geoselect.LinkModel.from_arrays(saved.arrays, settings)
+        jury = geoselect.Jury.from_arrays(saved.arrays, settings)
+        if "refitted" in saved.tables and not jury.calibration.fitted:
+            # A run of 0.1.0 stored none, and only the jury from before the refit can fit it.
+            jury.calibration = geoselect.Jury.from_arrays(stages(saved.arrays)[0], settings).calibration
+        return jury
 
 
 def wording(words: Mapping[str, pa.Array]) -> Wording:
@@ -44,26 +51,34 @@ def wording(words: Mapping[str, pa.Array]) -> Wording:
     )
 
 
-class LinkFacts(Picking):
+class LinkFacts(TopKAnswers):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
         super().__init__(saved, settings, SCHEMA, "entities")
-        self._model, self.explains = load_model(saved, settings), settings.model == JURY
-        self._searching: tuple[Request, Search] | None = None
+        self.explains = settings.spec.is_ensemble
+        self._take(load_model(saved, settings))
         self._given = np.empty((0, 3), np.int64)
         self._trained: LinkFacts | None = None
         """Of a copy that knows `_given` triples: the answers without them."""
 
+    def _take(self, model: geoselect.LinkScorer) -> None:
+        self._model: geoselect.LinkScorer = model
+        self._searching: tuple[Request, Search] | None = None
+
+    def _with_content(self, content: geoselect.Content) -> geoselect.LinkScorer:
+        if isinstance(self._model, geoselect.Jury):
+            return self._model.with_content(content, type_codes(self._data))
+        return super()._with_content(content)
+
     @cached_property
     def _jury(self) -> geoselect.Jury:
         """A single model's scores compare only within a query. Alone on a jury, it gets one score for each triple."""
-        from geoselect.jury.fitting import jury_of_one
-        from geoselect.jury.newcomers import informed
+        from geoselect.retrieval.link.fitting import jury_of_one
 
         if isinstance(self._model, geoselect.Jury):
             return self._model
         if self._trained is not None:
-            return informed(self._trained._jury, self._given, [self._model])
-        if self._data.refits:
+            return self._trained._jury.informed(self._given, [self._model])
+        if self._data.refitted:
             return self._before("valid")._jury.refitted(graph_of(self._data), [self._model])
         return jury_of_one(graph_of(self._data), self._model)
 
@@ -78,13 +93,18 @@ class LinkFacts(Picking):
         return [self._jury.note] if self.explains and self._jury.note else []
 
     def _rows(
-        self, triples: np.ndarray, scores: np.ndarray, request: Request, for_head: np.ndarray | None = None
+        self,
+        triples: np.ndarray,
+        scores: np.ndarray,
+        chances: np.ndarray,
+        request: Request,
+        for_head: np.ndarray | None = None,
     ) -> dict[str, pa.Array]:
         """The columns from `head` on."""
         ends = (self._labelled(name, codes, request) for name, codes in zip(SCHEMA, triples.T, strict=True))
         columns = {name: own for end in ends for name, own in end.items()} | {"score": pa.array(scores, pa.float32())}
         if self.explains:
-            columns["probability"] = pa.array(self._jury.probabilities(triples), pa.float32(), from_pandas=True)
+            columns["probability"] = pa.array(chances, pa.float32(), from_pandas=True)
         if request.explain:
             lines = (
                 geoselect.explain(self._jury, triples, wording(self._words(request)), for_head) if len(triples) else []
@@ -94,7 +114,7 @@ class LinkFacts(Picking):
 
     def leads(self, request: Request) -> Questions:
         """Rows of a `relation`, the number of a `batch` of its questions, and how many `queries` that holds."""
-        from geoselect.jury.discovery import questions
+        from geoselect.retrieval.link.discovery import questions
 
         ids = self._data.ids["relations"]
         wanted = look_up(pa.array(request.relations, pa.string()), ids)
@@ -113,7 +133,7 @@ class LinkFacts(Picking):
         return Questions(pa.table(list(columns), ["relation", "batch", "queries"]), 1, notes)
 
     def follow(self, rows: pa.Table, request: Request) -> pa.Table:
-        from geoselect.jury.discovery import Search, questions
+        from geoselect.retrieval.link.discovery import Search, questions
 
         if self._searching is None or self._searching[0] is not request:
             tails = None if request.of_type is None else self._typed(request.of_type)
@@ -123,7 +143,7 @@ class LinkFacts(Picking):
         return pa.table([*triples.T, scores], [*SCHEMA, "score"])
 
     def discoveries(self, found: Iterable[pa.Table], request: Request) -> pa.Table:
-        from geoselect.jury.discovery import Discoveries, chosen
+        from geoselect.retrieval.link.discovery import Discoveries, chosen
 
         batches = (
             Discoveries(np.stack([each[name].to_numpy() for name in SCHEMA], 1), each["score"].to_numpy())
@@ -131,4 +151,5 @@ class LinkFacts(Picking):
             if len(each)
         )
         triples, scores = chosen(batches, request.top)
-        return pa.table({"rank": np.arange(1, len(scores) + 1), **self._rows(triples, scores, request)})
+        chances = self._jury.probabilities(triples) if self.explains else scores
+        return pa.table({"rank": np.arange(1, len(scores) + 1), **self._rows(triples, scores, chances, request)})

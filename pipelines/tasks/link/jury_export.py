@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from geoselect import Jury
-from geoselect.jury.kernels.constants import DOUBT
-from geoselect.jury.reasons import constant_rules, path_rules
-from pipelines.tasks.coded import Coded
+from geoselect.retrieval.link.kernels.constants import DOUBT
+from geoselect.retrieval.link.reasons import constant_rules, path_rules
 from pipelines.tasks.contract import Export
 from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.facts import wording
+from pipelines.tasks.retrieval.coded import Coded
 
 _PATH_RULES = pa.schema(
     dict.fromkeys(("relation", "direction", "rule"), pa.string())
@@ -41,7 +41,7 @@ With `direction` `tail` the query is (entity, relation, X), and with `head` it i
 def export_jury(jury: Jury, data: Coded) -> Export:
     tables = {
         "experts": _experts(jury),
-        "path_rules": pa.Table.from_pylist(path_rules(jury, wording(data.ids)), _PATH_RULES),
+        "path_rules": pa.Table.from_pylist(path_rules(jury.dataset, wording(data.ids)), _PATH_RULES),
         "constant_rules": _constant_rules(jury, data),
     }
     notes = [_NOTE]
@@ -49,7 +49,7 @@ def export_jury(jury: Jury, data: Coded) -> Export:
         own = export_links(expert, data)
         tables |= {f"expert{number}_{name}": table for name, table in own.tables.items()}
         note = re.sub(r"`(\w+\.parquet)`", rf"`expert{number}_\1`", own.note)
-        notes.append(f"## Expert {number}: {expert.settings._title}\n\n{note}")
+        notes.append(f"## Expert {number}: {expert.settings.title}\n\n{note}")
     return Export(tables, "\n".join(notes))
 
 
@@ -62,7 +62,7 @@ def _experts(jury: Jury) -> pa.Table:
 
 def _constant_rules(jury: Jury, data: Coded) -> pa.Table:
     """Ids are dictionary columns, since there may be millions of rules."""
-    codes = constant_rules(jury)
+    codes = constant_rules(jury.dataset)
     order = np.argsort(-codes["confidence"], kind="stable")
     columns: dict[str, pa.Array] = {}
     for prefix in ("", "if_"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geoselect import Jury, Wording
-from geoselect.jury.reasons import constant_rules, path_rules
+from geoselect.retrieval.link.reasons import constant_rules, path_rules
 from pipelines.render.blocks import BLUE, GREY, Block, Chart
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ def gains(jury: Jury, wording: Wording) -> Mapping[int, Mapping[str, object]]:
     """For each relation with validation triples."""
     own, each = jury.validation()
     experts, rules, cells = [found.by_relation() for found in each], _strongest_rules(jury, wording), {}
-    counts = np.bincount(jury.graph.valid[:, 1])
+    counts = np.bincount(own.triples[:, 1])
     for code, metrics in own.by_relation().items():
         place = int(np.argmax([found[code]["mrr"] for found in experts]))
         alone = experts[place][code]["mrr"]
         cells[code] = {
             "valid": int(counts[code]),
-            "best expert": jury.experts[place].settings._title,
+            "best expert": jury.experts[place].settings.title,
             "its MRR": f"{alone:.3f}",
             "jury": f"{metrics['mrr']:.3f}",
             "gain": f"{metrics['mrr'] - alone:+.3f}",
@@ -49,9 +49,9 @@ def _strongest_rules(jury: Jury, wording: Wording) -> dict[str, str]:
             rule["hits"],
             rule["tries"],
         )
-        for rule in path_rules(jury, wording)
+        for rule in path_rules(jury.dataset, wording)
     ]
-    fixed = constant_rules(jury)
+    fixed = constant_rules(jury.dataset)
     strength = fixed["hits"] * fixed["confidence"]
     order = np.argsort(-strength, kind="stable")
     for relation, first in zip(*np.unique(fixed["relation"][order] % jury.relations, return_index=True), strict=True):
@@ -75,10 +75,9 @@ def reliability(jury: Jury) -> Block:
         axes.plot(said, true, color=BLUE, lw=1)
         axes.scatter(said, true, 12 + 400 * share, BLUE, zorder=3)
 
-    against = f"{jury.false_triples:,} triples known to be false" if jury.false_triples else "plausible wrong answers"
     caption = (
-        f"Validation triples against {against}, both kinds with equal weight, cross-fitted. A dot is a tenth of the "
-        "scale, and its size is its share of the triples. On the diagonal a probability means what it says; "
-        f"the mean gap is {share @ np.abs(said - true):.3f}."
+        "The top ten answers to validation queries, cross-fitted: the chance of being a validation triple, from which "
+        "`probability` follows. A dot is a tenth of the scale, and its size is its share of the answers. On the "
+        f"diagonal a chance means what it says; the mean gap is {share @ np.abs(said - true):.3f}."
     )
     return Chart("Reliability of the probability", caption, draw)

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from geoselect import LinkEvaluation
 from geoselect.link.evaluation import METRICS
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Marks
+from pipelines.tasks.retrieval.coded import Coded
 
 
 def link_marks(result: LinkEvaluation, data: Coded) -> Marks:

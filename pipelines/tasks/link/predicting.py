@@ -12,27 +12,28 @@ import pyarrow as pa
 import torch
 
 import geoselect
-from geoselect.link.graph import known_answers, query_keys, touching
-from geoselect.link.likeness import entity_likeness
-from geoselect.link.newcomers import LinkHost
+from geoselect.link.graph import known_answers, loopless, query_keys, touching
+from geoselect.link.newcomers import LinkFoldIn
 from geoselect.link.scorer import Embedded
 from geoselect.ranking import Known, best, best_of, hide
+from geoselect.retrieval.interfaces import BATCH
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data.coding import row_keys
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks import answering
 from pipelines.tasks.alike import Alike
-from pipelines.tasks.bounds import LISTED
-from pipelines.tasks.contract import Asking, Questions, Request
+from pipelines.tasks.contract import Asking, Discovering, Questions, Request
 from pipelines.tasks.link.data import SCHEMA
 from pipelines.tasks.link.facts import LinkFacts
 from pipelines.tasks.link.queries import UNKNOWN, known_queries, read_entities, read_given, read_queries
+from pipelines.tasks.retrieval.bounds import LISTED
 
 if TYPE_CHECKING:
-    from geoselect.jury.newcomers import JuryHost
+    from geoselect.retrieval.link.jury import JuryFoldIn
 
-_Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""For each answer: its query's place, its rank, its triple and its score."""
+_Found = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""For each answer: its query's place, its rank, its triple, its score, and from a jury its probability."""
 _MOST_INDEXED = 1 << 22
 """Triples. An index of them takes 150 bytes each to build."""
 _NONE = np.empty((0, 3), np.int64)
@@ -64,16 +65,15 @@ class Predicting(LinkFacts):
 
     @cached_property
     def _loopless(self) -> np.ndarray:
-        loops = [each[each[:, 0] == each[:, 2], 1] for each in (self._data.trained, self._given)]
-        return np.bincount(np.concatenate(loops), minlength=self._model.relations) == 0
+        return loopless(self._data.trained, self._model.relations) & loopless(self._given, self._model.relations)
 
     @cached_property
-    def _host(self) -> LinkHost | JuryHost:
+    def _fold_in(self) -> LinkFoldIn | JuryFoldIn:
         if not isinstance(self._model, geoselect.Jury):
-            return LinkHost(self._model, self._data.trained)
-        from geoselect.jury.newcomers import JuryHost
+            return LinkFoldIn(self._model, self._data.trained)
+        from geoselect.retrieval.link.jury import JuryFoldIn
 
-        return JuryHost(self._model)
+        return JuryFoldIn(self._model)
 
     def warm(self) -> None:
         super().warm()
@@ -82,14 +82,18 @@ class Predicting(LinkFacts):
     def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
         return read_entities(ids, request, self._ids)
 
+    def discovering(self) -> Discovering:
+        return self
+
     def alike(self) -> Alike:
         return self._alike
 
     @cached_property
     def _alike(self) -> Alike:
-        with answering.refusals():
-            scores = entity_likeness(self._model.experts[0] if isinstance(self._model, geoselect.Jury) else self._model)
-        return Alike(self._ids["entities"], self._data.seen("entities") > 0, scores, LISTED)
+        """A jury's is that of its best expert that has one."""
+        model = self._model
+        models = (model.best, *model.experts) if isinstance(model, geoselect.Jury) else (model,)
+        return Alike(self._ids["entities"], *self._likeness(models), LISTED)
 
     def informed(self, given: Location, request: Request) -> tuple[Asking, Sequence[str]]:
         entities, triples, owners, notes = read_given(given, request, self._ids, self._settings)
@@ -102,7 +106,7 @@ class Predicting(LinkFacts):
         if not len(triples) and len(entities) == self._model.entities:
             return self
         with answering.refusals():
-            model = self._host.welcome(triples, len(entities))
+            model = self._fold_in.model_for(triples, len(entities))
         twin = self._with_ids({"entities": entities})
         for name in ("_facts", "_known", "_known_relations", "_loopless", "_jury"):
             vars(twin).pop(name, None)
@@ -116,39 +120,84 @@ class Predicting(LinkFacts):
     def _questions(self, request: Request, asked: pa.Table, codes: np.ndarray, warnings: list[str]) -> Questions:
         rows, skipped = known_queries(asked, codes, request)
         notes = [*warnings, *skipped, *self._bounds(request).notes_on(rows["query"]), *self._notes(request)]
-        scored = next(iter(self._model._pieces())).stop + len(self._ids["entities"]) - self._model.entities
-        return Questions(rows, answering.batch_size(max(scored, self._model.relations), request), notes)
+        return Questions(rows, BATCH if self._asks_shortlists(request) else self._batch_size(request), notes)
+
+    def _batch_size(self, request: Request) -> int:
+        scored = next(iter(self._model.pieces())).stop + len(self._ids["entities"]) - self._model.entities
+        return answering.batch_size(max(scored, self._model.relations), request)
+
+    def _asks_shortlists(self, request: Request) -> bool:
+        """Whether an indexed jury's shortlists can hold the answers, which spares it a score for every entity."""
+        is_plain = not (request.keep_known or request.of_type or len(request.deny)) and request.allow is None
+        return is_plain and self.explains and self._jury.is_indexed and request.top <= self._settings.shortlist
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         asked = np.stack([rows[name].to_numpy() for name in SCHEMA], 1)
-        parts = [(_NONE[:, 0], _NONE[:, 0], _NONE, np.empty(0, np.float32))]
-        for answer, own in ((self._ends, asked[:, 1] >= 0), (self._relations, asked[:, 1] < 0)):
-            if own.any():
-                places, ranks, triples, scores = answer(asked[own], rows if own.all() else rows.filter(own), request)
-                parts.append((np.flatnonzero(own)[places], ranks, triples, scores))
+        parts: list[tuple[np.ndarray, ...]] = [
+            (_NONE[:, 0], _NONE[:, 0], _NONE, np.empty(0, np.float32), np.empty(0, np.float32))
+        ]
+        ends, size = asked[:, 1] >= 0, self._batch_size(request)
+        if self._asks_shortlists(request) and len(own := np.flatnonzero(ends & (asked < 0).any(1))):
+            places, *columns = self._listed_ends(asked[own], request)
+            parts.append((own[places], *columns))
+            ends[own[places]] = False
+        for answer, wanted in ((self._ends, ends), (self._relations, asked[:, 1] < 0)):
+            for own in np.split(np.flatnonzero(wanted), range(size, wanted.sum(), size)) if wanted.any() else ():
+                places, *columns = answer(asked[own], rows if len(own) == len(rows) else rows.take(own), request)
+                parts.append((own[places], *columns))
         found = [np.concatenate(column) for column in zip(*parts, strict=True)]
-        places, ranks, triples, scores = (column[np.argsort(found[0], kind="stable")] for column in found)
-        columns = self._rows(triples, scores, request, asked[places, 0] < 0)
-        return pa.table({"query": rows["query"].take(places), "rank": ranks, **columns})
+        places, ranks, triples, scores, chances = (column[np.argsort(found[0], kind="stable")] for column in found)
+        chances = self._settled(triples, chances) if self.explains and len(triples) else chances
+        answers = self._rows(triples, scores, chances, request, asked[places, 0] < 0)
+        return pa.table({"query": rows["query"].take(places), "rank": ranks, **answers})
+
+    def _settled(self, triples: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """What the user's files say is certain: 1 for a known triple, and 0 for a false one."""
+        owners, tails = self._known_about(triples[:, 0]).pairs(query_keys(triples, self._model.relations))
+        known = owners[(tails == triples[owners, 2]) & ~np.isnan(chances[owners])]
+        if len(known):
+            sizes, false = [len(self._ids[name]) for name in SCHEMA.values()], self._data.aside
+            chances[known] = false is None or ~np.isin(row_keys(triples[known], sizes), row_keys(false, sizes))
+        return chances
+
+    def _directed(self, asked: np.ndarray) -> np.ndarray:
+        """Rows of the given entity, and the relation or its reciprocal."""
+        head, relation, tail = asked.T
+        return np.stack([np.where(head < 0, tail, head), relation + (head < 0) * self._model.relations], axis=1)
+
+    def _listed_ends(self, asked: np.ndarray, request: Request) -> _Found:
+        """A query whose shortlist has too few new answers gets no rows here."""
+        queries = self._directed(asked)
+        listed, known = self._jury.shortlists(*queries.T), self._known_about(queries[:, 0])
+        assert listed is not None
+        hidden = known.holds(query_keys(queries, self._model.relations), listed.codes)
+        hidden |= (listed.codes == queries[:, :1]) & self._loopless[asked[:, 1:2]]
+        places, values = best(torch.from_numpy(np.where(hidden, -np.inf, listed.scores)), request.top)
+        found = np.take_along_axis(listed.codes, places, 1)
+        chances = self._jury.answer_probabilities(queries, listed, found.clip(0), known)
+        row, place = np.nonzero((places >= 0) & (places[:, -1:] >= 0))
+        triples = np.where(asked[row] < 0, found[row, place, None], asked[row])
+        return row, place + 1, triples, values[row, place], chances[row, place]
 
     def _ends(self, asked: np.ndarray, rows: pa.Table, request: Request) -> _Found:
         """A whole triple gets one row: its score, and its rank, as a tail of its head and relation."""
         head, relation, tail = asked.T
-        for_head, whole = head < 0, np.flatnonzero((head >= 0) & (tail >= 0))
-        queries = np.stack([np.where(for_head, tail, head), relation + for_head * self._model.relations], axis=1)
+        queries, whole = self._directed(asked), np.flatnonzero((head >= 0) & (tail >= 0))
         known = None if request.keep_known else self._known_about(queries[:, 0])
         allowed = None if request.of_type is None else self._typed(request.of_type)
         tops: list[tuple[np.ndarray, np.ndarray]] = []
         own, ahead = None, np.zeros(len(whole), np.int64)
-        for piece in self._model._pieces():
-            scores = self._model._scores_among(queries[:, 0], queries[:, 1], piece)
+        for piece in self._model.pieces():
+            scores = self._model.scores_among(queries[:, 0], queries[:, 1], piece)
             matrix, first = scores.numpy(), piece.start
+            # A jury has one piece, and its probabilities do not depend on what the request hides.
+            unhidden = scores.clone() if self.explains else None
             if own is None:
                 own = self._own_scores(matrix, whole, asked[whole])
             if known is not None:
                 known.hide(scores, query_keys(queries, self._model.relations), first)
-                loopless = np.flatnonzero(self._loopless[relation])
-                hide(scores, loopless, queries[loopless, 0], first)
+                barred = np.flatnonzero(self._loopless[relation])
+                hide(scores, barred, queries[barred, 0], first)
             matrix[:, self._absent[(self._absent >= first) & (self._absent < piece.stop)] - first] = -np.inf
             if allowed is not None:
                 matrix[:, ~allowed[piece]] = -np.inf
@@ -163,28 +212,44 @@ class Predicting(LinkFacts):
         found[whole, 0], values[whole, 0] = tail[whole], own
         ranks[whole, 0] = 1 + ahead
         row, place = np.nonzero(found >= 0)
-        return row, ranks[row, place], np.where(asked[row] < 0, found[row, place, None], asked[row]), values[row, place]
+        chances = np.zeros_like(values)
+        if unhidden is not None:
+            chances = self._jury.answer_probabilities(
+                queries, unhidden, found.clip(0), self._known_about(queries[:, 0])
+            )
+            chances[whole, 0] = self._jury.probabilities(asked[whole])
+        triples = np.where(asked[row] < 0, found[row, place, None], asked[row])
+        return row, ranks[row, place], triples, values[row, place], chances[row, place]
 
     def _own_scores(self, first_piece: np.ndarray, rows: np.ndarray, triples: np.ndarray) -> np.ndarray:
         if isinstance(self._model, Embedded) and len(rows) and first_piece.shape[1] < self._model.entities:
-            return self._model._own_scores(*triples.T).numpy()
+            return self._model.answer_scores(*triples.T).numpy()
         return first_piece[rows, triples[:, 2]]
 
     def _relations(self, asked: np.ndarray, rows: pa.Table, request: Request) -> _Found:
         count, (head, _, tail) = self._model.relations, asked.T
+        if self.explains and self._jury.dataset.cold[asked[:, ::2]].any():
+            raise UserError("A cold entity's relations cannot be ranked; name the relation, and ask for an entity.")
         triples = asked[:, None].repeat(count, 1)
         triples[..., 1] = np.arange(count)
         scores = torch.from_numpy(self._jury.fact_scores(triples.reshape(-1, 3)).reshape(-1, count))
+        known = np.zeros(scores.shape, bool)
+        known[self._known_relations.pairs(head * self._model.entities + tail)] = True
+        chances = (
+            self._jury.relation_probabilities(triples, scores.numpy(), known)
+            if self.explains
+            else np.zeros(known.shape)
+        )
         if not request.keep_known:
-            self._known_relations.hide(scores, head * self._model.entities + tail)
+            scores.numpy()[known] = -np.inf
             scores.numpy()[np.outer(head == tail, self._loopless)] = -np.inf
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
-        return row, place + 1, triples[row, found[row, place]], values[row, place]
+        return row, place + 1, triples[row, found[row, place]], values[row, place], chances[row, found[row, place]]
 
 
 @dataclass(frozen=True)
-class _EachInformed:
+class _EachInformed(Asking):
     """Answers each query from its own given triples and the common ones, which have an owner of -1."""
 
     trained: Predicting

@@ -9,15 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.base.errors import UserError
+from pipelines.base.progress import counted
 from pipelines.base.storage import Location
 from pipelines.data.reading import Column
+from pipelines.data.reading.further import holding
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import side_reading
-from pipelines.tasks.bounds import LISTED, read_list
-from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Request
-from pipelines.tasks.link.data import SCHEMA, open_triples
-from pipelines.tasks.link.settings import TripleSettings
+from pipelines.tasks.link.data import SCHEMA
+from pipelines.tasks.link.read_settings import TripleSettings
+from pipelines.tasks.link.reading import open_facts, open_triples
+from pipelines.tasks.retrieval.bounds import LISTED, read_list
 
 BLANK = "?"
 UNKNOWN = -2
@@ -70,11 +72,13 @@ def read_given(
     file: Location, request: Request, ids: Mapping[str, Vocabulary], trained: TripleSettings
 ) -> tuple[Vocabulary, np.ndarray, np.ndarray, list[str]]:
     """The entities with the new ones; the triples' codes; the query that each is for, or -1 for all; and warnings."""
-    shared = {"encoding", *(f"{name}_column" for name in SCHEMA)}
-    reading = TripleSettings(**request.settings(TripleSettings).model_dump(include=shared))
-    source = open_triples(file, reading, trained, [_OWNER])
+    shared = {"encoding", "tidy_ids", *(name for name in TripleSettings.model_fields if "_column" in name)}
+    reading = TripleSettings(**request.settings(TripleSettings).model_dump(include=shared, exclude_unset=True))
+    source = open_facts(file, reading, trained, [_OWNER])
     blocks, notes = [block for part in source.parts for block in part.blocks()], source.warnings
     table = pa.concat_tables(blocks) if blocks else pa.table(dict.fromkeys(SCHEMA, pa.array([], pa.string())))
+    table, false = holding(table)
+    notes += [f"{file.path}: left out {counted(len(false), 'triple')} marked as false."] * bool(len(false))
     if any(pc.any(pc.equal(table[end], BLANK)).as_py() for end in ("head", "tail")):
         raise UserError(f"{file.path} has a ? for an entity; give whole triples there, and the questions as QUERIES.")
     if (unknown := ids["relations"].codes(table["relation"]) < 0).any():

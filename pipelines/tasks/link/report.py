@@ -10,13 +10,13 @@ from geoselect import Jury, LinkModel
 from geoselect.curvature import estimate_curvature
 from geoselect.link.graph import both_directions
 from pipelines.render.blocks import Block, Section, Table
-from pipelines.tasks import gated_report
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Evidence
-from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.link.data import SCHEMA
 from pipelines.tasks.link.facts import load_model, wording
 from pipelines.tasks.link.jury_report import BY_RELATION, gains, reliability
+from pipelines.tasks.retrieval import spaces_report
+from pipelines.tasks.retrieval.coded import Coded
+from pipelines.tasks.retrieval.curvature import training_edges
 
 _FIRST_RELATIONS, _MOST_RELATIONS = 15, 300
 _ANCHORS = 40
@@ -27,7 +27,7 @@ Relations = Mapping[int, np.ndarray]
 
 
 class LinkReporter:
-    traits = staticmethod(gated_report.pool_traits)
+    traits = staticmethod(spaces_report.pool_traits)
 
     def sections(self, evidence: Evidence) -> Sequence[Section]:
         if (kept := evidence.kept) is None:
@@ -43,10 +43,10 @@ class LinkReporter:
         own = (
             _spaces(model, data, relations)
             if isinstance(model, LinkModel)
-            else [gated_report.no_spaces(model.settings.model)]
+            else [spaces_report.no_spaces(model.settings.model)]
         )
         if sections:
-            own[0] = Section(own[0].title, [f"Of the expert {model.settings._title}.", *own[0].blocks])
+            own[0] = Section(own[0].title, [f"Of the expert {model.settings.title}.", *own[0].blocks])
         return [*sections, *own, _curvature(data, relations)]
 
 
@@ -61,16 +61,16 @@ def _jury(jury: Jury, data: Coded, relations: Relations) -> Section:
 
 def _spaces(model: LinkModel, data: Coded, relations: Relations) -> list[Section]:
     train, count, curvatures = data.trained, len(data.ids["relations"]), model.curvatures()
-    choices = gated_report.Choices(
+    choices = spaces_report.Choices(
         model.pool, lambda rows: model.chosen(rows[:, 0], rows[:, 1]), both_directions(train, count), "training queries"
     )
     learned: list[Block] = []
     if np.ptp(curvatures, 0).any():
-        names, means = gated_report.space_names(model.pool), curvatures.reshape(2, count, -1).mean(0).tolist()
+        names, means = spaces_report.space_names(model.pool), curvatures.reshape(2, count, -1).mean(0).tolist()
         cells = {code: {n: c for n, c in zip(names, means[code], strict=True) if c} for code in relations}
         learned = _by_relation("Learned curvatures by relation", "The mean of the two directions.", data, cells)
     spaces = choices.spaces_section(
-        gated_report.spaces_table(model.pool, curvatures, model.settings.curvature), *learned
+        spaces_report.spaces_table(model.pool, curvatures, model.settings.curvature), *learned
     )
     if not choices.gated:
         return [spaces]
@@ -81,19 +81,19 @@ def _spaces(model: LinkModel, data: Coded, relations: Relations) -> list[Section
         *_by_relation("By relation", "Each triple makes two queries, one for either end.", data, chosen),
         *choices.subgraph(train, training_edges(data), lambda node: data.ids["entities"][node].as_py(), arrows),
     ]
-    return [spaces, Section(gated_report.CHOICES_TITLE, blocks)]
+    return [spaces, Section(spaces_report.CHOICES_TITLE, blocks)]
 
 
 def _curvature(data: Coded, relations: Relations) -> Section:
-    blocks = gated_report.curvature_blocks(training_edges(data), "the training triples, without their directions")
+    blocks = spaces_report.curvature_blocks(training_edges(data), "the training triples, without their directions")
     if len(relations) > 1:
         cells = {
-            code: gated_report.curvature_cells(estimate_curvature(triples[:, ::2], anchors=_ANCHORS))
+            code: spaces_report.curvature_cells(estimate_curvature(triples[:, ::2], anchors=_ANCHORS))
             for code, triples in relations.items()
         }
         caption = "Of each relation's own graph. There is none where no entity has two neighbours."
         blocks += _by_relation("By relation", caption, data, cells)
-    return Section(gated_report.CURVATURE_TITLE, blocks)
+    return Section(spaces_report.CURVATURE_TITLE, blocks)
 
 
 def _by_relation(title: str, caption: str, data: Coded, cells: Mapping[int, Mapping[str, object]]) -> list[Block]:

@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 import geoselect
-from pipelines.data.reading import ReadSettings, column_setting
-from pipelines.tasks.combining import CombiningSettings
-from pipelines.tasks.refitting import RefitSettings
-from pipelines.tasks.schemes import SchemeSettings
-from pipelines.tasks.splitting import SplitSettings
+from pipelines.tasks.link.read_settings import GraphReadSettings
+from pipelines.tasks.retrieval.describing import SideSettings
+from pipelines.tasks.retrieval.juries import JurySettings
+from pipelines.tasks.retrieval.refitting import RefitSettings
+from pipelines.tasks.retrieval.schemes import SchemeSettings
+from pipelines.tasks.retrieval.splitting import SplitSettings
 
 
-class TripleSettings(ReadSettings):
-    head_column: str | None = column_setting("the heads")
-    relation_column: str | None = column_setting("the relations")
-    tail_column: str | None = column_setting("the tails")
-
-
-class GraphSettings(SplitSettings, TripleSettings):
+class GraphSettings(SideSettings, SplitSettings, GraphReadSettings):
+    split: Literal["random", "cold"] = Field(
+        default="random", description="`cold` also holds out whole entities for test, with all their triples."
+    )
+    relation_features: str | None = Field(default=None, description="As `features`, for the relations' texts.")
     holdout_limit: int = Field(default=20_000, ge=1, description="The most triples drawn for validation, and for test.")
+    mirrors: Literal["together", "apart"] = Field(
+        default="together",
+        description="In a split that we draw: whether a triple stays with its mirror, which is the same fact the other "
+        "way round, under the same relation or an inverse. Held out `apart` from it, a triple is given away.",
+        json_schema_extra={"before": "apart"},
+    )
     types: str | None = Field(
         default=None, description="A file of entity and type, several to an entity: for a jury, and for `--type`."
     )
-    head_prefix: str | None = Field(
-        default=None, description="Text to put before each head's id, where heads and tails are numbered apart."
-    )
-    tail_prefix: str | None = Field(default=None, description="Text to put before each tail's id.")
 
 
-class Settings(GraphSettings, CombiningSettings, RefitSettings, SchemeSettings, geoselect.LinkSettings):
+class Settings(GraphSettings, JurySettings, RefitSettings, SchemeSettings, geoselect.LinkSettings):
     """Link prediction."""
 
     false_triples: str | None = Field(

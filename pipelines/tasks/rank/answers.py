@@ -10,14 +10,17 @@ import numpy as np
 from geoselect import RankEvaluation, evaluate_ranking
 from geoselect.rank.evaluation import CUT, exposure, shares_of_users
 from pipelines.tasks import answering
-from pipelines.tasks.contract import Evaluation, Export, Marked, Request
+from pipelines.tasks.contract import Export, Marked, Request
+from pipelines.tasks.rank.audiences import by_audience
+from pipelines.tasks.rank.cold import by_history
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.marks import rank_marks
 from pipelines.tasks.rank.recommending import Recommending
+from pipelines.tasks.retrieval.coded import TIMED
 
 
 class RankAnswers(Recommending):
-    def evaluate(self, split: str) -> Evaluation:
+    def evaluate(self, split: str) -> Marked:
         """A jury's judge learned on the valid split, so its ranks there are the cross-fitted ones."""
         if (earlier := self._before(split)) is not self:
             return earlier.evaluate(split)
@@ -33,7 +36,7 @@ class RankAnswers(Recommending):
                 alone = each[jury.experts.index(jury.best)]
             else:
                 alone = evaluate_ranking(jury.best, pairs, known, cutoff=cutoff)
-            beside["best_single_model"] = [{"group": jury.best.settings._title, "count": len(pairs), **alone.metrics}]
+            beside["best_single_model"] = [{"group": jury.best.settings.title, "count": len(pairs), **alone.metrics}]
         wanted = exposure(
             np.bincount(result.pairs[:, 1], minlength=self._model.items), shares_of_users(known, self._model.items)
         )
@@ -49,6 +52,19 @@ class RankAnswers(Recommending):
                 {"group": "held out", "count": len(result.users), **wanted},
             ],
         }
+        if self._data.drawn_by in TIMED or self._data.is_newcomers(split).any():
+            beside["audience"] = by_audience(self._data, split, result.metrics, cutoff)
+        # A jury's judge learned on the valid split.
+        is_fair = split == "test" or not jury
+        if rows := by_history(self._model, result, self._data, known, again=is_fair):
+            beside["history"] = rows
+        new = self._data.splits[split][self._data.is_newcomers(split)]
+        if jury and jury.reads_users and is_fair and len(new):
+            sizes, metrics = (
+                {"count": len(new), "users": len(np.unique(new[:, 0]))},
+                evaluate_ranking(jury, new, known).metrics,
+            )
+            beside["audience"].append({"group": "newcomers: the model", **sizes, **metrics})
         marks = partial(rank_marks, result, self._data)
         return Marked(split, result.metrics, beside | breakdowns, self._notes(Request()), marks=marks)
 

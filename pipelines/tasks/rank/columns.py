@@ -1,119 +1,168 @@
-"""The names that an interaction's columns go by, and what shows in the result if they were taken wrongly."""
+"""The names that an interaction's columns go by, and which of a table's further columns are which."""
 
 from __future__ import annotations
 
+import math
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import islice
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from pipelines.data.coding import TELLING_ROWS, counts_rows
-from pipelines.data.reading import Column, Source, look_alikes
-from pipelines.data.reading.settings import SEPARATORS
-from pipelines.data.reading.values import NO_NUMBER
-from pipelines.tasks.coded import counted
-from pipelines.tasks.rank.settings import InteractionSettings
+from pipelines.data.reading import Column, Source
+from pipelines.data.reading.further import LABEL, NEGATION, FurtherColumns, has_word, type_column
+from pipelines.data.reading.qualifiers import REVERSING_WORDS, describes, find_qualifiers, refusal
+from pipelines.tasks.rank.ratings import RATING_WORDS
+from pipelines.tasks.rank.read_settings import InteractionReadSettings, weights_by_event
 
 USER = Column("user", aliases=("uid", ("customer", "client", "member", "visitor", "reviewer", "patient"), "account",
                                "session", "subject", "row", "u"))  # fmt: skip
 ITEM = Column("item", aliases=("iid", ("movie", "product", "sku", "asin", "article", "book", "isbn", "song", "track"),
-                               ("artist", "game", "video", "business"), "stock code", "code", "column",
+                               ("artist", "game", "video", "business"), "content", "stock code", "code", "column",
                                "i"))  # fmt: skip
-_VALUES, _VERDICTS = ("score", "stars", "overall", "value", "weight", "count"), ("label", "liked", "like", "clicked")
-RATING = Column("rating", "number", aliases=(*_VALUES, *_VERDICTS), position=2, blank=True)
-STRENGTH = replace(RATING, aliases=("weight", "strength", *_VALUES, "quantity", "plays", "clicks"), blank=False)
+_VALUES = ("score", "stars", "overall", "value", "weight", "count")
+_COUNTS = ("strength", "quantity", "plays", "clicks")
+RATING = Column("rating", "number", aliases=(*_VALUES, "label", "liked", "like", "clicked"), position=2, blank=True)
+STRENGTH = replace(RATING, aliases=("weight", "strength", *_VALUES, *_COUNTS), blank=False)
 TIME = Column("time", "time", aliases=("timestamp", "datetime", "date", "ts", "t", "created at"), position=3)
-VERDICT = replace(RATING, name="verdict", preferred=("rating",))
-"""The ratings where no setting asks for them."""
-_LONGEST_SCALE = 21
-"""A third column without a name is taken for ratings if it has at most so many values."""
+
+_RATED_THINGS = ("user", "star", "book", "movie", "review", "product", "my")
+_ANY_RATING = replace(
+    RATING,
+    aliases=("stars", "overall", *(f"{thing} rating" for thing in _RATED_THINGS), *RATING.aliases, "click", *_COUNTS),
+)
+_LIKED = ("click", "clicked", "like", "liked", "purchase", "purchased", "bought", "watched", "recommended", "relevant")
+_DISLIKED = ("dislike", "disliked", "hate", "negative", "negated", "skip", "skipped")
+_LABEL = replace(LABEL, aliases=((*_LIKED, *(f"is {word}" for word in _LIKED), "clk", "voted up"),))
+_NEGATION = replace(NEGATION, aliases=((*_DISLIKED, *(f"is {word}" for word in _DISLIKED)),))
+_EVENTS = ("event", "behavior", "behaviour", "action", "interaction", "activity", "feedback")
+_EVENT = Column("event", aliases=(*(f"{word} type" for word in _EVENTS), *_EVENTS[1:], "btag", "status", "sentiment"))
+_MOST_EVENT_KINDS, _FEW_ITEMS = 30, 13
+_SCORE_WORDS = f"{RATING_WORDS}|score"
+_STARS = r"^[0-5]([.,][05]0*)?$"
+_TIME_WORDS = r"\w*(time|date|stamp)\w*|dat|ts|at|on|when|day|\d+"
+"""A column without a name is called by its position."""
+_NO_EVENTS_TIME = r"\w*(birth|release|publi|regist|signup|join)\w*"
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    """What a block's ratings say, where no setting asks for them."""
+def with_further_columns(
+    source: Source,
+    settings: InteractionReadSettings,
+    trained: InteractionReadSettings | None,
+    *,
+    timed: bool,
+    like: Source | None,
+) -> Source:
+    """With its labels, events, ratings and, if `timed`, times. Refuses a table that has two readings."""
+    further = FurtherColumns(source, settings)
+    item_type = type_column("item").chosen(settings)
+    types = list(further.type_columns(["item"]).values())
+    further.take(item_type, types if trained and trained.item_type_column else ())
+    rating = _ANY_RATING.chosen(settings, trained)
+    is_like = like is not None and "time" in like.columns and like.parts[0].names == source.parts[0].names
+    times = [like.places["time"]] if like and is_like else _times(further, trained)
+    further.take(TIME.chosen(settings, trained), times, read=timed)
+    further.take(rating, _ratings(further, rating), read=settings.low_ratings == "dislike")
+    has_label = further.take_labels(_LABEL.chosen(settings, trained), _NEGATION.chosen(settings, trained), position=2)
+    if further.by_position:
+        _refuse_misfits(further)
+    events = _take_events(further, settings, trained)
+    has_ratings = "rating" in further.taken and has_word(source.parts[0].names[further.taken["rating"]], RATING_WORDS)
+    if has_label or has_ratings or "event" in further.taken:
+        # The row's verdict is known, and only an event or a return could still say otherwise.
+        further.free = events + further.worded(REVERSING_WORDS)
+    ratings = [] if "rating" in further.taken else list(filter(further.has_numbers, further.worded(_SCORE_WORDS)))
+    if qualifiers := find_qualifiers(further, events + ratings, types):
+        raise refusal(further, list(qualifiers), _other_cure(further, qualifiers, events, can_weigh=trained is None))
+    return further.source
 
-    spellings: frozenset[str]
-    """Enough of them to tell a scale from other numbers."""
-    low: int = 0
-    unrated: int = 0
-    least: tuple[float, ...] = ()
-    """The least rating, and the least above 0, as far as there are any."""
+
+def _times(further: FurtherColumns, trained: InteractionReadSettings | None) -> list[int]:
+    """What looks like a time goes before what is only called one, which may be a time of day or a duration."""
+    named = further.named(TIME.chosen(InteractionReadSettings(), trained))
+    worded = [place for place in further.worded(_TIME_WORDS) if place not in further.worded(_NO_EVENTS_TIME)]
+    timelike = [at for at in filter(further.has_times, worded) if at in named or not _is_the_items(further, at)]
+    if len(timelike) > 1 and set(named) & set(timelike):
+        # Of a day and a moment, the moment.
+        timelike = [max(timelike, key=further.distinct)] if named == further.worded("date")[:1] else named
+    return timelike or [place for place in named if len(further.cells(place))]
 
 
-def verdicts(cells: pa.ChunkedArray, *, named: bool) -> Verdicts:
-    texts, counts = pc.value_counts(cells).flatten()
-    spellings = frozenset(texts[: _LONGEST_SCALE + 1].to_pylist())
-    if not named and len(texts) > _LONGEST_SCALE:
-        return Verdicts(spellings)
-    ratings, unrated = Counter[float](), 0
-    for text, count in zip(texts.to_pylist(), counts.to_pylist(), strict=True):
-        unrated += count * bool(missing := re.match(NO_NUMBER, text))
-        with suppress(ValueError):
-            ratings[float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))] += count * (not missing)
-    ratings = +ratings
-    low = sum(count for rating, count in ratings.items() if rating <= 0)
-    likes = [rating for rating in ratings if rating > 0]
-    return Verdicts(spellings, low, unrated, tuple(min(own) for own in (list(ratings), likes) if own))
+def _is_the_items(further: FurtherColumns, place: int) -> bool:
+    """As the day of its launch is."""
+    item = further.source.places["item"]
+    return any(describes(block, place, item) for block in islice(further.source.look([item, place]), 1))
 
 
-def dislikes(sources: Mapping[str, Source], blocks: Mapping[str, Sequence[Verdicts]]) -> list[str]:
-    """A warning, if rows that count as likes are rated 0, below or not at all."""
-    for split, own in blocks.items():
-        source, ratings = sources[split], [rating for block in own for rating in block.least]
-        if not source.parts[0].named and len({text for block in own for text in block.spellings}) > _LONGEST_SCALE:
-            continue
-        low, unrated = sum(block.low for block in own), sum(block.unrated for block in own)
-        if (likes := [rating for rating in ratings if rating > 0]) and (low or unrated):
-            found = [f"{counted(low, 'row')} rated 0 or less"] * bool(low)
-            found += [f"{counted(unrated, 'row')} with no rating"] * bool(unrated)
-            keep = "" if unrated else f", or min_rating={min(ratings):.15g} to keep them"
-            return [
-                f"{source.location.path}: {' and '.join(found)} in "
-                f"{source.called(source.parts[0].places[VERDICT.name])} would count as likes; "
-                f"set min_rating={min(likes):.15g} to leave them out{keep}."
-            ]
+def _ratings(further: FurtherColumns, rating: Column) -> list[int]:
+    if further.by_position:
+        return [place for place in further.free[:1] if place < 4 and further.has_numbers(place)]
+    labels = [place for place in further.named(_LABEL) if further.has_flags(place)]
+    named = [place for place in further.named(rating, without=labels) if len(further.cells(place))]
+    return [place for place in named if further.has_numbers(place) or place in further.worded(RATING_WORDS)]
+
+
+def _refuse_misfits(further: FurtherColumns) -> None:
+    """By position a row is a user, an item, and perhaps a rating and a time."""
+    places = range(len(further.source.parts[0].names))
+    if len(places) == 2:
+        return
+    misfits = [place for place in further.free if further.distinct(place) > 1]
+    for place in (0, 1):
+        # Ids can be numbers as long as a time's.
+        is_time = further.has_times(place) and not (further.has_numbers(place) and "time" in further.taken)
+        misfits += [place] * (is_time or further.has_fractions(place) or further.holds(place, r"^\d\d?:\d\d"))
+    if further.taken.get("rating") == 2:
+        are_swapped = further.holds(1, _STARS) and not further.holds(2, _STARS)
+        misfits += [1] * (are_swapped and further.distinct(2) > further.distinct(1))
+        # A matrix of counts or a label in the first column would give most pairs again and again, at no time.
+        pairs = list(zip(further.cells(0).to_pylist(), further.cells(1).to_pylist(), strict=False))
+        is_untimed = "time" not in further.taken and further.has_numbers(0) and further.has_numbers(1)
+        misfits += [0] * (is_untimed and 4 * len(set(pairs)) <= 3 * len(pairs))
+        # As would a kind of event in the second, before the item's number.
+        are_kinds = not further.has_numbers(1) and further.distinct(1) < min(_FEW_ITEMS, further.distinct(2))
+        misfits += [1] * (are_kinds and not further.holds(2, _STARS) and len(set(pairs)) < len(pairs))
+    if not misfits:
+        return
+    ids = [place for place in places if further.may_hold_ids(place)]
+    readings = ["user_column=1 item_column=2"]
+    if len(ids) > 1:
+        readings.insert(0, f"user_column={ids[0] + 1} item_column={max(ids[1:], key=further.distinct) + 1}")
+    raise further.unclear(
+        f"no header says what the columns are, and {further.source.called(misfits[0])} does not fit the order user, "
+        "item, rating, time",
+        f"set {' or '.join(dict.fromkeys(readings))} if the users and items are there, layout=lists if each row lists "
+        "a user's items, or layout=matrix if there is a column for each item",
+    )
+
+
+def _take_events(
+    further: FurtherColumns, settings: InteractionReadSettings, trained: InteractionReadSettings | None
+) -> list[int]:
+    """Gives the columns that are named as events and have no weights."""
+    event = _EVENT.chosen(settings, trained)
+    # `event_id` may name the rows.
+    most = {place: min(_MOST_EVENT_KINDS, len(further.cells(place)) - 1) for place in further.worded("id")}
+    named = [place for place in further.named(event) if further.distinct(place) <= most.get(place, math.inf)]
+    if not settings.event_weights:
+        if event.pick:
+            raise further.unclear("event_column needs the weight of each event", "set event_weights=EVENT:1,EVENT:5")
+        return named
+    kinds = f"(?i)^({'|'.join(map(re.escape, weights_by_event(settings.event_weights)))})$"
+    places = named or [place for place in further.free if further.holds(place, kinds, 0.5)]
+    if not further.take(event, places) and not trained:
+        raise further.unclear("no column is known to hold the events of event_weights", "set event_column")
     return []
 
 
-def doubts(
-    source: Source, settings: InteractionSettings, users: pa.Array, items: pa.Array, uses: np.ndarray
-) -> list[str]:
-    """Warnings on a table that has `uses` rows of each user."""
-    found = look_alikes(users, "users") + look_alikes(items, "items")
-    if source.parts[0].kind != "table":
-        return found
-    alone = uses.sum() >= TELLING_ROWS and uses.max() == 1
-    if not settings.item_separator and (listing := _listing(items, alone)):
-        return [*found, listing]
-    if not alone or not source.unused or settings.user_column or settings.min_rating is not None:
-        return found
-    place, cures = source.places["user"], []
-    if counts_rows(users.filter(uses > 0), int(uses.sum())):
-        picks = "user_column" if source.parts[0].named else "user_column=2 item_column=3"
-        cures.append(f"{picks} if that only numbers the rows")
-    if not source.parts[0].named:
-        cures += ["layout=matrix if there is a column for each item", "layout=lists if each row lists a user's items"]
-    cure = ", or ".join(cures) or "user_column to the users' column"
-    return [*found, f"Every user, from {source.called(place)}, has one row, so nothing can be held out; set {cure}."]
-
-
-def _listing(items: pa.Array, alone: bool) -> str | None:
-    """Cells that list items are many combinations of few pieces. `alone` says that each user has one row."""
-    for name in ("comma", "semicolon", "pipe", "space")[: 4 if alone else 3]:
-        if len(listing := items.filter(pc.match_substring(items, SEPARATORS[name]))) * 2 <= len(items):
-            continue
-        pieces = pc.utf8_trim(pc.split_pattern(items, SEPARATORS[name]).flatten(), " []{}'\"")
-        distinct = pc.count_distinct(pieces).as_py()
-        are_many = len(items) >= TELLING_ROWS and len(items) > 2 * distinct
-        if are_many or len(pieces) >= (1.5 if alone else 3) * distinct:
-            return (
-                f"Items such as {listing[0].as_py()[:60]!r} look like lists of several items; "
-                f"if they are, set item_separator={name}."
-            )
-    return None
+def _other_cure(
+    further: FurtherColumns, qualifiers: dict[int, list[str]], events: list[int], *, can_weigh: bool
+) -> str:
+    place, values = next(iter(qualifiers.items()))
+    if further.has_flags(place):
+        return ""
+    if further.has_numbers(place) and place not in events:
+        return f"rating_column={further.pick(place)} if it holds ratings or counts, "
+    weights = ",".join(f"{kind}:1" for kind in values)
+    return can_weigh * (
+        f"event_column={further.pick(place)} event_weights={weights} with a weight for each of these kinds of event "
+        "(0 leaves it out, and -1 makes it a dislike), "
+    )

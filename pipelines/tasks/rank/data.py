@@ -3,68 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 import geoselect
+from pipelines.base.progress import counted
 from pipelines.base.storage import Location
-from pipelines.data.buckets import Buckets, code_ids
-from pipelines.data.coding import keys_among, rows_of_keys, starts_of_runs, understood
-from pipelines.data.crew import Crew
-from pipelines.data.reading import Source, find_splits, open_table
-from pipelines.tasks.coded import SPLITS, Coded, counted
+from pipelines.data.buckets import Buckets
+from pipelines.data.coding import keys_among, starts_of_runs
+from pipelines.data.executor import DataExecutor
+from pipelines.data.reading import Source
 from pipelines.tasks.contract import Summary
-from pipelines.tasks.prepared import crew_for, settle
-from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER, VERDICT, doubts
 from pipelines.tasks.rank.holding_out import HOW, Draw, hold_out
+from pipelines.tasks.rank.reading import read_interactions
 from pipelines.tasks.rank.settings import InteractionSettings
-from pipelines.tasks.rank.sifting import read_liked
+from pipelines.tasks.retrieval.coded import SPLITS, TIMED, Coded
+from pipelines.tasks.retrieval.prepared import executor_for, settle
 
 SCHEMA = {"user": "users", "item": "items"}
-MOVIELENS_FILES = ("u.data", "ratings.dat", "ratings.csv")
 _DRIVERS_BYTES = 40
 """For each pair, while Ray Data prepares: its time and its weight, in memory and as Parquet."""
 _OVERLAPS = (("valid", "train"), ("test", "train"), ("test", "valid"))
 _MERGES = {"time": np.minimum, "rating": np.add}
 
 
-def open_splits(data: Location, settings: InteractionSettings) -> dict[str, Source]:
-    files = find_splits(data, MOVIELENS_FILES)
-    sources: dict[str, Source] = {}
-    for split, location in files.items():
-        columns, rated = [USER, replace(ITEM, separator=settings.item_separator)], settings.min_rating is not None
-        if weighed := rated or settings.weighting != "equal":
-            columns.append(RATING if rated else replace(STRENGTH, required=not sources))
-        # Times matter only in the file that is to be split or trained on.
-        if settings.split != "random" and not sources:
-            columns.append(replace(TIME, required=len(files) < len(SPLITS)))
-        columns = [column.chosen(settings) for column in columns]
-        source = open_table(location, columns, settings, lists=True, like=next(iter(sources.values()), None))
-        sources[split] = source if weighed else source.watching(VERDICT, settings.rating_column)
-        if source.parts[0].kind == "lists":
-            # Held-out lists of equal length would pass for a table.
-            settings = settings.model_copy(update={"layout": "lists"})
-    return sources
-
-
 def code_interactions(
-    sources: dict[str, Source], settings: InteractionSettings, out: Location | None = None
+    sources: dict[str, Source], settings: InteractionSettings, out: Location | None = None, parent: Coded | None = None
 ) -> tuple[Coded, Summary]:
     """With `out`, Ray Data does the work and writes the pairs there as shards; the result then holds none."""
-    with crew_for(sources, out, _DRIVERS_BYTES) as crew:
-        read, own_notes, own_warnings = read_liked(crew, sources, SCHEMA, settings)
-        ids, uses, buckets = code_ids(crew, read)
+    with executor_for(sources, out, _DRIVERS_BYTES) as executor:
+        rows = read_interactions(executor, sources, SCHEMA, settings, parent)
+        read, ids, buckets, notes, warnings = rows.read, rows.ids, rows.buckets, rows.notes, rows.warnings
         sizes, tables = [len(ids["users"]), len(ids["items"])], read.tables
-        notes, warnings = understood(sources)
-        notes += own_notes
-        warnings += own_warnings + doubts(sources[tables[0]], settings, ids["users"], ids["items"], uses["user"])
-        del uses
+        if not buckets.count:
+            return rows.only_aside(SCHEMA), Summary({})
 
-        merged = crew.map(lambda bucket: _merge_repeats(buckets, tables, bucket), range(buckets.count))
-        aside = None if settings.min_rating is None else rows_of_keys(buckets.aside(), sizes)
-        crew.forget("dealt")
+        merged = executor.map(lambda bucket: _merge_repeats(buckets, tables, bucket), range(buckets.count))
+        executor.forget("dealt")
         if repeats := sum(map(read.rows, tables)) - sum(sum(lengths.values()) for lengths, _ in merged):
             warnings.append(f"Merged {counted(repeats, 'duplicate')} of a user-item pair into the first.")
         for (split, earlier), leaked in zip(_OVERLAPS, np.sum([own for _, own in merged], 0).tolist(), strict=True):
@@ -75,18 +52,27 @@ def code_interactions(
         whole, missing = "all" if "all" in tables else "train", [split for split in SPLITS[1:] if split not in tables]
         lengths, draw = [own[whole] for own, _ in merged], None
         if missing:
-            draw = hold_out(crew, lengths, lambda b: _times(crew.get(f"distinct/{whole}-{b}")), missing, settings)
-        settled = settle(crew, buckets.count, lambda b: _split(crew, tables, whole, draw, sizes, b), SCHEMA, sizes, out)
-        crew.forget("distinct", "drawn")
-        details = _details(crew, buckets.count, settled.counts, settings)
-    if missing:
+            pairs_of = partial(_users_and_times, executor, whole, sizes[1])
+            is_timed, earlier_split = "time" in sources[whole].columns, parent.drawn_by if parent else None
+            draw = hold_out(executor, lengths, pairs_of, missing, settings, is_timed=is_timed, parents=earlier_split)
+        settled = settle(
+            executor, buckets.count, lambda b: _split(executor, tables, whole, draw, sizes, b), SCHEMA, sizes, out
+        )
+        executor.forget("distinct", "drawn")
+        details = _details(executor, buckets.count, settled.counts, settings, timed=not draw or draw.split in TIMED)
+    if draw:
         taken = " and ".join(f"{settled.counts[split]:,} {split}" for split in missing)
-        seeded = f" (split_seed={settings.split_seed})" * (settings.split != "moment")
-        notes.append(f"{taken} pairs were held out {HOW[settings.split]}{seeded}.")
+        seed = f", split_seed={settings.split_seed}" * (draw.split != "moment")
+        reason = f", since {draw.reason}" * bool(draw.reason)
+        notes.append(f"{taken} pairs were held out {HOW[draw.split]} (split={draw.split}{seed}){reason}.")
     unseen = {name: int(own.sum()) for name, own in settled.unseen.items()}
+    newcomers_apart = settings.newcomers == "apart"
     for name, count in unseen.items():
         if count:
-            warnings.append(f"{counted(count, f'unseen {name[:-1]}')} (held out, and not in train); they still count.")
+            fate = "`evaluate` gives their figures apart" if name == "users" and newcomers_apart else "they still count"
+            # After a moment, new users and items are to be expected.
+            said = notes if draw and draw.split == "moment" else warnings
+            said.append(f"{counted(count, f'unseen {name[:-1]}')} (held out, and not in train); {fate}.")
     if sated := sum(settled.remembered):
         warnings.append(f"{counted(sated, 'user has', 'users have')} seen every item.")
     counts = {
@@ -97,14 +83,26 @@ def code_interactions(
         "users_with_every_item": sated,
         **{f"unseen_{name}": count for name, count in unseen.items()},
     }
-    return Coded(SCHEMA, ids, settled.splits, missing, aside, details), Summary(counts, notes, warnings)
+    coded = Coded(
+        SCHEMA,
+        ids,
+        settled.splits,
+        missing,
+        rows.aside,
+        details,
+        uncoded_aside=rows.uncoded_aside,
+        neutral_rating=rows.neutral_rating,
+        drawn_by=draw.split if draw else None,
+        newcomers_apart=newcomers_apart,
+    )
+    return coded, Summary(counts, notes, warnings)
 
 
 def interactions(data: Coded) -> geoselect.Interactions:
     """The training and validation pairs, for the library."""
-    train, details = data.trained, data.details or pa.table({})
-    given = {f"{name}s": details[name][: len(train)].to_numpy() for name in details.column_names}
-    return geoselect.Interactions(data.sizes[0], data.sizes[1], train, data.validating, **given)
+    weights, times = map(data.trained_detail, ("weight", "time"))
+    (users, items), contents = data.sizes, (data.content("items"), data.content("users"))
+    return geoselect.Interactions(users, items, data.trained, data.validating, weights, times, *contents)
 
 
 def _merge_repeats(buckets: Buckets, tables: Sequence[str], bucket: int) -> tuple[dict[str, int], list[int]]:
@@ -128,31 +126,36 @@ def _merge_repeats(buckets: Buckets, tables: Sequence[str], bucket: int) -> tupl
             merged[split] = {name: column[~leaked] for name, column in merged[split].items()}
             overlaps[place] = int(leaked.sum())
     for table, columns in merged.items():
-        buckets.crew.put(f"distinct/{table}-{bucket}", columns)
+        buckets.executor.put(f"distinct/{table}-{bucket}", columns)
     return lengths, overlaps
 
 
-def _times(pairs: pa.RecordBatch) -> np.ndarray:
-    return np.nan_to_num(pairs["time"].to_numpy()) if "time" in pairs.schema.names else np.zeros(len(pairs))
+def _users_and_times(executor: DataExecutor, table: str, items: int, bucket: int) -> tuple[np.ndarray, np.ndarray]:
+    pairs = executor.get(f"distinct/{table}-{bucket}")
+    users = pairs["key"].to_numpy() // items
+    times = np.nan_to_num(pairs["time"].to_numpy()) if "time" in pairs.schema.names else np.zeros(len(pairs))
+    return users - users[:1], times
 
 
 def _split(
-    crew: Crew, tables: Sequence[str], whole: str, draw: Draw | None, sizes: Sequence[int], bucket: int
+    executor: DataExecutor, tables: Sequence[str], whole: str, draw: Draw | None, sizes: Sequence[int], bucket: int
 ) -> tuple[dict[str, np.ndarray], int]:
     """The bucket's keys by split, and how many of its users have seen every item."""
-    splits = {table: crew.get(f"distinct/{table}-{bucket}") for table in tables}
+    splits = {table: executor.get(f"distinct/{table}-{bucket}") for table in tables}
     if draw is not None:
         pairs = splits.pop(whole)
-        drawn = draw(bucket, pairs["key"].to_numpy() // sizes[1], _times(pairs))
-        splits |= {split: pairs.filter(chosen) for split, chosen in drawn.items()}
+        places = draw.places(bucket)
+        splits |= {split: pairs.filter(places == place) for place, split in enumerate(SPLITS) if split not in splits}
     for split, own in splits.items():
-        crew.put(f"details/{split}-{bucket}", {name: own[name] for name in _MERGES if name in own.schema.names})
+        executor.put(f"details/{split}-{bucket}", {name: own[name] for name in _MERGES if name in own.schema.names})
     keys = {split: own["key"].to_numpy() for split, own in splits.items()}
     _, counts = np.unique(np.concatenate(list(keys.values())) // sizes[1], return_counts=True)
     return keys, int((counts == sizes[1]).sum())
 
 
-def _details(crew: Crew, buckets: int, counts: dict[str, int], settings: InteractionSettings) -> pa.Table | None:
+def _details(
+    executor: DataExecutor, buckets: int, counts: dict[str, int], settings: InteractionSettings, *, timed: bool
+) -> pa.Table | None:
     """Held-out files count as later than train. If they have no strengths, their pairs weigh the median."""
 
     def gathered(name: str) -> np.ndarray:
@@ -160,13 +163,13 @@ def _details(crew: Crew, buckets: int, counts: dict[str, int], settings: Interac
         for place, split in enumerate(SPLITS):
             start = sum(counts[earlier] for earlier in SPLITS[:place])
             for bucket in range(buckets):
-                if name in (piece := crew.get(f"details/{split}-{bucket}")).schema.names:
+                if name in (piece := executor.get(f"details/{split}-{bucket}")).schema.names:
                     column[start : start + len(piece)] = piece[name].to_numpy()
                     start += len(piece)
         return column
 
     columns = {}
-    if "time" in crew.get("details/train-0").schema.names:
+    if timed and "time" in executor.get("details/train-0").schema.names:
         times = gathered("time")
         times[np.isnan(times)] = np.nextafter(np.nanmax(times), np.inf)
         columns["time"] = times

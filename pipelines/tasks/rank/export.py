@@ -6,47 +6,17 @@ import re
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from geoselect import RankJury, RankModel
-from geoselect.own import rows_of
-from geoselect.rank.baselines import Als, Ease
 from geoselect.rank.gated import GatedRanker
-from geoselect.rank.graph_filter import GraphFilter
-from geoselect.rank.hops import normalised
-from geoselect.rank.neighbours import Neighbourly
-from geoselect.rank.own import OwnRanker
-from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, OWN_NOTE, spaces_table, vectors
-from pipelines.tasks.coded import Coded
+from geoselect.rank.model import Tables
+from pipelines.tasks.answering import COMBINED, GEOMETRY_NOTE, spaces_table, vectors
 from pipelines.tasks.contract import Export
+from pipelines.tasks.retrieval.coded import Coded
 
 _JURY_NOTE = """\
 A jury's own scores come from its judge, so take them from `predict`. `experts.parquet` gives each `expert` its `model`,
 `seed` and `valid_map`, and each expert's tables follow.
-"""
-_POPULARITY_NOTE = """\
-`items.parquet` gives each `item` its `count` of training users, and its `score` for every user.
-"""
-_EASE_NOTE = """\
-`items.parquet` gives each `item` its `count` of training users, and its `weights` on every item in the order of that
-file's rows. `interactions.parquet` holds the training pairs of `user` and `item`, with their `strength`. A user's
-scores are the sum of `strength` times `weights` over their items.
-"""
-_NEIGHBOURS_NOTE = """\
-`items.parquet` gives each `item` its `count` of training users. `interactions.parquet` holds the training pairs of
-`user` and `item`, with their `strength`. `weights.parquet` gives an `item` its `weight` on a `neighbour`. A user's
-score for a neighbour is the sum of `strength` times `weight` over their items.
-"""
-_FILTER_NOTE = """\
-`interactions.parquet` holds the training pairs of `user` and `item`: their `strength` is the matrix X, and
-`normalised` is R. `items.parquet` gives each `item` its `count` of training users, its row `vector` of V, and the
-factors `before` and `after`. `components.parquet` gives each column of V its `gain`.
-
-    scores = X diag(before) (R^T R + V diag(gain) V^T) diag(after)
-"""
-_ALS_NOTE = """\
-`users.parquet` gives each `user` an `embedding`. `items.parquet` gives each `item` its `count` of training users, and
-an `embedding`. A score is the dot product of the two embeddings.
 """
 _GATED_NOTE = """\
 | File | One row for each | Columns |
@@ -62,15 +32,11 @@ the user's embedding u and the item's embedding v:
     s_i   = {similarity}
     score = {scale!r} * ({combined} + bias)
 """
+_CODED = {"user": "users", "item": "items", "neighbour": "items"}
 _BY_USER = "A user's `spaces` are chosen for every item, with their `weights`."
 _BY_PAIR = """\
 The gate chooses for each pair: add the user's `logits` to the item's, take the {k} largest as the chosen spaces, and
 their softmax as `weights`."""
-
-
-def _interactions(x: scipy.sparse.csr_array, data: Coded) -> pa.Table:
-    users, items = x.tocoo().coords
-    return pa.table({"user": data.ids["users"].take(users), "item": data.ids["items"].take(items), "strength": x.data})
 
 
 def _of_jury(jury: RankJury, data: Coded) -> Export:
@@ -88,50 +54,37 @@ def _of_jury(jury: RankJury, data: Coded) -> Export:
         own = export_ranking(expert, data)
         tables |= {f"expert{number}_{name}": table for name, table in own.tables.items()}
         note = re.sub(r"`(\w+\.parquet)`", rf"`expert{number}_\1`", own.note)
-        notes.append(f"## Expert {number}: {expert.settings._title}\n\n{note}")
+        notes.append(f"## Expert {number}: {expert.settings.title}\n\n{note}")
     return Export(tables, "\n".join(notes))
 
 
 def export_ranking(model: RankModel, data: Coded) -> Export:
     if isinstance(model, RankJury):
         return _of_jury(model, data)
-    arrays = model.arrays()
-    users, items = {"user": data.ids["users"]}, {"item": data.ids["items"], "count": data.seen("items")}
-    if isinstance(model, Ease):
-        items["weights"] = vectors(arrays["item_weights"])
-        return Export({"items": pa.table(items), "interactions": _interactions(model._matrix, data)}, _EASE_NOTE)
-    if isinstance(model, Neighbourly):
-        w, ids = model.item_weights.tocoo(), data.ids["items"]
-        weights = pa.table({"item": ids.take(w.row), "neighbour": ids.take(w.col), "weight": w.data})
-        tables = {"items": pa.table(items), "interactions": _interactions(model._matrix, data), "weights": weights}
-        return Export(tables, _NEIGHBOURS_NOTE)
-    if isinstance(model, GraphFilter):
-        items |= {"vector": vectors(arrays["vectors"]), **dict(zip(("before", "after"), model.sides(), strict=True))}
-        pairs = _interactions(model._matrix, data).append_column("normalised", [normalised(model._matrix).data])
-        gains = pa.table({"gain": arrays["gains"]})
-        return Export({"items": pa.table(items), "interactions": pairs, "components": gains}, _FILTER_NOTE)
-    if isinstance(model, Als):
-        users["embedding"], items["embedding"] = vectors(arrays["user_factors"]), vectors(arrays["item_factors"])
-        return Export({"users": pa.table(users), "items": pa.table(items)}, _ALS_NOTE)
-    if isinstance(model, OwnRanker):
-        for table, count in ((users, model.users), (items, model.items)):
-            table |= {f"module.{name}": vectors(rows) for name, rows in rows_of(model.module, count).items()}
-        note = OWN_NOTE.format(name=model.settings.model, tables="`users.parquet` and `items.parquet`")
-        return Export({"users": pa.table(users), "items": pa.table(items)}, note)
-    if not isinstance(model, GatedRanker):
-        return Export({"items": pa.table(items | {"score": arrays["counts"]})}, _POPULARITY_NOTE)
+    tables, note = _of_spaces(model) if isinstance(model, GatedRanker) else model.exported()
+    labels = {"users": {"user": data.ids["users"]}, "items": {"item": data.ids["items"], "count": data.seen("items")}}
 
-    settings, (u, v) = model.settings, model.tangents()
-    users["embedding"] = vectors(u)
-    items |= {"embedding": vectors(v), "bias": arrays["item_biases"][:, 0]}
-    by_pair = model.gate is not None
-    if by_pair:
+    def column(name: str, x: np.ndarray) -> pa.Array:
+        return data.ids[_CODED[name]].take(x) if name in _CODED else vectors(x) if x.ndim > 1 else pa.array(x)
+
+    labelled = {
+        table: pa.table(labels.get(table, {}) | {name: column(name, x) for name, x in columns.items()})
+        for table, columns in (tables | {"items": tables.get("items", {})}).items()
+    }
+    if isinstance(model, GatedRanker):
+        labelled["spaces"] = spaces_table(model.pool).append_column("curvature", pa.array(model.curvatures()))
+    return Export(labelled, note)
+
+
+def _of_spaces(model: GatedRanker) -> tuple[Tables, str]:
+    settings, arrays, (u, v) = model.settings, model.arrays(), model.tangents()
+    users, items = {"embedding": u}, {"embedding": v, "bias": arrays["item_biases"][:, 0]}
+    if by_pair := model.gate is not None:
         of_user, of_item = np.hsplit(arrays["gate.clean.weight"], 2)
-        users["logits"] = vectors(u @ of_user.T + arrays["gate.clean.bias"])
-        items["logits"] = vectors(v @ of_item.T)
+        users["logits"], items["logits"] = u @ of_user.T + arrays["gate.clean.bias"], v @ of_item.T
     else:
-        users["spaces"], users["weights"] = map(vectors, model.choice(np.arange(model.users)))
-    note = _GATED_NOTE.format(
+        users["spaces"], users["weights"] = model.choice(np.arange(model.users))
+    return {"users": users, "items": items}, _GATED_NOTE.format(
         user_columns="`logits`" if by_pair else "`spaces` (those chosen), `weights`",
         item_columns=", `logits`" * by_pair,
         geometry=GEOMETRY_NOTE,
@@ -140,5 +93,3 @@ def export_ranking(model: RankModel, data: Coded) -> Export:
         scale=settings.scale,
         combined=COMBINED[settings.combine],
     )
-    spaces = spaces_table(model.pool).append_column("curvature", pa.array(model.curvatures()))
-    return Export({"users": pa.table(users), "items": pa.table(items), "spaces": spaces}, note)

@@ -7,38 +7,49 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from geoselect.rank.newcomers import Histories, Peers, RankHost
+from geoselect.rank.newcomers import Histories, Peers, RankFoldIn
 from geoselect.ranking import Known
+from pipelines.base.progress import counted
 from pipelines.base.storage import Location
-from pipelines.data.reading import open_table
+from pipelines.data.reading import refuse_misspelt
 from pipelines.data.vocabulary import Vocabulary
-from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Request
-from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER
-from pipelines.tasks.rank.settings import AskingSettings, Settings
+from pipelines.tasks.rank.ratings import histogram
+from pipelines.tasks.rank.read_settings import AskingSettings, InteractionReadSettings
+from pipelines.tasks.rank.reading import open_interactions
+from pipelines.tasks.rank.settings import Settings
+from pipelines.tasks.rank.sifting import neutral_of, refuse_mixed_times, sift, sifting_report
 
 _FOR_QUERIES_ALONE = {"separator", "header", "skip_lines", "quotes"}
+_OF_THE_RUN = {"min_rating", "low_ratings", "weighting", "event_weights"}
 
 
-def read_given(file: Location, request: Request, trained: Settings) -> tuple[pa.Table, list[str]]:
-    """Rows of `user`, `item`, whether it is `liked` and its `weight`, the oldest first; and warnings."""
-    own = request.settings(AskingSettings).model_dump(exclude=_FOR_QUERIES_ALONE, exclude_unset=True)
-    reading, columns = AskingSettings(**own), [USER, ITEM]
-    if trained.min_rating is not None or trained.weighting != "equal":
-        columns.append(replace(STRENGTH if trained.min_rating is None else RATING, required=False))
-    if trained.split != "random":
-        columns.append(replace(TIME, required=False))
-    source = open_table(file, [column.chosen(reading, trained) for column in columns], reading, lists=True)
-    blocks = [block for part in source.parts for block in part.blocks()]
+def read_given(
+    file: Location, request: Request, trained: Settings, neutral: float | None, items: pa.Array
+) -> tuple[pa.Table, list[str]]:
+    """Rows of `user`, `item`, whether it is `liked` and its `weight`, the oldest like first; and warnings.
+
+    They are read as the run's data was, whose `neutral` rating holds for them too.
+    """
+    asked = request.settings(AskingSettings).model_dump(exclude=_FOR_QUERIES_ALONE, exclude_unset=True)
+    reading = InteractionReadSettings(**trained.model_dump(include=_OF_THE_RUN) | trained.for_other_files() | asked)
+    source = open_interactions(file, reading, trained.split, trained=trained, items=items)
+    blocks = list(source.stream())
     table = pa.concat_tables(blocks) if blocks else pa.table(dict.fromkeys(("user", "item"), pa.array([], pa.string())))
-    table = table.sort_by("time") if "time" in table.column_names else table
-    ratings = table["rating"].to_numpy() if "rating" in table.column_names else np.full(len(table), np.nan)
-    low = ratings < (-np.inf if trained.min_rating is None else trained.min_rating)
-    if trained.weighting != "equal":
-        low |= ratings <= 0
-    weights = np.ones(len(table)) if trained.weighting == "equal" else ratings.clip(0)
+    for name in ("user", "item"):
+        refuse_misspelt(file.path, table[name].unique(), f"{name}s", reading.tidy_ids)
+    if neutral is None and "rating" in table.column_names:
+        neutral = neutral_of(source, reading, histogram(table["rating"]))
+    likes, dislikes, tally = sift(source, table, reading, neutral)
+    refuse_mixed_times(source, tally.time_units)
+    likes = likes.sort_by("time") if "time" in likes.column_names else likes
+    weights = np.full(len(likes), 1.0 if trained.weighting == "equal" else np.nan)
+    weights = likes["rating"].to_numpy() if "rating" in likes.column_names else weights
     weights = np.log1p(weights) if trained.weighting == "log" else weights
-    return pa.table({"user": table["user"], "item": table["item"], "liked": ~low, "weight": weights}), source.warnings
+    pairs = pa.concat_tables([likes.select(["user", "item"]), dislikes.drop_columns("blank")])
+    pairs = pairs.append_column("liked", pa.array(np.arange(len(pairs)) < len(likes)))
+    pairs = pairs.append_column("weight", pa.array(np.pad(weights, (0, len(dislikes)))))
+    return pairs, source.warnings + sifting_report([tally], reading, neutral)[1]
 
 
 @dataclass(frozen=True)
@@ -52,16 +63,16 @@ class Given:
     known: Known
     """Each user's items, liked or not."""
     telling: Known
-    """Each user's rows of `pairs` that the model can learn from: those of liked, trained items."""
+    """Each user's rows of `pairs` that the model can learn from: those of liked items that it has placed."""
     new_items: np.ndarray
     trained_users: int
     peers: Peers | None = None
 
     @classmethod
-    def of(cls, table: pa.Table, users: Vocabulary, items: Vocabulary, host: RankHost) -> Given:
+    def of(cls, table: pa.Table, users: Vocabulary, items: Vocabulary, fold_in: RankFoldIn) -> Given:
         count, users, items = len(users), users.extended(table["user"]), items.extended(table["item"])
         pairs, liked = np.stack([users.codes(table["user"]), items.codes(table["item"])], 1), table["liked"].to_numpy()
-        trained = (pairs[:, 1] < len(host.popularity)) & (host.popularity.take(pairs[:, 1], mode="clip") > 0)
+        trained = np.isin(pairs[:, 1], np.flatnonzero(fold_in.placed))
         rows, fresh = np.flatnonzero(liked & trained), pairs[liked & ~trained]
         new_items, numbers = np.unique(fresh[:, 1], return_inverse=True)
         known, telling = Known(*pairs.T), Known(pairs[rows, 0], rows)
@@ -69,16 +80,16 @@ class Given:
         if not len(fresh):
             return given
         takers, places = np.unique(fresh[:, 0], return_inverse=True)
-        peers = host.peers(given.histories(host, takers), np.stack([places, numbers], 1), len(new_items))
+        peers = fold_in.peers(given.histories(fold_in, takers), np.stack([places, numbers], 1), len(new_items))
         return replace(given, peers=peers)
 
     def tells_of(self, users: np.ndarray) -> np.ndarray:
         return np.bincount(self.telling.pairs(users)[0], minlength=len(users)) > 0
 
-    def histories(self, host: RankHost, users: np.ndarray) -> Histories:
+    def histories(self, fold_in: RankFoldIn, users: np.ndarray) -> Histories:
         places, rows = self.telling.pairs(users)
         trained = np.where(users < self.trained_users, users, -1)
-        return host.histories(trained, np.stack([places, self.pairs[rows, 1]], 1), self.weights[rows])
+        return fold_in.histories(trained, np.stack([places, self.pairs[rows, 1]], 1), self.weights[rows])
 
     def notes(self) -> list[str]:
         if not len(self.new_items):

@@ -3,74 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from pipelines.base.errors import UserError
-from pipelines.data.crew import Crew
-from pipelines.tasks.prepared import permutation
+from pipelines.data.executor import DataExecutor
 from pipelines.tasks.rank.settings import InteractionSettings
+from pipelines.tasks.retrieval.coded import SPLITS, TIMED
+from pipelines.tasks.retrieval.prepared import permutation
+from pipelines.tasks.retrieval.splitting import Shares, by_latest_of_each, by_moments, first_moments, shares_of
 
 HOW = {"random": "at random from each user's", "time": "as each user's latest", "moment": "as the latest of all"}
+FEWEST_KNOWN = 20
+"""Fewer known users after a moment measure too little, unless they are most of the users there."""
 
-Draw = Callable[[int, np.ndarray, np.ndarray], dict[str, np.ndarray]]
-"""From a bucket, its pairs' sorted users and their times, to whether each pair is in each split."""
+PairsOf = Callable[[int], tuple[np.ndarray, np.ndarray]]
+"""From a bucket to its pairs' sorted users, counted from 0, and their times: zeros where there are none."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    split: str
+    """What the setting came to: one of `HOW`."""
+    places: Callable[[int], np.ndarray]
+    """From a bucket to each pair's place in `SPLITS`."""
+    reason: str = ""
+    """Why `auto` did not split a timed log at a moment."""
 
 
 def hold_out(
-    crew: Crew,
+    executor: DataExecutor,
     lengths: Sequence[int],
-    times_of: Callable[[int], np.ndarray],
-    splits: list[str],
+    pairs_of: PairsOf,
+    splits: Sequence[str],
     settings: InteractionSettings,
+    *,
+    is_timed: bool,
+    parents: str | None,
 ) -> Draw:
-    """Which pairs go to each of `splits`, and which stay in train. The buckets have `lengths`, and part no user."""
-    every = {"test": settings.test_share, "valid": settings.valid_share}
-    whole = 1 - sum(share for split, share in every.items() if split not in splits)
-    shares = {split: share / whole for split, share in every.items() if split in splits}
-    if settings.split == "moment":
+    """Which pairs go to each of `splits`, and which stay in train. The buckets have `lengths`, and part no user.
+
+    `parents` is the way in which the run that these pairs are added to was split.
+    """
+    split, shares, reason = settings.split.replace("cold", "auto"), shares_of(splits, settings), ""
+    if parents and split == "auto":
+        split = parents
+    if parents and split in TIMED:
+        # Additions are split by time together with the old pairs.
+        return Draw(split, lambda bucket: np.zeros(lengths[bucket], np.int8))
+    if split == "auto" and not is_timed:
+        split = "random"
+    if split in ("auto", "moment"):
         times = np.empty(sum(lengths))
-        for bucket, own in enumerate(np.split(times, np.cumsum(lengths)[:-1])):
-            own[:] = times_of(bucket)
-        starts = _moments(times, shares)
-        return lambda _, users, own: _from_moments(own, starts)
-    crew.put("drawn/ties", {"tie": permutation(np.random.default_rng(settings.split_seed), sum(lengths))}, lengths)
-    return lambda bucket, users, own: _from_each_user(users - users[:1], own, crew.array("drawn/ties", bucket), shares)
+        for bucket, piece in enumerate(np.split(times, np.cumsum(lengths)[:-1])):
+            piece[:] = pairs_of(bucket)[1]
+        times.sort()
+        is_one_moment, starts = times[0] == times[-1], first_moments(times, shares)
+        del times
+        if is_one_moment and split == "moment":
+            raise UserError(
+                "All pairs have one time, so no moment splits them; check time_column, or set split=random."
+            )
+        if is_one_moment:
+            split, reason = "random", "all pairs have one time"
+        elif split == "auto" and (reason := _against_moments(executor, lengths, pairs_of, starts, shares)):
+            split = "time"
+        else:
+            return Draw("moment", lambda bucket: by_moments(pairs_of(bucket)[1], starts))
+    executor.put("drawn/ties", {"tie": permutation(np.random.default_rng(settings.split_seed), sum(lengths))}, lengths)
+    return Draw(split, lambda b: by_latest_of_each(*pairs_of(b), executor.array("drawn/ties", b), shares), reason)
 
 
-def _from_each_user(
-    users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: dict[str, float]
-) -> dict[str, np.ndarray]:
-    """From the end of each user's pairs, ordered by time and, among equal times, at random."""
-    order = np.lexsort((ties, times, users))
-    counts = np.bincount(users)
-    from_end = np.empty(len(users), np.int64)
-    from_end[order] = np.cumsum(counts)[users] - 1 - np.arange(len(users))
-    held_out, taken = {}, np.zeros_like(counts)
-    for split, share in shares.items():
-        until = np.minimum(taken + np.floor(counts * share + 0.5 + 1e-9).astype(np.int64), counts - 1)
-        held_out[split] = (from_end >= taken[users]) & (from_end < until[users])
-        taken = until
-    return {"train": from_end >= taken[users], **held_out}
+def _against_moments(
+    executor: DataExecutor, lengths: Sequence[int], pairs_of: PairsOf, starts: dict[str, float], shares: Shares
+) -> str:
+    if len(shares) == 1:
+        # It may hold any user's pairs, so train must lose no whole user.
+        return f"the {'valid' if 'test' in shares else 'test'} split is a file of its own"
 
+    def count(bucket: int) -> list[tuple[int, int, int]]:
+        users, times = pairs_of(bucket)
+        places = by_moments(times, starts)
+        held = (users[places == SPLITS.index(split)] for split in shares)
+        return [(len(some), len(np.unique(some)), len(np.intersect1d(some, users[places == 0]))) for some in held]
 
-def _moments(times: np.ndarray, shares: dict[str, float]) -> dict[str, float]:
-    """Pairs with equal times stay together, so each split begins at the moment that comes nearest to its share."""
-    times.sort()
-    if times[0] == times[-1]:
-        raise UserError("All pairs have one time, so no moment splits them; check time_column, or set split=random.")
-    starts, count = {}, len(times)
-    for split, share in zip(shares, np.cumsum([*shares.values()]), strict=True):
-        near = times[min(int(count - share * count), count - 1)]
-        # The first moment stays in train.
-        cuts = [cut for cut in (times.searchsorted(near, "left"), times.searchsorted(near, "right")) if cut]
-        cut = cuts[np.abs(count - np.array(cuts) - share * count).argmin()]
-        starts[split] = times[cut] if cut < count else np.inf
-    return starts
-
-
-def _from_moments(times: np.ndarray, starts: dict[str, float]) -> dict[str, np.ndarray]:
-    held_out, end = {}, np.inf
-    for split, start in starts.items():
-        held_out[split], end = (times >= start) & (times < end), start
-    return {"train": times < end, **held_out}
+    totals = np.sum(executor.map(count, range(len(lengths))), 0).tolist()
+    for (split, share), (pairs, users, known) in zip(shares.items(), totals, strict=True):
+        if not share / 2 <= pairs / sum(lengths) <= 2 * share:
+            return f"too many pairs have equal times for a moment to give {split} its share"
+        if known < min(FEWEST_KNOWN, users / 2):
+            return f"at a moment, train would know only {known:,} of the {users:,} users in {split}"
+    return ""

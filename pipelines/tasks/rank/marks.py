@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from geoselect import RankEvaluation
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Marks
+from pipelines.tasks.retrieval.coded import Coded
 
 
 def rank_marks(result: RankEvaluation, data: Coded) -> Marks:

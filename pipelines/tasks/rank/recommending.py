@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -13,41 +13,59 @@ import pyarrow.compute as pc
 import torch
 
 from geoselect import RankJury, RankModel, explain_items
-from geoselect.jury.items.newcomers import RankJuryHost
-from geoselect.rank.likeness import has_likeness, item_likeness
-from geoselect.rank.newcomers import RankHost
-from geoselect.rank.settled import settled
-from geoselect.ranking import Known, best
+from geoselect.rank.newcomers import RankFoldIn
+from geoselect.rank.precomputed import precomputed
+from geoselect.ranking import Known, best, best_of, hide
+from geoselect.retrieval.rank.jury import RankJuryFoldIn
 from pipelines.base.errors import UserError
-from pipelines.base.storage import Location
-from pipelines.data.reading import read_ids
+from pipelines.base.progress import counted
+from pipelines.base.storage import Held, Location
+from pipelines.data.reading import Column, read_ids
+from pipelines.data.reading.columns import by_name
+from pipelines.data.reading.memory import Pairs
+from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks import answering
 from pipelines.tasks.alike import Alike
-from pipelines.tasks.bounds import LISTED, read_list
-from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Questions, Request, SavedModel
-from pipelines.tasks.picking import Picking
 from pipelines.tasks.rank.columns import ITEM, USER
 from pipelines.tasks.rank.data import SCHEMA, interactions
 from pipelines.tasks.rank.given import Given, read_given
 from pipelines.tasks.rank.jury import load_model
-from pipelines.tasks.rank.settings import AskingSettings, Settings
+from pipelines.tasks.rank.read_settings import AskingSettings
+from pipelines.tasks.rank.settings import Settings
+from pipelines.tasks.retrieval.bounds import LISTED, read_list
+from pipelines.tasks.retrieval.top_k import TopKAnswers
 
 _ASKED = replace(USER, aliases=(*USER.aliases, "id"))
 
 
-class Recommending(Picking):
+class Recommending(TopKAnswers):
     def __init__(self, saved: SavedModel, settings: Settings) -> None:
-        self._model = load_model(saved, settings)
-        self._jury = self._model if isinstance(self._model, RankJury) else None
-        self.explains = self._jury is not None
         super().__init__(saved, settings, SCHEMA, "items")
-        self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
+        self._take(load_model(saved, settings))
         self._given: Given | None = None
+
+    def _take(self, model: RankModel) -> None:
+        self._model: RankModel = model
+        self._jury = model if isinstance(model, RankJury) else None
+        self.explains = self._jury is not None
+        self._popularity, self._activity = self._data.seen("items"), self._data.seen("users")
+        self._answered = self._activity > 0
+        """The users whom the model can answer: by their history, or else by their content."""
+        if self._jury and self._jury.reads_users:
+            self._answered |= self._jury.data.user_content is not None and self._jury.data.user_content.described
 
     @cached_property
     def _known(self) -> Known:
         return Known(*self._data.known().T)
+
+    @cached_property
+    def _uncoded_dislikes(self) -> tuple[Vocabulary, Known, pa.Array] | None:
+        """Of the dislikes whose user or item has no code: the users, each one's rows, and each row's item."""
+        if (dislikes := self._data.uncoded_aside) is None:
+            return None
+        (users := Vocabulary(dislikes["user"].unique())).index()
+        return users, Known(users.codes(dislikes["user"]), np.arange(len(dislikes))), dislikes["item"].combine_chunks()
 
     @cached_property
     def _most_known(self) -> int:
@@ -55,15 +73,15 @@ class Recommending(Picking):
 
     @cached_property
     def _scorer(self) -> RankModel:
-        return settled(self._model)
+        return precomputed(self._model)
 
     @cached_property
-    def _host(self) -> RankHost:
-        return RankJuryHost(self._jury) if self._jury else RankHost(self._model, interactions(self._data))
+    def _fold_in(self) -> RankFoldIn:
+        return RankJuryFoldIn(self._jury) if self._jury else RankFoldIn(self._model, interactions(self._data))
 
     def _fill_caches(self) -> None:
         """A copy would work them out for itself alone."""
-        _ = self._known, self._most_known, self._scorer
+        _ = self._known, self._uncoded_dislikes, self._most_known, self._scorer
 
     def warm(self) -> None:
         super().warm()
@@ -78,11 +96,27 @@ class Recommending(Picking):
     def listed(self, ids: Location, request: Request) -> tuple[Sequence[str] | pa.Table, Sequence[str]]:
         key, item = (each.chosen(AskingSettings(), self._settings) for each in (USER, ITEM))
         listed = replace(LISTED, name="item", aliases=(*item.aliases, "id", *LISTED.aliases))
+        ids = self._by_user(ids, request, [key, listed], least_columns=1)
         return read_list(ids, request, replace(key, setting=""), listed, self._ids["items"].ids)
 
+    def _by_user(self, table: Location, request: Request, columns: Sequence[Column], least_columns: int) -> Location:
+        """A dict is `{user: [items]}` unless its keys name enough of the `columns`, and are not all users' ids."""
+        if not (isinstance(table, Held) and isinstance(table.content, Mapping)):
+            return table
+        keys, users = [str(key) for key in table.content], self._ids["users"]
+        naming = [keys[places[0]] for places in by_name(keys, columns, plurals=True).values()]
+        if len(naming) >= least_columns:
+            if request.queries is not None:
+                users = users.extended(pa.chunked_array([self._asked(request)[0]]))
+            if (users.codes(pa.array(naming)) < 0).any():
+                return table
+        return replace(table, content=Pairs(table.content))
+
     def informed(self, given: Location, request: Request) -> tuple[Self, Sequence[str]]:
-        table, warnings = read_given(given, request, self._settings)
-        found = Given.of(table, self._ids["users"], self._ids["items"], self._host)
+        columns = [column.chosen(request.settings(AskingSettings), self._settings) for column in (USER, ITEM)]
+        given = self._by_user(given, request, columns, least_columns=2)
+        table, warnings = read_given(given, request, self._settings, self._data.neutral_rating, self._ids["items"].ids)
+        found = Given.of(table, self._ids["users"], self._ids["items"], self._fold_in)
         self._fill_caches()
         twin = self._with_ids({"users": found.users, "items": found.items})
         twin._given = found
@@ -95,31 +129,36 @@ class Recommending(Picking):
     def _alike(self) -> Alike:
         """A jury's is that of its best expert that has one."""
         models = (self._jury.best, *self._jury.experts) if self._jury else (self._model,)
-        with answering.refusals():
-            scores = item_likeness(next(filter(has_likeness, models), models[0]))
-        return Alike(self._ids["items"], self._popularity > 0, scores, ITEM, USER)
+        return Alike(self._ids["items"], *self._likeness(models), ITEM, USER)
 
-    def _is_trained(self, codes: np.ndarray) -> np.ndarray:
-        return (codes >= 0) & (codes < len(self._activity)) & (self._activity.take(codes, mode="clip") > 0)
+    def _is_answered(self, codes: np.ndarray) -> np.ndarray:
+        return (codes >= 0) & (codes < len(self._activity)) & self._answered.take(codes, mode="clip")
+
+    def _asked(self, request: Request) -> tuple[pa.Array, Sequence[str]]:
+        """The users that the queries list, and warnings."""
+        assert request.queries is not None
+        reading = request.settings(AskingSettings)
+        # Only the given pairs can be lists.
+        reading = reading.model_copy(update={"layout": None}) if self._given and reading.layout == "lists" else reading
+        column = _ASKED.chosen(reading, self._settings)
+        users, warnings = read_ids(request.queries, column, reading, self._ids["users"].ids, unlike=ITEM)
+        if not len(users):
+            raise UserError(f"{request.queries.path} lists no users; give one a line, or leave it out for all.")
+        return users, warnings
 
     def questions(self, request: Request) -> Questions:
         """Rows of `user`, their `code` or -1, and whether popularity stands in for the model."""
         bounds, notes, ids, given = self._bounds(request), self._notes(request), self._ids["users"], self._given
-        reading = request.settings(AskingSettings)
         if request.queries is None:
+            request.settings(AskingSettings)  # Refuses a wrong one.
             codes = np.flatnonzero(self._activity)
             codes = np.union1d(codes, given.pairs[:, 0]) if given else codes
             users = ids.ids.take(codes)
         else:
-            # Only the given pairs can be lists.
-            reading = reading.model_copy(update={"layout": None}) if given and reading.layout == "lists" else reading
-            column = _ASKED.chosen(reading, self._settings)
-            users, warnings = read_ids(request.queries, column, reading, ids.ids, unlike=ITEM)
-            if not len(users):
-                raise UserError(f"{request.queries.path} lists no users; give one a line, or leave it out for all.")
+            users, warnings = self._asked(request)
             codes = ids.codes(users)
             notes += warnings
-        fallback = ~(self._is_trained(codes) | (given.tells_of(codes) if given else False))
+        fallback = ~(self._is_answered(codes) | (given.tells_of(codes) if given else False))
         if fallback.any():
             notes.append(
                 f"{counted(int(fallback.sum()), 'user is', 'users are')} unknown to training, such as "
@@ -128,7 +167,8 @@ class Recommending(Picking):
         if not request.keep_known and (sated := self._sated(codes, bounds.barred)):
             notes.append(f"{counted(sated, 'user has', 'users have')} seen every item on offer, and so no rows.")
         rows = pa.table({"user": users, "code": codes, "fallback": fallback})
-        return Questions(rows, answering.batch_size(len(self._ids["items"]), request), bounds.notes_on(users) + notes)
+        scored = len(self._ids["items"]) if given else next(iter(self._scorer.pieces())).stop
+        return Questions(rows, answering.batch_size(scored, request), bounds.notes_on(users) + notes)
 
     def _sated(self, codes: np.ndarray, barred: np.ndarray) -> int:
         items, given = len(self._ids["items"]), self._given
@@ -138,39 +178,48 @@ class Recommending(Picking):
         places, seen = np.divmod(np.unique(np.concatenate([place * items + item for place, item in found])), items)
         return int((np.bincount(places[~np.isin(seen, barred)]) == items - len(barred)).sum())
 
-    def _scores(self, codes: np.ndarray, fallback: np.ndarray) -> tuple[torch.Tensor, np.ndarray, RankModel | None]:
+    def _scores(
+        self, codes: np.ndarray, fallback: np.ndarray, piece: slice
+    ) -> tuple[torch.Tensor, np.ndarray, RankModel | None]:
         """Also which users were solved for, and the model whose users those are."""
         given, fresh = self._given, None
         solved = given.tells_of(codes) if given else np.zeros(len(codes), bool)
         if given and solved.any():
             with answering.refusals():
-                fresh = self._host.welcome(given.histories(self._host, codes[solved]))
+                fresh = self._fold_in.model_for(given.histories(self._fold_in, codes[solved]))
         if (plain := ~(solved | fallback)).all():
-            scores = self._scorer.scores(codes)
+            scores = self._scorer.scores_among(codes, piece)
         else:
-            scores = torch.empty(len(codes), self._model.items)
-            scores.numpy()[fallback] = self._popularity
+            scores = torch.empty(len(codes), piece.stop - piece.start)
+            scores.numpy()[fallback] = self._popularity[piece]
             if plain.any():
-                scores.numpy()[plain] = self._scorer.scores(codes[plain]).numpy()
+                scores.numpy()[plain] = self._scorer.scores_among(codes[plain], piece).numpy()
             if fresh is not None:
                 scores.numpy()[solved] = fresh.scores(np.arange(fresh.users)).numpy()
         if given and (given.peers or len(given.items) > self._model.items):
             trained = scores.numpy()
             scores = torch.nn.functional.pad(scores, (0, len(given.items) - self._model.items), value=-torch.inf)
             if given.peers:
-                found = given.peers.scores(trained, given.histories(self._host, codes).x.toarray() > 0)
+                found = given.peers.scores(trained, given.histories(self._fold_in, codes).x.toarray() > 0)
                 counts = np.bincount(given.pairs[:, 1])[given.new_items]
                 scores.numpy()[:, given.new_items] = np.where(fallback[:, None], counts, found)
         return scores, solved, fresh
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         codes, fallback = rows["code"].to_numpy(), rows["fallback"].to_numpy()
-        scores, solved, fresh = self._scores(codes, fallback)
-        if not request.keep_known:
-            for known in (self._known, *([self._given.known] if self._given else ())):
-                scores.numpy()[known.pairs(codes)] = -np.inf
-        self._bounds(request).hide(scores.numpy(), rows["user"])
-        found, values = best(scores, request.top)
+        tops: list[tuple[np.ndarray, np.ndarray]] = []
+        for piece in [slice(0, self._model.items)] if self._given else self._scorer.pieces():
+            scores, solved, fresh = self._scores(codes, fallback, piece)
+            if not request.keep_known:
+                for known in (self._known, *([self._given.known] if self._given else ())):
+                    known.hide(scores, codes, piece.start)
+                if self._uncoded_dislikes:
+                    dislikers, rows_by_user, disliked = self._uncoded_dislikes
+                    places, dislikes = rows_by_user.pairs(dislikers.codes(rows["user"]))
+                    hide(scores, places, self._ids["items"].codes(disliked.take(dislikes)), piece.start)
+            self._bounds(request).hide(scores.numpy(), rows["user"], piece.start)
+            tops = [best_of([*tops, best(scores, request.top, piece.start)], request.top)]
+        ((found, values),) = tops
         row, place = np.nonzero(found >= 0)
         items, values, answers = found[row, place], values[row, place], {"user": rows["user"].take(row)}
         if request.names is not None:
@@ -178,9 +227,10 @@ class Recommending(Picking):
             answers["user_name"] = pc.if_else(codes[row] < 0, None, own)
         answers |= {"rank": place + 1, **self._labelled("item", items, request), "score": values}
         if self._jury:
-            answers["probability"] = pa.array(
-                np.where(fallback[row], np.nan, self._jury.probabilities(values)), from_pandas=True
-            )
+            unsure = (fallback | ~solved & (self._activity.take(codes, mode="clip") == 0))[row]
+            unsure |= np.isin(items, np.flatnonzero(self._jury.dataset.cold))
+            chances = np.where(unsure, np.nan, self._jury.probabilities(values))
+            answers["probability"] = pa.array(chances, from_pandas=True)
             if request.explain:
                 users = np.where(fallback, -1, np.where(solved, solved.cumsum() - 1, codes))
                 answers["why"] = self._reasons(users[row], items, solved[row], fresh, request)

@@ -11,18 +11,18 @@ from geoselect.rank.evaluation import CUT
 from geoselect.rank.gated import GatedRanker
 from geoselect.ranking import Known, best, chunks
 from pipelines.render.blocks import Block, Section, Table
-from pipelines.tasks import gated_report
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Evidence
-from pipelines.tasks.curvature import training_edges
 from pipelines.tasks.rank.data import SCHEMA
 from pipelines.tasks.rank.jury import load_model
+from pipelines.tasks.retrieval import spaces_report
+from pipelines.tasks.retrieval.coded import Coded
+from pipelines.tasks.retrieval.curvature import training_edges
 
 _BANDS, _TOP_ITEMS, _MOST_USERS = 5, 10, 2000
 
 
 class RankReporter:
-    traits = staticmethod(gated_report.pool_traits)
+    traits = staticmethod(spaces_report.pool_traits)
 
     def sections(self, evidence: Evidence) -> Sequence[Section]:
         if (kept := evidence.kept) is None:
@@ -33,18 +33,18 @@ class RankReporter:
             return [recommended, *self._geometry(model, data)]
         expert = next((each for each in model.experts if isinstance(each, GatedRanker)), model.best)
         first, *rest = self._geometry(expert, data)
-        spaces = Section(first.title, [f"Of the expert {expert.settings._title}.", *first.blocks])
+        spaces = Section(first.title, [f"Of the expert {expert.settings.title}.", *first.blocks])
         return [_jury(model, data), recommended, spaces, *rest]
 
     def _geometry(self, model: RankModel, data: Coded) -> Sequence[Section]:
         train, edges = data.trained, training_edges(data)
-        blocks = gated_report.curvature_blocks(edges, "the graph of users and their training items")
-        curvature = Section(gated_report.CURVATURE_TITLE, blocks)
+        blocks = spaces_report.curvature_blocks(edges, "the graph of users and their training items")
+        curvature = Section(spaces_report.CURVATURE_TITLE, blocks)
         if not isinstance(model, GatedRanker):
-            return [gated_report.no_spaces(model.settings.model), curvature]
-        choices = gated_report.Choices(model.pool, lambda rows: model.chosen(*rows.T), train, "training pairs")
+            return [spaces_report.no_spaces(model.settings.model), curvature]
+        choices = spaces_report.Choices(model.pool, lambda rows: model.chosen(*rows.T), train, "training pairs")
         spaces = choices.spaces_section(
-            gated_report.spaces_table(model.pool, model.curvatures(), model.settings.curvature)
+            spaces_report.spaces_table(model.pool, model.curvatures(), model.settings.curvature)
         )
         if not choices.gated:
             return [spaces, curvature]
@@ -54,7 +54,7 @@ class RankReporter:
 
         arrows = "An arrow leads from a user to an item, in the colour of the spaces that score the pair."
         chosen = [choices.overall(), _by_activity(data, choices), _by_item(data, choices)]
-        section = Section(gated_report.CHOICES_TITLE, [*chosen, *choices.subgraph(train, edges, name, arrows)])
+        section = Section(spaces_report.CHOICES_TITLE, [*chosen, *choices.subgraph(train, edges, name, arrows)])
         return [spaces, section, curvature]
 
 
@@ -63,7 +63,7 @@ def _jury(jury: RankJury, data: Coded) -> Section:
     if len(data.splits["valid"]):
         (own, each), rows = jury.validation(), []
         activity = np.bincount(data.splits["train"][:, 0], minlength=jury.users)[own.users]
-        titles = [f"{number}: {expert.settings._title}" for number, expert in enumerate(jury.experts, 1)]
+        titles = [f"{number}: {expert.settings.title}" for number, expert in enumerate(jury.experts, 1)]
         for inside in _bands(activity, activity):
             cells = zip(["jury", *titles], [own, *each], strict=True)
             maps = {title: f"{found.by_user['map'][inside].mean():.3f}" for title, found in cells}
@@ -108,7 +108,7 @@ def _span(counts: np.ndarray) -> str:
     return f"{counts.min():,}" + f" to {counts.max():,}" * bool(np.ptp(counts))
 
 
-def _by_activity(data: Coded, choices: gated_report.Choices) -> Table:
+def _by_activity(data: Coded, choices: spaces_report.Choices) -> Table:
     train, activity, rows = data.trained, data.seen("users"), []
     limits = np.quantile(activity[activity > 0], np.arange(1, _BANDS) / _BANDS)
     bands = np.where(activity > 0, np.digitize(activity, limits, right=True), -1)
@@ -118,7 +118,7 @@ def _by_activity(data: Coded, choices: gated_report.Choices) -> Table:
     return Table("By the users' activity", rows)
 
 
-def _by_item(data: Coded, choices: gated_report.Choices) -> Table:
+def _by_item(data: Coded, choices: spaces_report.Choices) -> Table:
     train, popularity = data.trained, data.seen("items")
     rows = [
         {"item": data.ids["items"][item].as_py(), "users": int(popularity[item])}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import swift
 from pipelines.base import progress
 from pipelines.render.blocks import BLUE, GREY, ORANGE, Chart, Section, Table
 from pipelines.render.charts import scale_x
-from pipelines.tasks.contract import Advice, Summary
+from pipelines.tasks.contract import Row, Summary
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName, cost_names
 from pipelines.tasks.tensor.costs import build_cost
 from pipelines.tasks.tensor.planning import check, user_errors
@@ -27,6 +28,14 @@ _TELLING = 2.0
 """Standard deviations."""
 
 
+@dataclass(frozen=True)
+class Advice:
+    """Rows of `rank`, `fit`, `error`, `agreement` and `suggested`, and the same as a page."""
+
+    rows: Sequence[Row]
+    section: Section
+
+
 def _fitted_part(outline: Outline, tensor: swift.SparseTensor) -> swift.SparseTensor:
     (indices, values), trained = tensor.entries(), outline.splits.views[-1].trained
     own = indices[:, 0] < trained
@@ -36,9 +45,8 @@ def _fitted_part(outline: Outline, tensor: swift.SparseTensor) -> swift.SparseTe
 def _cost(
     outline: Outline, tensor: swift.SparseTensor, settings: TensorSettings, mode: int, name: CostName
 ) -> swift.Cost | None:
-    labels = outline.labels[mode].take(outline.splits.views[-1].kept[mode][: tensor.shape[mode]])
-    reach = settings.model_dump(include={"dense", "neighbours"})
-    return build_cost(name, mode, unfold(tensor, mode), labels, outline.cost_files, team=swift.Team(), **reach)
+    labels, kept = outline.labels[mode], outline.splits.views[-1].kept[mode]
+    return build_cost(name, mode, unfold(tensor, mode), labels, kept, outline.cost_files, settings, swift.Team())
 
 
 def idle_costs(

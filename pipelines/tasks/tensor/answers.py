@@ -11,8 +11,8 @@ from pipelines.base.errors import UserError
 from pipelines.data.reading import Column
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import Breakdown, breakdown, vectors
-from pipelines.tasks.contract import Asking, Evaluation, Export, Marked, Questions, Request, SavedModel
-from pipelines.tasks.tensor.asking import Filling, Screening
+from pipelines.tasks.contract import Answers, Asking, Export, Marked, Questions, Request, SavedModel
+from pipelines.tasks.tensor.asking import CellPredictions, OutlierScores
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.marks import cell_marks, class_marks
 from pipelines.tasks.tensor.planning import user_errors
@@ -54,7 +54,7 @@ def _factor_columns(rows: np.ndarray) -> dict[str, np.ndarray]:
     return {f"factor_{r + 1}": column for r, column in enumerate(rows.T)}
 
 
-class TensorAnswers:
+class TensorAnswers(Answers):
     def __init__(self, saved: SavedModel, settings: TensorSettings) -> None:
         self._arrays, self._settings = saved.arrays, settings
         self._source, self._modes, self._labels = names_of(saved)
@@ -69,13 +69,22 @@ class TensorAnswers:
     def questions(self, request: Request) -> Questions:
         return as_questions(self._samples(request), with_counts="counts" in self._arrays)
 
-    def asking(self, ask: str) -> Asking:
+    def asking(self, request: Request) -> Asking:
+        for option, value in {
+            "--explain": request.explain,
+            "--names": request.names,
+            "--type": request.of_type,
+        }.items():
+            if value:
+                raise UserError(f"A tensor run's answers take no {option}; leave it out.")
+        if (ask := request.ask) == "weights":
+            return self
         if ask not in ("cells", "unusual"):
             raise UserError(f"A tensor model cannot be asked for {ask!r}; choose weights, cells or unusual.")
         with user_errors():
             on_scale(self._model)
         parts = self._model, self._modes, self._labels
-        return Filling(*parts) if ask == "cells" else Screening(*parts, self._samples)
+        return CellPredictions(*parts) if ask == "cells" else OutlierScores(*parts, self._samples)
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         weights = self._model.project(tensor_of(rows, self._model.shape))
@@ -107,7 +116,7 @@ class TensorAnswers:
             column,
         )
 
-    def evaluate(self, split: str) -> Evaluation:
+    def evaluate(self, split: str) -> Marked:
         arrays, trained = self._arrays, self._model.shape[0]
         if (held := held_cells(arrays, self._model.shape).get(split)) is not None:
             won, sizes = wins(self._model, held), np.floor(np.log10(held.values)).astype(int)

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 import swift
 from pipelines.base.errors import UserError
+from pipelines.base.progress import counted
 from pipelines.data.coding import look_up
 from pipelines.data.reading import Column, ReadSettings, open_table
-from pipelines.tasks.coded import counted
-from pipelines.tasks.contract import Questions, Request
+from pipelines.tasks.contract import Asking, Questions, Request
 from pipelines.tasks.tensor.planning import user_errors
 from pipelines.tasks.tensor.queries import Samples, as_questions, tensor_of
 
@@ -21,7 +21,7 @@ _CELLS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Filling:
+class CellPredictions(Asking):
     model: swift.Factorisation
     modes: Sequence[str]
     labels: Sequence[pa.Array]
@@ -54,7 +54,7 @@ class Filling:
 
 
 @dataclass(frozen=True)
-class Screening:
+class OutlierScores(Asking):
     model: swift.Factorisation
     modes: Sequence[str]
     labels: Sequence[pa.Array]

@@ -11,14 +11,14 @@ from typing import TypeVar
 import numpy as np
 import scipy.sparse
 
-from pipelines.data.crew import Crew
+from pipelines.data.executor import DataExecutor
 from swift import SparseTensor
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Census:
+class CellStats:
     nonzeros: np.ndarray
     """Of each piece."""
     missing: np.ndarray
@@ -33,7 +33,7 @@ class Cells:
     shape: tuple[int, ...]
     piece: Callable[[int], SparseTensor]
     """Loads some of the cells, under the whole tensor's shape. No cell is in two pieces."""
-    crew: Crew = field(default_factory=Crew)
+    executor: DataExecutor = field(default_factory=DataExecutor)
     starts: Sequence[int] = (0,)
     """Where each piece begins among all cells in sorted order, the zeros included. `cut` gives up that order."""
 
@@ -44,7 +44,7 @@ class Cells:
     def map(self, work: Callable[[int, SparseTensor], Result]) -> list[Result]:
         """On each piece and its number. The results all come to this process, so they must be small."""
         piece = self.piece
-        return self.crew.map(lambda number: work(number, piece(number)), range(len(self.starts)))
+        return self.executor.map(lambda number: work(number, piece(number)), range(len(self.starts)))
 
     def changed(self, change: Callable[[int, SparseTensor], SparseTensor]) -> Cells:
         """Each piece is changed when it is loaded."""
@@ -60,10 +60,10 @@ class Cells:
         return SparseTensor(np.concatenate(indices), np.concatenate(values), self.shape)
 
     @cached_property
-    def census(self) -> Census:
+    def stats(self) -> CellStats:
         each = self.map(lambda _, own: (own.nnz, len(own.missing), own.values.sum(), _marks(own.indices, own.shape)))
         nonzeros, missing, totals, marks = zip(*each, strict=True)
-        return Census(np.array(nonzeros), np.array(missing), math.fsum(totals), _united(marks, self.shape))
+        return CellStats(np.array(nonzeros), np.array(missing), math.fsum(totals), _united(marks, self.shape))
 
     def vocabulary(self, samples: np.ndarray, limit: int) -> list[np.ndarray]:
         marks = self.map(lambda _, own: _marks(own.indices[np.isin(own.indices[:, 0], samples)], own.shape))

@@ -13,22 +13,32 @@ import pyarrow.compute as pc
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
 from pipelines.data.coding import counts_rows, look_up
-from pipelines.data.crew import Crew
-from pipelines.data.reading import Column, look_alikes, open_table
+from pipelines.data.executor import DataExecutor
+from pipelines.data.reading import Column, open_table, refuse_misspelt
 from pipelines.data.reading.columns import by_name
+from pipelines.data.reading.formats import ArrayPart, TextPart
+from pipelines.data.reading.further import has_word
 from pipelines.data.reading.parts import Part
+from pipelines.data.reading.qualifiers import COUNT_WORDS
+from pipelines.data.reading.values import NUMBER
 from pipelines.tasks.tensor.classes import CLASS, GROUP
 from pipelines.tasks.tensor.corpus import Corpus, distinct_names, encode, per_sample
-from pipelines.tasks.tensor.merging import Rows, crew_for, merge_blocks, read_blocks
+from pipelines.tasks.tensor.merging import Rows, executor_for, merge_blocks, read_blocks
 from pipelines.tasks.tensor.settings import TensorData, listed
 
 VALUE = Column(
     "value", "number", aliases=("count", "weight", "amount", "frequency"), required=False, minimum=0, blank=True
 )
 _PLAIN_CLASS = replace(CLASS, aliases=("class",))
-_MEASURES = {"quantity", "qty", "units", "total", "sum", "count", "counts", "n", "freq", "amount", "value", "sales",
-             "price", "cost", "revenue", "score", "rating", "duration", "volume", "clicks", "plays", "views", "visits",
-             "trips"}  # fmt: skip
+_FRACTION = r"^-?\d*([.,]\d{3})*[.,]\d*[1-9]\d*([eE].*)?$"
+_UNIT_WORDS = r"[km]?wh|kw|kg|km|usd|eur|price|cost|revenue|sales|duration|temp(erature)?|volume|total"
+_CODE_WORDS = r"id|\w*(code|key)|icd\w*|^time|^hour"
+_INDEX_WORDS = (
+    rf"(?<!per )({_CODE_WORDS}|\w{{4,}}id|idx|index|no|^number|mode ?\d*|dim ?\d*|[ijkl]|row|col(umn)?|year|quarter"
+    r"|month|week(day)?|day|date|hour|minute|timestamp|slot|step|period|bin|zone|zip|station|sensor|store|shop|user"
+    r"|item|product|movie|patient|drug|word|term|tag|topic|source|target|origin|destination|src|dst|node|category)$"
+)
+"""Whole numbers under any other name may be a measure, and so may fractions that are not named as codes."""
 
 
 class _Top:
@@ -45,8 +55,11 @@ class _Top:
 
     def has_numbers(self, place: int) -> bool:
         """Whether it starts with one. A later mistake in it is then reported, not taken for an id."""
-        first = self[place].filter(pc.not_equal(self[place], ""))[:20].to_pylist()
-        return any(re.fullmatch(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?", text) for text in first)
+        first = self[place].filter(pc.not_equal(self[place], ""))[:20]
+        return pc.any(pc.match_substring_regex(first, NUMBER), min_count=0).as_py()
+
+    def has_fractions(self, place: int) -> bool:
+        return self.has_numbers(place) and pc.any(pc.match_substring_regex(self[place], _FRACTION)).as_py()
 
     def is_saved_index(self, place: int) -> bool:
         """pandas writes its index without a name, and reads that back as `Unnamed: 0`."""
@@ -64,16 +77,24 @@ class _Top:
         return 2 * varying > several
 
 
-def _refuse_measures(location: Location, names: Sequence[str], chosen: Sequence[int], top: _Top) -> None:
-    """Numbers that come last, or under the name of a measure, may be the values."""
-    for place in reversed(chosen[1:]):
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", names[place])
-        is_measure = _MEASURES.intersection(map(str.lower, words)) and words[-1].lower() not in ("id", "code")
-        if (is_measure or place == chosen[-1]) and top.has_numbers(place):
+def _refuse_measures(part: Part, chosen: Sequence[int], top: _Top, *, has_values: bool) -> None:
+    """Numbers may be values unless their name is an index's. Beside known values, only fractions and counts may."""
+    names = part.names
+    numbers = [place for place in reversed(chosen) if top.has_numbers(place)]
+    doubtful = [at for at in numbers if top.has_fractions(at) and not has_word(names[at], f"({_CODE_WORDS})$")]
+    no_index = [at for at in numbers if not has_word(names[at], _INDEX_WORDS)]
+    doubtful += [at for at in no_index if has_word(names[at], COUNT_WORDS)]
+    if not has_values:
+        doubtful += [at for at in no_index if at != chosen[0] or has_word(names[at], _UNIT_WORDS)]
+        doubtful += numbers[:1] if chosen[-1] in numbers else []
+    for place in doubtful:
+        if part.settings.check_columns:
             matrix = ", or layout=matrix if there is a column for each index" * all(map(top.has_numbers, chosen[1:]))
+            others = ",".join(names[other] for other in chosen if other != place)
+            as_values = f"modes={others} to leave it out" if has_values else f"value_column={names[place]}"
             raise UserError(
-                f"{location.path}: {names[place]!r} could hold values or ids; set value_column={names[place]}, "
-                f"or modes={','.join(names[each] for each in chosen)} to count rows{matrix}."
+                f"{part.file.path}: {names[place]!r} could hold a measure or ids; set {as_values}, "
+                f"or modes={','.join(names[other] for other in chosen)} if it holds ids{matrix}."
             )
 
 
@@ -97,11 +118,16 @@ def _layout(location: Location, settings: TensorData) -> tuple[list[str], list[C
     if chosen and is_vague and top.varies_within(taken["label"], chosen[0]):
         place = taken.pop("label")
         chosen = chosen if picks else sorted([*chosen, place])
-    if not picks and "value" not in taken and len(chosen) > 2:
-        if header:
-            _refuse_measures(location, names, chosen, top)
-        elif top.has_numbers(chosen[-1]):
-            taken["value"] = chosen.pop()
+    is_array = not (header or isinstance(found, TextPart)) and (isinstance(found, ArrayPart) or not (picks or taken))
+    if is_array and all(map(top.has_numbers, chosen)) and settings.layout is None and settings.check_columns:
+        raise UserError(
+            f"{location.path}: an array of {len(names)} columns could list rows of indices or hold a value for "
+            "each row and column; set layout=table or layout=matrix."
+        )
+    if not picks and "value" not in taken and len(chosen) > 2 and not header and top.has_numbers(chosen[-1]):
+        taken["value"] = chosen.pop()
+    if not picks and len(chosen) > 2:
+        _refuse_measures(found, chosen, top, has_values="value" in taken)
     if len(chosen) < 2:
         raise UserError(
             f"{location.path}: a tensor needs two or more columns of indices among {', '.join(names[:12])}; set modes."
@@ -120,7 +146,7 @@ def read_coordinates(location: Location, settings: TensorData, scratch: Location
     """A column for each mode. Without a column of values, each row counts 1."""
     modes, columns, reading = _layout(location, settings)
     source = open_table(location, columns, reading)
-    crew, keys = crew_for(source, scratch), [column.name for column in columns[: len(modes)]]
+    executor, keys = executor_for(source, scratch), [column.name for column in columns[: len(modes)]]
     first = next(source.blocks()).slice(0, 1).to_pylist()[0]
     traits = [name for name in ("label", "group") if name in source.columns]
     cure = f", or list the columns of indices in modes, the samples' first (now {modes[0]!r})"
@@ -130,26 +156,26 @@ def read_coordinates(location: Location, settings: TensorData, scratch: Location
         codes, ids = zip(*(encode(table[key]) for key in keys), strict=True)
         own: dict[str, pa.Array] = {name: per_sample(codes[0], table[name], ids[0], name, cure=cure) for name in traits}
         for mode, names in enumerate(ids):
-            crew.put(f"ids/{block}-{mode}", {"id": names, **({} if mode else own)})
+            executor.put(f"ids/{block}-{mode}", {"id": names, **({} if mode else own)})
         values = table["value"].to_numpy() if "value" in table.column_names else np.ones(len(table))
         return (np.stack(codes, axis=1), values), sum(pc.sum(pc.equal(table[key], first[key])).as_py() for key in keys)
 
-    blocks = read_blocks(crew, source, parse)
+    blocks = read_blocks(executor, source, parse)
     rows, firsts = sum(block.rows for block in blocks), [first[column.name] for column in columns]
     unmatched = sum(block.note for block in blocks) == len(keys)
     if settings.header is None and not reading.header and unmatched and not re.search(r"\d", str(firsts)):
         raise UserError(f"{location.path}: the first row, {firsts}, may be a header or data; set header=true or false.")
-    labels = [_united(crew.get(f"ids/{block.name}-{mode}")["id"] for block in blocks) for mode in range(len(modes))]
+    labels = [_united(executor.get(f"ids/{block.name}-{mode}")["id"] for block in blocks) for mode in range(len(modes))]
     classes, groups = (
-        _trait(crew, [block.name for block in blocks], labels[0], name, cure) if name in traits else None
+        _trait(executor, [block.name for block in blocks], labels[0], name, cure) if name in traits else None
         for name in ("label", "group")
     )
 
     def recode(block: str, indices: np.ndarray) -> np.ndarray:
-        codes = [look_up(crew.get(f"ids/{block}-{mode}")["id"], own) for mode, own in enumerate(labels)]
+        codes = [look_up(executor.get(f"ids/{block}-{mode}")["id"], own) for mode, own in enumerate(labels)]
         return np.stack([own[column] for own, column in zip(codes, indices.T, strict=True)], axis=1)
 
-    cells, merges = merge_blocks(crew, blocks, [len(names) for names in labels], recode)
+    cells, merges = merge_blocks(executor, blocks, [len(names) for names in labels], recode)
     notes = [source.note, *source.examples, f"the samples are {modes[0]!r}", *merges]
     constant = [name for name, own in zip(modes, labels, strict=True) if len(own) == 1 and rows > 1]
     warnings = [
@@ -157,13 +183,13 @@ def read_coordinates(location: Location, settings: TensorData, scratch: Location
         for name in constant[-1:]
         if name != modes[0]
     ]
-    if not settings.modes and len(modes) > 2:
-        warnings += [
-            f"{name!r} looks like row numbers; if it is, set modes={_others(columns[: len(modes)], column)}."
-            for name, own, column in zip(modes, labels, columns, strict=False)
-            if counts_rows(own, rows)
-        ]
-    warnings += [text for name, own in zip(modes, labels, strict=True) for text in look_alikes(own, f"{name} labels")]
+    for name, ids, column in zip(modes, labels, columns, strict=False):
+        refuse_misspelt(location.path, ids, f"{name} labels", settings.tidy_ids)
+        if settings.check_columns and not settings.modes and len(modes) > 2 and counts_rows(ids, rows):
+            raise UserError(
+                f"{location.path}: {name!r} looks like row numbers; set modes={_picks(columns[: len(modes)], column)} "
+                f"if it is, or modes={_picks(columns[: len(modes)])} if not."
+            )
     return Corpus("table", modes, labels, cells, classes, groups, notes, [*source.warnings, *warnings])
 
 
@@ -177,15 +203,15 @@ def _united(blocks: Iterable[pa.Array]) -> pa.Array:
     return held[0] if held[0] is ids else encode(pa.chunked_array(held))[1]
 
 
-def _trait(crew: Crew, blocks: Sequence[str], samples: pa.Array, name: str, cure: str) -> pa.Array:
+def _trait(executor: DataExecutor, blocks: Sequence[str], samples: pa.Array, name: str, cure: str) -> pa.Array:
     """Each sample's class or group, on which all blocks must agree."""
     known = pa.nulls(len(samples), pa.string())
     for block in blocks:
-        own = crew.get(f"ids/{block}-0")
+        own = executor.get(f"ids/{block}-0")
         owners = np.concatenate([np.arange(len(samples)), look_up(own["id"], samples)])
         known = per_sample(owners, pa.chunked_array([known, own[name]]), samples, name, cure=cure)
     return known
 
 
-def _others(modes: Sequence[Column], without: Column) -> str:
+def _picks(modes: Sequence[Column], without: Column | None = None) -> str:
     return ",".join(str(column.pick) for column in modes if column != without)

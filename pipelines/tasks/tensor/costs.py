@@ -11,11 +11,14 @@ import pyarrow as pa
 import swift
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
+from pipelines.data import encoders
 from pipelines.data.coding import look_up
-from pipelines.data.reading import Column, column_names, open_table, side_file
+from pipelines.data.reading import Column, ReadSettings, column_names, open_table, side_file
+from pipelines.data.reading.features import read_features
+from pipelines.data.reading.values import BadCell, convert, shown_date_order
 from pipelines.tasks.tensor.corpus import columns_at
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, CostName
-from pipelines.tasks.tensor.settings import TensorData
+from pipelines.tasks.tensor.settings import TensorData, TensorSettings, listed
 from pipelines.tasks.tensor.sources import files_by_mode, read_corpus, side_reading
 from swift.cosine import cosine_of_columns
 from swift.tensors import Columns
@@ -33,20 +36,59 @@ def read_cost_files(
     data: Location, settings: TensorData, modes: Sequence[str], needed: Sequence[pa.Array]
 ) -> dict[str, CostFile]:
     """By names such as `matrix0`, the files cut down to the `needed` labels of their modes."""
-    found, folded = {}, [name.casefold() for name in modes]
+    found = {}
     for kind, setting in FILE_SETTINGS.items():
         for name, file in files_by_mode(data, settings, setting):
-            mode = (
-                folded.index(name.casefold())
-                if name.casefold() in folded
-                else int(name) - 1
-                if name.isdecimal()
-                else -1
-            )
-            if not 0 <= mode < len(modes):
-                raise UserError(f"{setting} names the mode {name!r}; choose from {', '.join(modes)}, or count from 1.")
+            mode = _mode(name, modes, setting)
             found[f"{kind}{mode}"] = _read(file, settings, needed[mode], setting, square=kind == "matrix")
     return found
+
+
+def _mode(name: str, modes: Sequence[str], setting: str) -> int:
+    folded = [each.casefold() for each in modes]
+    mode = folded.index(name.casefold()) if name.casefold() in folded else int(name) - 1 if name.isdecimal() else -1
+    if not 0 <= mode < len(modes):
+        raise UserError(f"{setting} names the mode {name!r}; choose from {', '.join(modes)}, or count from 1.")
+    return mode
+
+
+def text_vectors(texts: Sequence[str], encoder: str, learned: np.ndarray | None = None) -> np.ndarray:
+    """From their mean, since an encoder puts all words on one side. `learned` vectors count as much in a cosine."""
+    from sklearn.preprocessing import normalize
+
+    vectors = normalize(encoders.encode(texts, encoder).astype(np.float32))
+    return np.hstack([normalize(part) for part in (vectors - vectors.mean(0), learned) if part is not None])
+
+
+def with_texts(
+    learned: Mapping[str, CostFile],
+    data: Location,
+    settings: TensorData,
+    modes: Sequence[str],
+    needed: Sequence[pa.Array],
+) -> tuple[dict[str, CostFile], list[str]]:
+    """With embeddings for the modes that `features` names; and notes. A label with no row is its own text."""
+    if not settings.features:
+        return dict(learned), []
+    found, files = dict(learned), dict(files_by_mode(data, settings, "features"))
+    encoder, words = encoders.chosen(settings.encoder)
+    notes = [f"The costs from text are by {words}."]
+    for name in (item.partition("=")[0].strip() for item in listed(settings.features)):
+        labels = needed[mode := _mode(name, modes, "features")]
+        texts, key = labels.to_pylist(), f"embeddings{mode}"
+        if name in files:
+            side = read_features(files[name], side_reading(settings), labels, {})
+            cells = side.table.select([own for own in side.table.column_names[1:] if not own.startswith("number:")])
+            if not cells.num_columns or ((places := look_up(labels, side.table["id"].combine_chunks())) < 0).all():
+                raise UserError(
+                    f"{files[name].path} has no text for the labels of {name}, such as {texts[0]!r}; mend it."
+                )
+            for at, row in zip(np.flatnonzero(places >= 0), cells.take(places[places >= 0]).to_pylist(), strict=True):
+                parts = (", ".join(cell) if isinstance(cell, list) else cell for cell in row.values())
+                texts[at] = ", ".join(filter(None, parts)) or texts[at]
+            notes.append(f"{side.note}. It covers {(places >= 0).sum():,} of the {len(labels):,} labels of {name}.")
+        found[key] = CostFile(labels, text_vectors(texts, encoder, learned[key].numbers if key in learned else None))
+    return found, notes
 
 
 def read_context(
@@ -98,30 +140,36 @@ def _read(file: Location, settings: TensorData, needed: pa.Array, setting: str, 
     return CostFile(needed, numbers[:, at["column"]] if square else numbers)
 
 
-def label_positions(labels: pa.Array) -> np.ndarray | None:
-    """Labels as places on a line: numbers as they are, ISO dates and times in days. None for other labels."""
-    for kind in (pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+def date_order_of(labels: pa.Array, settings: TensorData) -> str | None:
+    """From all of a mode's labels, since those of one fit may not tell day from month."""
+    return settings.date_order or shown_date_order([labels])
+
+
+def label_positions(labels: pa.Array, date_order: str | None) -> np.ndarray | None:
+    """Labels as places on a line: numbers as they are, dates and times in days. None for other labels."""
+    try:
+        places = labels.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
         try:
-            typed = labels.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        places = typed.to_numpy() if kind == pa.float64() else typed.cast(pa.int64()).to_numpy() / 86_400e6
-        return places if np.isfinite(places).all() else None
-    return None
+            reading = ReadSettings.model_validate({"date_order": date_order})
+            places = convert(labels, Column("label", "time"), reading).to_numpy() / 86_400
+        except BadCell:
+            return None
+    return places if np.isfinite(places).all() else None
 
 
 def build_cost(
     name: CostName,
     mode: int,
     columns: Columns,
-    labels: pa.Array,
+    every_label: pa.Array,
+    kept: np.ndarray,
     files: Mapping[str, CostFile],
-    *,
-    dense: bool | None,
-    neighbours: int,
+    settings: TensorSettings,
     team: swift.Team,
 ) -> swift.Cost | None:
-    """`columns` and `labels` are those of one fit's training data."""
+    """`columns` are those of one fit's training data, whose indices have the first of the `kept` labels."""
+    labels, dense, neighbours = every_label.take(kept[: columns.size]), settings.dense, settings.neighbours
     if name.kind == "none":
         return None
     if name.kind == "cosine":
@@ -134,7 +182,7 @@ def build_cost(
         if name.kind == "matrix":
             return swift.matrix_cost(file.numbers[np.ix_(at, at)], dense=dense, neighbours=neighbours)
         return swift.embedding_cost(file.numbers[at], dense=dense, neighbours=neighbours)
-    places = label_positions(labels)
+    places = label_positions(labels, date_order_of(every_label, settings))
     assert places is not None
     if name.kind == "line":
         return swift.line_cost(places, reach=name.length, dense=dense, neighbours=neighbours)

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.base.errors import UserError
+from pipelines.base.progress import counted
 from pipelines.base.settings import Value
 from pipelines.base.storage import Location
 from pipelines.data.coding import look_up
-from pipelines.tasks.coded import counted
 from pipelines.tasks.contract import Fitted, Metrics, SavedModel, Summary, Trained
 from pipelines.tasks.tensor.answers import TensorAnswers
 from pipelines.tasks.tensor.classes import Classifier, features

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Held, Location
-from pipelines.data.crew import Crew, RayCrew
+from pipelines.data.executor import DataExecutor, RayDataExecutor
 from pipelines.data.reading import Source, is_unpacked
 from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.corpus import MOST_CELLS
@@ -38,7 +38,7 @@ Rows = tuple[np.ndarray, np.ndarray]
 @dataclass(frozen=True)
 class Block:
     name: str
-    """Its own among the crew's tables."""
+    """Its own among the executor's tables."""
     rows: int
     note: Any
 
@@ -56,16 +56,16 @@ def _pieces(source: Source) -> int:
     return math.ceil(max(source.estimated_rows, source.size / _BYTES_PER_ROW, 1) / PIECE_ROWS)
 
 
-def crew_for(source: Source, scratch: Location | None) -> Crew:
+def executor_for(source: Source, scratch: Location | None) -> DataExecutor:
     """Ray Data, with its tables in `scratch`, if the table is large and other processes can read it."""
     if scratch and _pieces(source) > 1 and not (isinstance(source.location, Held) or is_unpacked(source.location)):
-        return RayCrew(scratch)
+        return RayDataExecutor(scratch)
     require_small(source.location, source.estimated_rows)
-    return Crew()
+    return DataExecutor()
 
 
 def read_blocks(
-    crew: Crew, source: Source, parse: Callable[[str, pa.Table, Callable[[int], str]], tuple[Rows, Any]]
+    executor: DataExecutor, source: Source, parse: Callable[[str, pa.Table, Callable[[int], str]], tuple[Rows, Any]]
 ) -> list[Block]:
     """`parse` takes a block's name, its rows and a function that says where a row stands. It may add a small note."""
     most = PIECE_ROWS
@@ -75,11 +75,11 @@ def read_blocks(
         for table in files.gathered(most):
             name = f"{number}-{len(blocks)}"
             rows, note = parse(name, table, lambda row: _place(files, sum(block.rows for block in blocks) + row))
-            _put(crew, f"read/{name}", rows)
+            _put(executor, f"read/{name}", rows)
             blocks.append(Block(name, len(table), note))
         return blocks, files.skipped
 
-    results = crew.map(read, list(enumerate(source.cut(_pieces(source)))))
+    results = executor.map(read, list(enumerate(source.cut(_pieces(source)))))
     source.skipped.clear()
     for _, skipped in results:
         source.skipped.update(skipped)
@@ -89,7 +89,10 @@ def read_blocks(
 
 
 def merge_blocks(
-    crew: Crew, blocks: Sequence[Block], shape: Sequence[int], recode: Callable[[str, np.ndarray], np.ndarray]
+    executor: DataExecutor,
+    blocks: Sequence[Block],
+    shape: Sequence[int],
+    recode: Callable[[str, np.ndarray], np.ndarray],
 ) -> tuple[Cells, list[str]]:
     """The cells, and notes on them. `recode` takes a block's name and indices, and gives the final ones."""
     names, stride = [block.name for block in blocks], max(1, PIECE_ROWS // _PROBES)
@@ -98,37 +101,40 @@ def merge_blocks(
         return indices[:, 0].astype(np.int64) * shape[1] + indices[:, 1]
 
     def code(name: str) -> np.ndarray:
-        indices, values = _get(crew, f"read/{name}")
+        indices, values = _get(executor, f"read/{name}")
         indices = recode(name, indices).astype(np.int32)
-        _put(crew, f"coded/{name}", (indices, values))
+        _put(executor, f"coded/{name}", (indices, values))
         return keys(indices[::stride])
 
-    probes = np.sort(np.concatenate(crew.map(code, names)))
-    crew.forget("read")
-    if not isinstance(crew, RayCrew):
-        rows = _joined([_get(crew, f"coded/{name}") for name in names])
-        crew.forget("coded")
+    probes = np.sort(np.concatenate(executor.map(code, names)))
+    executor.forget("read")
+    if not isinstance(executor, RayDataExecutor):
+        rows = _joined([_get(executor, f"coded/{name}") for name in names])
+        executor.forget("coded")
         return merged_cells(*rows, shape)
     count = math.ceil(sum(block.rows for block in blocks) / PIECE_ROWS)
     edges = np.unique(probes[len(probes) * np.arange(1, count) // count])
 
     def deal(name: str) -> None:
-        indices, values = _get(crew, f"coded/{name}")
+        indices, values = _get(executor, f"coded/{name}")
         ranges = np.searchsorted(edges, keys(indices), "right").astype(np.min_scalar_type(len(edges)))
         order = np.argsort(ranges, kind="stable")
-        _put(crew, f"dealt/{name}", (indices[order], values[order]), np.bincount(ranges, minlength=len(edges) + 1))
+        _put(executor, f"dealt/{name}", (indices[order], values[order]), np.bincount(ranges, minlength=len(edges) + 1))
 
     def merge(number: int) -> int:
-        indices, values = _joined([_get(crew, f"dealt/{name}", number) for name in names])
-        _put(crew, f"merged/{number}", SparseTensor(indices, values, shape).entries())
+        indices, values = _joined(list(map(_rows, dealt(number))))
+        _put(executor, f"merged/{number}", SparseTensor(indices, values, shape).entries())
         return int(np.count_nonzero(values))
 
-    crew.map(deal, names)
-    crew.forget("coded")
-    listed = sum(crew.map(merge, range(len(edges) + 1)))
-    crew.forget("dealt")
+    executor.map(deal, names)
+    executor.forget("coded")
+    dealt = executor.shuffled([f"dealt/{name}" for name in names], len(edges) + 1)
+    listed = sum(executor.map(merge, range(len(edges) + 1)))
+    executor.forget("dealt")
     starts = [edge * math.prod(shape[2:]) for edge in [0, *edges.tolist()]]
-    cells = Cells(tuple(shape), lambda number: SparseTensor(*_get(crew, f"merged/{number}"), shape), crew, starts)
+    cells = Cells(
+        tuple(shape), lambda number: SparseTensor(*_get(executor, f"merged/{number}"), shape), executor, starts
+    )
     return cells, _notes(cells, listed)
 
 
@@ -139,8 +145,8 @@ def merged_cells(indices: np.ndarray, values: np.ndarray, shape: Sequence[int]) 
 
 
 def _notes(cells: Cells, listed: int) -> list[str]:
-    missing = int(cells.census.missing.sum())
-    merged = listed - int(cells.census.nonzeros.sum()) - missing
+    missing = int(cells.stats.missing.sum())
+    merged = listed - int(cells.stats.nonzeros.sum()) - missing
     notes = [f"{merged:,} repeated {'cell was' if merged == 1 else 'cells were'} merged by adding"] * bool(merged)
     unknown = f"{missing:,} {'cell has' if missing == 1 else 'cells have'} no value: missing, and not taken for 0"
     return notes + [unknown] * bool(missing)
@@ -156,12 +162,16 @@ def _place(source: Source, row: int) -> str:
     raise IndexError(row)
 
 
-def _put(crew: Crew, name: str, rows: Rows, lengths: np.ndarray | None = None) -> None:
-    crew.put(name, {**{f"index{mode}": own for mode, own in enumerate(rows[0].T)}, "value": rows[1]}, lengths)
+def _put(executor: DataExecutor, name: str, rows: Rows, lengths: np.ndarray | None = None) -> None:
+    executor.put(name, {**{f"index{mode}": own for mode, own in enumerate(rows[0].T)}, "value": rows[1]}, lengths)
 
 
-def _get(crew: Crew, name: str, piece: int = 0) -> Rows:
-    *indices, values = (column.to_numpy() for column in crew.get(name, piece).columns)
+def _get(executor: DataExecutor, name: str) -> Rows:
+    return _rows(executor.get(name))
+
+
+def _rows(piece: pa.RecordBatch) -> Rows:
+    *indices, values = (column.to_numpy() for column in piece.columns)
     return np.stack(indices, axis=1), values
 
 

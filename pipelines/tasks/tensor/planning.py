@@ -14,7 +14,7 @@ from pipelines.tasks.contract import Summary
 from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.corpus import Corpus, margins
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
-from pipelines.tasks.tensor.costs import label_positions, read_context, read_cost_files
+from pipelines.tasks.tensor.costs import date_order_of, label_positions, read_context, read_cost_files, with_texts
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
 from pipelines.tasks.tensor.shards import Outline
 from pipelines.tasks.tensor.sources import read_corpus
@@ -47,7 +47,8 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
         labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
         for mode, labels in enumerate(corpus.labels)
     ]
-    files = read_context(data, settings, corpus.modes, used) | read_cost_files(data, settings, corpus.modes, used)
+    files, notes = with_texts(read_context(data, settings, corpus.modes, used), data, settings, corpus.modes, used)
+    files |= read_cost_files(data, settings, corpus.modes, used)
     has_counts = settings.with_counts and splits.classes is not None
     raw = [margins(corpus.content, view.kept) for view in splits.views] if has_counts else []
     whole = (
@@ -55,29 +56,32 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
     )
     counts: dict[str, Any] = {
         "shape": list(whole.shape),
-        "nnz": int(whole.census.nonzeros.sum()),
-        "missing": int(whole.census.missing.sum()),
-        "total": whole.census.total,
+        "nnz": int(whole.stats.nonzeros.sum()),
+        "missing": int(whole.stats.missing.sum()),
+        "total": whole.stats.total,
         "modes": list(corpus.modes),
         "classes": len(splits.class_names),
         "held_out": sum(cells.nnz for cells in splits.held.values()),
-        "ordered": [label_positions(labels) is not None for labels in used],
+        "ordered": [
+            label_positions(labels, date_order_of(every, settings)) is not None
+            for labels, every in zip(used, corpus.labels, strict=True)
+        ],
         "largest_costs": {name: float(f.numbers.max()) if "matrix" in name else 2.0 for name, f in files.items()},
     }
     warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
-    summary = Summary(counts, [*corpus.notes, _split_note(splits)], warnings)
+    summary = Summary(counts, [*corpus.notes, *notes, _split_note(splits)], warnings)
     return Outline(corpus.source, corpus.modes, corpus.labels, splits, files, raw), tensors, summary
 
 
 def _empty_slices(corpus: Corpus, whole: Cells) -> Iterator[str]:
-    for name, size, used in zip(corpus.modes, whole.shape, whole.census.used, strict=True):
+    for name, size, used in zip(corpus.modes, whole.shape, whole.stats.used, strict=True):
         if empty := size - np.count_nonzero(used):
             yield f"{empty:,} of the {size:,} indices of {name} have no nonzeros."
 
 
 def _unseen(splits: Splits, train: Cells) -> Iterator[str]:
     if (held := splits.held.get("valid")) is not None:
-        seen = [used[own] for own, used in zip(held.indices.T, train.census.used, strict=True)]
+        seen = [used[own] for own, used in zip(held.indices.T, train.stats.used, strict=True)]
         if (share := 1 - np.all(seen, axis=0).mean()) > 0.1:
             yield f"{share:.0%} of the held-out cells have an index that training lacks, which lowers any auc."
 
@@ -107,9 +111,9 @@ def require_training_room(settings: TensorSettings, shape: Sequence[int], fits: 
 
 def check(settings: TensorSettings, summary: Summary) -> None:
     counts = summary.counts
-    if settings.model == "supervised-cp" and not counts["classes"]:
+    if settings.options().spec.unlabelled and not counts["classes"]:
         raise UserError(
-            "supervised-cp needs the samples' classes; set labels or label_column, or choose another model."
+            f"{settings.model} needs the samples' classes; set labels or label_column, or choose another model."
         )
     names = cost_names(settings.cost, len(counts["shape"]))
     with user_errors():
@@ -121,8 +125,8 @@ def check(settings: TensorSettings, summary: Summary) -> None:
                 raise UserError(f"The cost of {where} is {name.kind}; set {FILE_SETTINGS[name.kind]}={where}=FILE.")
             if name.kind in ("line", "cycle") and not counts["ordered"][mode]:
                 raise UserError(
-                    f"The labels of {where} are not all numbers or ISO dates, so they have no place on a {name.kind}; "
-                    f"give one cost for each of {', '.join(counts['modes'])}."
+                    f"The labels of {where} are not all numbers or dates, so they have no place on a {name.kind}; "
+                    f"give one cost for each of {', '.join(counts['modes'])}, or date_order if dates need it."
                 )
             if name.kind != "none" and settings.model == "swift" and settings.blur is None:
                 require_range(settings.rho, counts["largest_costs"].get(key, 1.0), settings.precision)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, create_model, field_validator
 
+from pipelines.data.encoders import AUTO, ENCODER_HELP
 from pipelines.data.reading import ReadSettings, column_setting
-
-if TYPE_CHECKING:
-    from swift import Options
+from swift import MODELS, Options
+from swift.registry import WEIGHTS
 
 
 def _text(description: str, default: str | None = None) -> Any:
@@ -59,6 +59,11 @@ class TensorData(QuerySettings):
     context: str | None = _text(
         "More data of the same kind, without classes. It gives vectors for cost=embeddings, which `train` then uses."
     )
+    features: str | None = _text(
+        "MODE or MODE=FILE,...: modes whose costs come from text, which `train` then uses. The text is each label "
+        "itself, or its row of a side table."
+    )
+    encoder: str = _text(ENCODER_HELP, AUTO)
     with_counts: bool = Field(
         default=False, description="With classes: the classifier reads each sample's raw counts besides its weights."
     )
@@ -78,41 +83,44 @@ class TensorData(QuerySettings):
         return str(value) if isinstance(value, bool) else value
 
     @field_validator(
-        "modes", "events", "outcome", "cost", "cost_matrices", "embeddings", mode="before", check_fields=False
+        "modes",
+        "events",
+        "outcome",
+        "cost",
+        "cost_matrices",
+        "embeddings",
+        "features",
+        mode="before",
+        check_fields=False,
     )
     @classmethod
     def _lists_as_text(cls, value: object) -> object:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-class TensorSettings(TensorData):
+_declared: dict[str, Any] = {
+    name: (float, _positive(weight.default, weight.description)) for name, weight in WEIGHTS.items()
+}
+_Declared: Any = create_model("Declared", **_declared)
+if TYPE_CHECKING:
+    _Name = str
+else:
+    _Name = Literal[MODELS]
+
+
+class TensorSettings(_Declared, TensorData):
     """Factorise a sparse nonnegative tensor whose first mode holds the samples."""
 
-    model: Literal[
-        "swift",
-        "cp-als",
-        "cp-nmu",
-        "supervised-cp",
-        "similarity-cp",
-        "cp-continuous",
-        "cp-binary",
-        "cp-apr",
-        "cp-blur",
-        "cp-hals",
-    ] = Field(
-        default="swift",
-        description="SWIFT; one of its paper's seven baselines; `cp-blur`, which is CP-APR on counts that the costs "
-        "have blurred; or `cp-hals`, fast nonnegative least squares, which suits filling in plentiful data.",
-    )
+    model: _Name = Field(default="swift", description="SWIFT, or a CP baseline.")
     rank: int = Field(default=10, ge=1, le=2000, description="The number of components.")
-    rho: float = _positive(10.0, "swift: the larger, the less mass moves between unlike indices.")
-    lam: float = _positive(0.1, "swift: the weight of the penalties on the transport's marginals.")
+    rho: float = _positive(10.0, "The larger, the less mass moves between unlike indices.")
+    lam: float = _positive(0.1, "The weight of the penalties on the transport's marginals.")
     blur: float | None = Field(
         default=None,
         gt=0,
         allow_inf_nan=False,
-        description="swift, cp-blur: scale each cost, so that mass reaches this many times the neighbours that suit so "
-        "much data. Null takes costs as they are. Unless `rho` is given, `train` sets 1, with `lam` 0.15.",
+        description="Scale each cost, so that mass reaches this many times the neighbours that suit so "
+        "much data. Null takes costs as they are. `train` sets 1, with `lam` 0.15.",
     )
     deblur: int = Field(default=10, ge=0, description="With `blur`: steps that sharpen the fitted factors again.")
     cost: str = _text(
@@ -124,19 +132,16 @@ class TensorSettings(TensorData):
         default=None, description="Whether costs link all indices or only neighbours. Unset: up to 2,048 indices."
     )
     neighbours: int = Field(default=16, ge=1, description="The nearest indices, itself included, that an index links.")
-    strength: float = _positive(
-        1.0, "The weight of supervised-cp's labels or similarity-cp's penalty; cp-continuous's shift."
-    )
     epochs: int = Field(default=50, ge=1, description="The most outer steps.")
     tolerance: float = Field(
         default=1e-6, ge=0, description="Stop after three steps that each change the loss by less than this share."
     )
     validate_every: int = Field(default=10, ge=1, description="Epochs between validations. The last is validated too.")
-    sweeps: int = Field(default=1, ge=1, description="swift: transport sweeps in each step.")
+    sweeps: int = Field(default=1, ge=1, description="Transport sweeps in each step.")
     projection_steps: int = Field(default=10, ge=1, description="Steps that fit each new sample's weights.")
     classifier_c: float = _positive(1.0, "The inverse weight of the logistic regression's L2 penalty.")
     precision: Literal["float32", "float64"] = Field(
-        default="float32", description="swift: float32 holds rho times the largest cost up to 70, float64 up to 650."
+        default="float32", description="float32 holds rho times the largest cost up to 70, float64 up to 650."
     )
     start: Literal["clusters", "random"] = Field(
         default="clusters", description="The starting factors: from spectral clusters of the samples, or random."
@@ -144,7 +149,5 @@ class TensorSettings(TensorData):
     seed: int = Field(default=0, ge=0, description="Seeds the starting factors.")
 
     def options(self) -> Options:
-        from swift import Options
-
         shared = self.model_dump(include=set(Options.__dataclass_fields__))
         return Options(**shared, steps=self.epochs)

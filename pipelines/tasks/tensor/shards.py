@@ -12,7 +12,7 @@ import pyarrow.dataset as ds
 
 from pipelines.base import storage
 from pipelines.base.storage import Location
-from pipelines.data.crew import RayCrew
+from pipelines.data.executor import RayDataExecutor
 from pipelines.tasks.contract import SavedModel, Worker
 from pipelines.tasks.model_files import read_model, write_model
 from pipelines.tasks.tensor.cells import Cells
@@ -88,7 +88,7 @@ def _dataset(views: Sequence[Cells]) -> ray.data.Dataset:
     """Every view's cells. Pieces that are not in this process are loaded by the tasks that unfold them."""
     import ray.data
 
-    if not isinstance(views[0].crew, RayCrew):
+    if not isinstance(views[0].executor, RayDataExecutor):
         return ray.data.from_arrow([block for view, own in enumerate(views) for block in _blocks(view, own.whole)])
     pieces = [cells.piece for cells in views]
 

@@ -9,7 +9,7 @@ from pyarrow.fs import FileType
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.base.storage import Location
+from pipelines.base.storage import Held, Location
 from pipelines.data.coding import look_up
 from pipelines.data.reading import (
     Column,
@@ -79,6 +79,8 @@ def _file_kind(file: Location, settings: TensorData) -> str:
     kind = _by_ending(file.path)
     if kind is None and storage.exists(file) and (found := arrays.array_format(file)):
         kind = "mtx" if found == "mtx" else "array"
+    if kind is None and not isinstance(file, Held) and numbered.is_sptensor(file, settings):
+        kind = "tns"
     return "table" if kind == "array" and settings.layout == "table" else kind or _table_kind(file, settings)
 
 
@@ -106,6 +108,7 @@ def side_reading(settings: TensorData) -> ReadSettings:
 def files_by_mode(data: Location, settings: TensorData, setting: str) -> list[tuple[str, Location]]:
     """The `MODE=FILE` pairs of a setting."""
     pairs = [item.partition("=") for item in listed(getattr(settings, setting))]
+    pairs = [pair for pair in pairs if pair[1] or setting != "features"]
     if not all(mode and name for mode, _, name in pairs):
         raise UserError(f"{setting}={getattr(settings, setting)} must be MODE=FILE pairs, such as 2=words.csv.")
     return [(mode.strip(), side_file(data, name.strip(), setting)) for mode, _, name in pairs]
@@ -128,7 +131,11 @@ def input_files(data: Location, settings: TensorData) -> list[Location]:
     if settings.labels and not _ignores_classes(settings):
         roots.append(side_file(data, settings.labels, "labels"))
     roots += [side_file(data, settings.context, "context")] if settings.context else []
-    roots += [file for setting in ("cost_matrices", "embeddings") for _, file in files_by_mode(data, settings, setting)]
+    roots += [
+        file
+        for setting in ("cost_matrices", "embeddings", "features")
+        for _, file in files_by_mode(data, settings, setting)
+    ]
     return [file for root in roots for file in list_files(root)]
 
 

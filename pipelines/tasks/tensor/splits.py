@@ -54,7 +54,7 @@ def split(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
     splits, tensors = (_by_cells if corpus.classes is None else _by_samples)(corpus, settings)
     for view, tensor in zip(splits.views, tensors, strict=True):
         content = corpus.content
-        used = content.census.used[0][view.kept[0]] if isinstance(content, Cells) else tensor.census.used[0]
+        used = content.stats.used[0][view.kept[0]] if isinstance(content, Cells) else tensor.stats.used[0]
         if not used[: view.trained].any():
             raise UserError("No nonzero is left to train on; check the values, or give more data.")
     return splits, tensors
@@ -117,7 +117,7 @@ def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]
             raise UserError("The samples that choose the vocabulary are empty; give more data, or set holdout=0.")
         cells = Cells.of(corpus.content.tensor(kept))
         eligible = np.flatnonzero(open_to_holding[cells.whole.indices[:, 0]])
-    views, nnz = [View(kept, len(samples))], int(cells.census.nonzeros.sum())
+    views, nnz = [View(kept, len(samples))], int(cells.stats.nonzeros.sum())
     count = int(min(share * nnz, (nnz if eligible is None else len(eligible)) / 2, MOST_HELD))
     if count < FEWEST_HELD:
         return Splits(views), [cells]
@@ -129,7 +129,7 @@ def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]
         own = cells.whole.indices[eligible]
         lots = lots[np.unique(np.column_stack([own[:, 0], np.sort(own[:, 1:])]), axis=0, return_inverse=True)[1]]
     part = np.searchsorted(np.partition(lots, [count // 2, count])[[count // 2, count]], lots, side="right")
-    zeros = draw_zeros(math.prod(cells.shape), nnz + int(cells.census.missing.sum()), count / nnz, random)
+    zeros = draw_zeros(math.prod(cells.shape), nnz + int(cells.stats.missing.sum()), count / nnz, random)
     held, train = _hold_out(cells, eligible[part < 2], part[part < 2], zeros)
     return Splits(views, held=held), [train]
 
@@ -152,8 +152,8 @@ def _hold_out(
 
     Given `zeros`, as places among all zeros, those and the held-out cells are missing from it.
     """
-    census, starts = cells.census, [*cells.starts, math.prod(cells.shape)]
-    before, listed = (np.cumsum([0, *own]) for own in (census.nonzeros, census.nonzeros + census.missing))
+    stats, starts = cells.stats, [*cells.starts, math.prod(cells.shape)]
+    before, listed = (np.cumsum([0, *own]) for own in (stats.nonzeros, stats.nonzeros + stats.missing))
 
     def within(number: int) -> np.ndarray:
         return places[(before[number] <= places) & (places < before[number + 1])] - before[number]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,22 +12,34 @@ from pydantic import BaseModel
 
 from pipelines.base import storage
 from pipelines.base.errors import UserError
-from pipelines.base.settings import Value, resolve
+from pipelines.base.settings import Value, defaults, resolve
 from pipelines.base.storage import Location
-from pipelines.tasks.contract import Advice, Answers, Fitted, Reporter, SavedModel, Summary, Trained, Training, Worker
+from pipelines.tasks.contract import (
+    Answers,
+    Extending,
+    Reporter,
+    SavedModel,
+    Summary,
+    Task,
+    Training,
+    Worker,
+)
 from pipelines.tasks.tensor.settings import TensorData, TensorSettings
+from swift.registry import SPECS, UNTUNED, WEIGHTS
 
 if TYPE_CHECKING:
     import optuna
 
+    from pipelines.tasks.tensor.advice import Advice
     from pipelines.tasks.tensor.shards import Shard
 
 
-class TensorTask:
+class TensorTask(Task):
     name = "tensor"
     settings: type[BaseModel] = TensorSettings
     data_settings = frozenset(TensorData.model_fields)
     metrics: Sequence[str] = ("accuracy", "pr_auc", "auc")
+    models = SPECS
 
     def objective(self, summary: Summary) -> str:
         from pipelines.tasks.tensor.scoring import objective_name
@@ -45,20 +58,28 @@ class TensorTask:
         outline, tensors, summary = make_outline(data, settings)
         return replace(summary, warnings=[*summary.warnings, *idle_costs(outline, tensors[-1], settings, summary)])
 
-    def suited(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
-        """A `rho` that is given is meant for the costs as they are."""
-        from swift.options import UNTUNED
+    def accepted(self, given: Mapping[str, Value]) -> dict[str, Value]:
+        model = str(given.get("model", "swift"))
+        return {name: value for name, value in given.items() if model in (_owners(name) or [model])}
 
-        scales = given.get("model", "swift") in ("swift", "cp-blur") and given.get("blur", "rho" not in given)
-        learned = {"cost": _with_files(summary, "embeddings", "none")} if given.get("context") else {}
-        return {**(UNTUNED if scales else {}), **learned, **given}
+    def plan(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
+        accepted, model = self.accepted(given), resolve(self, given).model
+        if given.keys() >= self.settings.model_fields.keys():
+            return [dict(given)]  # A stored trial's settings are no user's choice.
+        for name, value in given.items():
+            if name not in accepted and value != defaults(self)[name]:
+                raise UserError(f"model={model} has no {name}; it is a setting of {', '.join(_owners(name))}.")
+        has_vectors = given.get("context") or given.get("features")
+        learned = {"cost": _with_files(summary, "embeddings", "none")} if has_vectors else {}
+        return [self.accepted({**UNTUNED, **learned, **accepted})]
 
     def compare_ranks(self, data: Location, given: Mapping[str, Value], ranks: Sequence[int]) -> Advice:
+        """Of these ranks, or of the usual ones if there are none. No test data is used."""
         from pipelines.tasks.tensor.advice import rank_advice
         from pipelines.tasks.tensor.planning import check, make_outline
 
         outline, tensors, summary = make_outline(data, resolve(self, given))
-        check(settings := resolve(self, self.suited(given, summary)), summary)
+        check(settings := resolve(self, self.plan(given, summary)[0]), summary)
         return rank_advice(outline, tensors[-1], settings, ranks)
 
     def prepare(self, data: Location, settings: TensorSettings, out: Location) -> Summary:
@@ -88,36 +109,33 @@ class TensorTask:
         return TensorTraining(data, settings, worker)
 
     def suggest(self, trial: optuna.Trial, fixed: Mapping[str, Value], summary: Summary) -> dict[str, Value]:
-        counts, model = summary.counts, fixed.get("model", "swift")
+        counts = summary.counts
         if not counts["classes"] and not counts["held_out"]:
             raise UserError("Nothing is held out, so a search has nothing to compare; raise holdout, or use train.")
         draws: dict[str, Callable[[], Value]] = {"rank": lambda: trial.suggest_int("rank", 2, 64, log=True)}
         if counts["classes"]:
             draws["classifier_c"] = lambda: trial.suggest_float("classifier_c", 0.01, 10, log=True)
-        if model in ("swift", "cp-blur") and fixed.get("blur", "rho" not in fixed):
+        if fixed.get("blur", True):
             draws["blur"] = lambda: trial.suggest_float("blur", 0.15, 3, log=True)
             draws["deblur"] = lambda: trial.suggest_int("deblur", 0, 40, step=10)
-        elif model in ("swift", "cp-blur"):
+        else:
             draws["rho"] = lambda: trial.suggest_float("rho", 2, 64, log=True)
-        if model == "swift":
-            draws["lam"] = lambda: trial.suggest_float("lam", 0.02, 1, log=True)
-        if model in ("swift", "cp-blur", "similarity-cp"):
-            draws["cost"] = lambda: trial.suggest_categorical("cost", _cost_choices(summary))
-        if model in ("supervised-cp", "similarity-cp", "cp-continuous"):
-            draws["strength"] = lambda: trial.suggest_float("strength", 0.01, 100, log=True)
-        return {name: draw() for name, draw in draws.items() if name not in fixed}
+        draws["lam"] = lambda: trial.suggest_float("lam", 0.02, 1, log=True)
+        draws["cost"] = lambda: trial.suggest_categorical("cost", _cost_choices(summary))
+        for name, weight in WEIGHTS.items():
+            draws[name] = partial(trial.suggest_float, name, weight.low, weight.high, log=True)
+        owned = self.accepted(dict.fromkeys(draws) | {"model": fixed.get("model", "swift")})
+        return {name: draw() for name, draw in draws.items() if name in owned and name not in fixed}
 
     def answers(self, model: SavedModel, settings: TensorSettings) -> Answers:
         from pipelines.tasks.tensor.answers import TensorAnswers
 
         return TensorAnswers(model, settings)
 
-    def extend(
-        self, parent: Trained, summary: Summary, data: Location, given: Mapping[str, Value]
-    ) -> tuple[Fitted, Summary]:
+    def extending(self) -> Extending:
         from pipelines.tasks.tensor.extending import extended
 
-        return extended(parent, summary, data, given)
+        return extended
 
     def reporter(self) -> Reporter:
         from pipelines.tasks.tensor.report import TensorReporter
@@ -128,6 +146,11 @@ class TensorTask:
         from pipelines.tasks.tensor.demo import write_demo_visits
 
         return write_demo_visits(folder), {"epochs": 20, "folds": 3}
+
+
+def _owners(setting: str) -> list[str]:
+    """None, for a setting that goes with every model."""
+    return [name for name, spec in SPECS.items() if setting in spec.settings]
 
 
 def _cost_choices(summary: Summary) -> list[str]:

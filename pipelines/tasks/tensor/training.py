@@ -22,6 +22,8 @@ from swift.fitting import Fit, calibrate, project_columns
 
 
 class TensorTraining:
+    partitions = None
+
     def __init__(self, shard: Shard, settings: TensorSettings, worker: Worker) -> None:
         self._shard, self._splits, self._settings = shard, shard.outline.splits, settings
         self._team = Team(device=worker.device, distributed=worker.count > 1)
@@ -50,10 +52,8 @@ class TensorTraining:
         for stale in [key for key in known if key[0] != reach]:
             del known[stale]
         if (key := (reach, number, mode, name)) not in known:
-            labels = outline.labels[mode].take(self._splits.views[number].kept[mode][: columns.size])
-            known[key] = build_cost(
-                name, mode, columns, labels, outline.cost_files, dense=reach[0], neighbours=reach[1], team=self._team
-            )
+            labels, kept = outline.labels[mode], self._splits.views[number].kept[mode]
+            known[key] = build_cost(name, mode, columns, labels, kept, outline.cost_files, settings, self._team)
         return known[key]
 
     def epochs(self) -> Iterator[Epoch]:

@@ -6,7 +6,7 @@ import torch
 
 from swift.costs import Cost
 from swift.errors import SwiftError
-from swift.kernels.plain import _BLOCK_NUMBERS
+from swift.kernels.plain import BLOCK_NUMBERS
 from swift.options import Options
 from swift.tensors import Columns
 
@@ -24,7 +24,7 @@ def bytes_needed(modes: Sequence[Columns], costs: Sequence[Cost | None], rank: i
     rows = max(max(own.offset + own.size, int(own.anchors.max(initial=0)) + 1) for own in modes)
     # Under a dense cost, a block holds all cells and all components of its columns.
     passing = [
-        0 if each else len(own) // (len(own.rows) * own.size // _BLOCK_NUMBERS + 1) * (16 * own.size + 28 * rank)
+        0 if each else len(own) // (len(own.rows) * own.size // BLOCK_NUMBERS + 1) * (16 * own.size + 28 * rank)
         for own, each in zip(modes, links, strict=True)
     ]
     return {

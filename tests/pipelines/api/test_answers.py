@@ -134,7 +134,7 @@ def test_answers_that_fail_on_a_cluster_leave_no_idle_actor_with_a_cpu(run):
         ("cycle0/0,next,?", ["--explain"], "geoswift combine RUN"),
         ("?,next,?", [], "both ends are ?"),
         ("cycle0/0,next,?\ncycle0/1,next", [], "line 2: expected 3 fields"),
-        ("cycle0/0,next,?", ["--top", "0"], "ask for 1 or more"),
+        ("cycle0/0,next,?", ["--top", "0"], "must be at least 1"),
         ("cycle0/0,next,?", ["--set", "lr=1"], "predict takes layout"),
         ("cycle0/0,next,?", ["--out", "out.xlsx"], "end it in .parquet or .csv"),
         ("cycle0/0,next,?", ["--out", "queries.csv"], "is also an input"),

@@ -44,8 +44,11 @@ def test_a_mistake_in_a_frame_is_named_by_its_row():
         pipelines.inspect("rank", pd.DataFrame({"user": ["a", "b"], "item": ["x", None]}))
     with pytest.raises(pipelines.UserError, match="give a path, a DataFrame"):
         pipelines.inspect("rank", 7)
-    with pytest.raises(pipelines.UserError, match="give a matrix of values as scipy"):
-        pipelines.inspect("rank", np.eye(50))
+
+
+def test_a_wide_array_is_a_matrix():
+    counts = pipelines.inspect("rank", np.eye(50) + np.eye(50, k=1)).counts
+    assert (counts["users"], counts["items"], counts["interactions"]) == (50, 50, 99)
 
 
 def test_a_search_on_a_frame_answers_under_its_ids(trials_in_process, tmp_path):

@@ -179,7 +179,6 @@ def test_a_time_budget_goes_to_the_model_that_has_used_the_least(numbers, tmp_pa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"models": ["ease", "jury"]}, "cannot fit a jury"),
         ({"models": ["ease", "easy"]}, "Bad setting model='easy'"),
         ({"models": ["ease"], "settings": {"model": "als"}}, "remove model"),
         ({"models": [" , "]}, "--models is empty"),
@@ -191,7 +190,7 @@ def test_unclear_models_are_refused(options, message, tmp_path):
 
 
 def test_all_leaves_out_the_models_that_the_data_rules_out(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pipelines.engine.search.model_names", lambda task: ["supervised-cp", "cp-nmu"])
+    monkeypatch.setattr("pipelines.api.searching.model_names", lambda task: ["supervised-cp", "cp-nmu"])
     data = get_task("tensor").demo(tmp_path)[0]
     given = {"settings": {"labels": "none", "epochs": 1, "rank": 2}, "trials": 1, "seeds": 0}
     with pytest.raises(UserError, match="model=supervised-cp: "):

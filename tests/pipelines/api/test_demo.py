@@ -5,7 +5,8 @@ from pipelines.runs import open_run
 from pipelines.tasks.registry import TASKS
 
 
-def test_the_demo_searches_every_task_and_its_suggestions_work(ray_instance, tmp_path, monkeypatch, capsys):
+def test_the_demo_searches_every_task_and_its_suggestions_work(trials_in_process, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("pipelines.api.demo._TRIALS", 3)
     monkeypatch.chdir(tmp_path)
     assert cli.run(["demo"]) == 0
     tables, _, suggestions = capsys.readouterr().out.partition("What to try next:\n")

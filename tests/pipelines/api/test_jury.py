@@ -2,21 +2,25 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import pipelines
 from geoselect import Jury
+from geoselect.retrieval.link import rules as mining
 from pipelines import GeoswiftError, UserError, cli
 from pipelines.api import discovery
 from pipelines.api.training import train_many
 from pipelines.engine.trials import loop
 from pipelines.reporting.tables import results_text
-from pipelines.tasks.link import jury as fitting
+from pipelines.tasks.contract import Request
+from pipelines.tasks.registry import get_task
 
 ENDS = ["head", "relation", "tail"]
 RULE = "citizen_of(X, Y) <- born_in(X, A), lies_in(A, Y)"
@@ -85,35 +89,64 @@ def test_the_experts_have_rows_beside_the_jury_which_alone_is_kept(made):
     assert Jury.from_arrays(made.jury.model().arrays, made.jury.settings()).false_triples == 50
 
 
-def test_with_another_test_file_an_interrupted_jury_mined_on_ray_ends_the_same(made, in_process, tmp_path, monkeypatch):
-    data, trained, run_trial = write(tmp_path / "data", test=SPLITS["false"][100:130]), [], loop.run_trial
+def test_with_another_test_file_an_interrupted_jury_repeats_nothing_and_ends_the_same(
+    made, in_process, tmp_path, monkeypatch
+):
+    data, done, run_trial = write(tmp_path / "data", test=SPLITS["false"][100:130]), [], loop.run_trial
+    stops = [2, ("reranker", 1)]
 
     def train():
         return pipelines.train("link", data, out=tmp_path / "run", settings=SETTINGS | {"false_triples": "false.csv"})
 
-    def stop_at_the_second(spec, worker):
-        trained.append(spec.trial)
-        if trained == [1, 2]:
+    def stopping(spec, worker):
+        if (work := spec.piece or spec.trial) in stops:
+            stops.remove(work)
             raise KeyboardInterrupt
+        done.append(work)
         return run_trial(spec, worker)
 
-    monkeypatch.setattr(loop, "run_trial", stop_at_the_second)
+    monkeypatch.setattr(loop, "run_trial", stopping)
     with in_process():
-        with pytest.raises(KeyboardInterrupt):
-            train()
-        with monkeypatch.context() as patch:
-            patch.setattr(fitting, "fit_jury", lambda *_, **__: 1 / 0)
-            with pytest.raises(GeoswiftError, match=r"Fitting the jury failed \(ZeroDivisionError"):
+        for missing in ("Training its members", "Fitting the judge"):
+            with pytest.raises(KeyboardInterrupt):
                 train()
-        monkeypatch.setattr(fitting, "RAY_DATA_TRIPLES", 0)
+            with pytest.raises(UserError, match=missing):
+                pipelines.predict(tmp_path / "run", [("p0", "knows", "?")])
         run = train()
         assert train().rows() == run.rows()
-        assert trained == [1, 2, 2]
+        work = [each for each in done if each not in (("outline", 0), ("outline", 2))]
+        assert {1, 2, ("rules", 0), ("features", 0), ("reranker", 1), ("test", 0)} < set(work)
+        assert len(work) == len(set(work))
         np.testing.assert_equal(run.model().arrays, made.jury.model().arrays)
         assert run.best()["test_mrr"] < made.jury.best()["test_mrr"]
         SPLITS["false"][:49].to_csv(data / "false.csv", index=False)
         with pytest.raises(UserError, match="the content of false_triples has changed"):
             train()
+
+
+@pytest.mark.usefixtures("trials_in_process")
+def test_a_jury_whose_stage_failed_is_tried_again_without_its_experts(made, tmp_path, monkeypatch):
+    data, settings = write(tmp_path / "data"), SETTINGS | {"false_triples": "false.csv"}
+    with monkeypatch.context() as patch:
+        patch.setattr("geoselect.retrieval.fitting.fit_fold", lambda *_: 1 / 0)
+        with pytest.raises(GeoswiftError, match=r"model=jury failed \(ZeroDivisionError"):
+            pipelines.train("link", data, out=tmp_path / "run", settings=settings)
+    experts = pipelines.open_run(tmp_path / "run").rows()[:2]
+    run = pipelines.train("link", data, out=tmp_path / "run", settings=settings)
+    assert (run.rows()[:2], run.best()["test_mrr"]) == (experts, made.jury.best()["test_mrr"])
+
+
+@pytest.mark.usefixtures("trials_in_process")
+def test_a_search_varies_an_experts_setting_and_tests_only_the_winning_jury(tmp_path):
+    space, data = {"complex.reg": [0.01, 0.1]}, write(tmp_path / "data")
+    run = pipelines.search("link", data, out=tmp_path / "run", settings=SETTINGS, space=space, trials=2, seeds=1)
+    rows = run.results()
+    members, juries = rows.query("stage == 'member'"), rows.query("stage == 'search'")
+    assert sorted(members.query("model == 'complex'").reg) == [0.01, 0.1]
+    assert list(members.model).count("geoselect") == 1
+    assert rows.query("stage != 'final'").test_mrr.isna().all()
+    assert (run.best()["stage"], run.best()["model"]) == ("final", "jury")
+    assert run.best()["valid_mrr"] == pytest.approx(juries.valid_mrr.max())
 
 
 def test_a_refitted_jury_keeps_its_judge_and_counts_its_rules_on_more_triples(made, in_process, tmp_path):
@@ -154,13 +187,16 @@ def test_negatives_add_the_figures_of_a_classification(made, tmp_path, capsys):
     false.to_csv(tmp_path / "false.csv", index=False)
     assert cli.run(["evaluate", str(made.root / "jury"), "--negatives", str(tmp_path / "false.csv"), "--json"]) == 0
     out, err = capsys.readouterr()
-    said = [pipelines.predict(made.jury, each).probability > 0.5 for each in (SPLITS["test"], false[:-1])]
+    said = []
+    for triples in (SPLITS["test"], false[:-1]):
+        between = pipelines.predict(made.jury, triples.assign(relation="?"), top=9, keep_known=True)
+        said.append(between[between.relation == triples.relation.to_numpy()[between["query"]]].score > 0)
     assert json.loads(out)["accuracy"] == pytest.approx((said[0].sum() + (~said[1]).sum()) / 60)
     assert {"mrr", "f1", "calibration_error"} < json.loads(out).keys()
     assert "left out 1 triple with an id that is not in the graph, such as the head 'nobody'" in err
 
 
-def test_a_fact_has_one_probability_and_its_reason_however_it_is_asked(made):
+def test_a_fact_has_one_reason_however_it_is_asked_and_is_likelier_where_an_answer_is_sought(made):
     fact = head, relation, tail = tuple(SPLITS["test"].iloc[0])
     queries = [(head, "?", tail), (head, relation, "?"), ("?", relation, tail), fact]
     names = {"id": [head, "born_in"], "name": ["Ada\nL.", "was born in"]}
@@ -168,9 +204,18 @@ def test_a_fact_has_one_probability_and_its_reason_however_it_is_asked(made):
     assert found["query"].is_monotonic_increasing
     own = found[(found[ENDS] == list(fact)).all(axis=1)]
     assert (list(own["query"]), list(own["rank"][:2])) == ([0, 1, 2, 3], [1, 1])
-    assert list(own.probability) == pytest.approx([own.probability.iloc[0]] * 4, abs=1e-5)
+    assert own.probability.iloc[1] > 0.9
+    assert own.probability.iloc[0] >= own.probability.iloc[3] > 0.5
     assert all(why.startswith(RULE.replace("born_in", "was born in")) and "(Ada L., t" in why for why in own.why)
     assert (set(own.head_name), own.tail_name.isna().all()) == ({"Ada\nL."}, True)
+
+
+def test_what_the_files_say_of_a_triple_is_certain(made):
+    saved, task = made.jury.model(), get_task("link")
+    false, valid = (saved.tables[split][:1] for split in ("test", "valid"))
+    answers = task.answers(replace(saved, tables={**saved.tables, "aside": false}), made.jury.settings())
+    rows = pa.concat_tables([false, valid]).append_column("query", [[0, 1]])
+    assert answers.predict(rows, Request())["probability"].to_pylist() == [0, 1]
 
 
 @pytest.mark.parametrize("kind", ["jury", "single"])
@@ -230,15 +275,14 @@ def test_a_report_shows_the_best_single_model_the_rule_and_the_reliability(made,
     for text in (
         RULE.replace("<", "&lt;"),
         "Reliability of the probability",
-        "50 triples known to be false",
         "product (C)",
     ):
         assert text in page
 
 
 def test_combine_takes_a_jurys_experts_and_rules_and_leaves_its_sources_alone(made, tmp_path, monkeypatch):
-    before, mined, mine = contents(made.root), [], fitting.mine_rules
-    monkeypatch.setattr(fitting, "mine_rules", lambda *given: mined.append(given[1].evidence) or mine(*given))
+    before, mined, mine = contents(made.root), [], mining.mine_rules
+    monkeypatch.setattr(mining, "mine_rules", lambda *given: mined.append(given[1].evidence) or mine(*given))
     settings = {"shortlist": 16, "rule_length": 2, "evidence": "counts+paths"}
     run = pipelines.combine(made.jury, made.single, out=tmp_path / "a", settings=settings)
     assert (mined, contents(made.root)) == (["none"], before)
@@ -280,7 +324,7 @@ def test_a_search_begins_untuned_and_its_best_models_join_a_jury(tmp_path):
     assert sorted(row["lr"] for row in experts) == sorted(trials.nlargest(3, "valid_mrr").lr)
     assert all(row["test_mrr"] for row in experts)
     # With so little validation data the jury steps aside, and is the run's model all the same.
-    assert (jury, jury["test_mrr"]) == (combined.best(), run.best()["test_mrr"])
+    assert (jury, jury["test_mrr"]) == (combined.best(), pytest.approx(run.best()["test_mrr"]))
     assert pipelines.predict(combined, [("p0", "knows", "?")]).probability.isna().all()
     with pytest.raises(UserError, match="too little validation data"):
         pipelines.evaluate(combined, negatives=SPLITS["false"])
@@ -289,7 +333,7 @@ def test_a_search_begins_untuned_and_its_best_models_join_a_jury(tmp_path):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("search link names.csv --out new --set model=jury", "geoswift combine"),
+        ("search link names.csv --out new --set model=jury --race", "A race tries single models"),
         ("train link names.csv --out new --set false_triples=names.csv", "give them to model=jury"),
         ("combine jury --out jury", "is also an input"),
         ("combine jury --out jury/inner", "lies in the input"),

@@ -9,17 +9,15 @@ import pandas as pd
 import pytest
 
 import pipelines
-from geoselect.link.recipes import BASELINES
-from geoselect.rank.model import KINDS
-from geoselect.rank.models import RankModel
-from geoselect.rank.solved import Solved
-from geoselect.settings import OWN
+from geoselect.models.link_baselines import NAMES as BASELINES
+from geoselect.rank.model import RankModel
+from geoselect.registry import OWN, specs
 from pipelines import UserError
 from tests.pipelines.held_runs import HeldRun
 
 GROUPS, ENDS = 4, ["head", "relation", "tail"]
 SMALL = {"epochs": 8, "pool": "P8"}
-RANKERS = {name: {"model": name} for name in KINDS if name not in ("popularity", OWN)} | {
+RANKERS = {name: {"model": name} for name in specs("rank") if name not in ("popularity", "content", OWN)} | {
     "geoselect": SMALL,
     "gated": SMALL | {"pool": "P6+D6+E6", "k": 2, "lr": 0.1},
     "smoothed": SMALL | {"smoothing": 2},
@@ -80,11 +78,12 @@ def test_a_new_user_gets_their_groups_other_items_whoever_else_is_asked(name):
         np.testing.assert_allclose(alone.score, found.score[user], rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if issubclass(kind, Solved) and name != "als"])
+@pytest.mark.parametrize("name", [name for name, spec in specs("rank").items() if spec.is_baseline])
 def test_with_a_trained_users_items_a_new_one_gets_that_users_scores(name):
     model, run = shop(name)
     tables = run.model().tables
-    own = tables["items"].take(tables["train"].to_pandas().query("user == 0")["item"].to_numpy())["id"].to_pylist()
+    pairs = pd.concat(tables[split].to_pandas() for split in ("train", "valid"))
+    own = tables["items"].take(pairs.query("user == 0")["item"].to_numpy())["id"].to_pylist()
     found = model.predict(["new", tables["users"]["id"][0].as_py()], given={"new": own}, keep_known=True)
     np.testing.assert_allclose(found.score[:10], found.score[10:], rtol=1e-4)
 
@@ -98,7 +97,7 @@ def test_a_loaded_model_scores_as_the_library_does(name):
 
 @pytest.mark.parametrize("name", ["geoselect", "ease", "jury"])
 def test_a_known_users_new_pairs_count_and_a_new_item_goes_to_its_users_group(name):
-    model = shop(name)[0]
+    model = shop(name, **{"refit": False} if name == "geoselect" else {})[0]
     before = model.predict(["u0"], top=30)
     after = model.predict(["u0"], given={"u0": likes(3, 15)}, top=30)
     assert set(after["item"][:13]) >= {f"3-{item}" for item in range(15, 20)}

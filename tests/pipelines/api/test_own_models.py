@@ -12,7 +12,7 @@ import pytest
 import pipelines
 from geoselect import Graph, InputError, LinkModel, LinkSettings, LinkTraining
 from pipelines import UserError, cli
-from pipelines.cli.parcel import pack
+from pipelines.cli.job_bundle import pack
 from pipelines.tasks.registry import get_task
 
 PAGE = (Path(__file__).parents[3] / "docs" / "own-model.md").read_text(encoding="utf-8")
@@ -35,19 +35,22 @@ MINE = {"model": "my_models:Diagonal", "pool": "E16", "epochs": 12, "batch_size"
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
-    (folder / "my_models.py").write_text(f"import geoselect\n{EXAMPLE}\n{RANKER}")
+    (folder / "my_helpers.py").write_text("def unchanged(scores):\n    return scores\n")
+    helped = EXAMPLE.replace("return self.sharpness", "return unchanged(self.sharpness)")
+    (folder / "my_models.py").write_text(f"import geoselect\nfrom my_helpers import unchanged\n{helped}\n{RANKER}")
     rows = [(f"p{p}", "likes", f"t{p % 4}-{t}") for p in range(120) for t in range(6) if (p // 4 + t) % 6]
     pd.DataFrame(rows, columns=["head", "relation", "tail"]).to_csv(folder / "graph.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(sys, "path", list(sys.path))
         yield folder
-    sys.modules.pop("my_models", None)
+    for name in ("my_models", "my_helpers"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture(scope="module")
 def run(folder, ray_instance):
-    """On a worker of Ray's that cannot import the module."""
+    """On a worker of Ray's that was not started in this folder."""
     return pipelines.train("link", "graph.csv", out="run", settings=MINE)
 
 
@@ -85,7 +88,13 @@ def test_it_is_searched_and_sits_on_a_jury(run):
 @pytest.mark.usefixtures("trials_in_process")
 def test_a_ranker_of_ones_own_beats_popularity(folder):
     data = get_task("rank").demo(folder)[0]
-    settings = {"model": "jury", "experts": "popularity+my_models:Dots", "epochs": 8, "lr": 0.1, "reg": 0.1}
+    settings = {
+        "model": "jury",
+        "experts": "popularity+my_models:Dots",
+        "epochs": 8,
+        "lr": 0.1,
+        "my_models:Dots.reg": 0.1,
+    }
     run = pipelines.train("rank", data, out="shop", settings=settings | {"pool": "E8", "shortlist": 20})
     popular, own, _ = run.rows()
     assert own["test_map"] > 1.2 * popular["test_map"]

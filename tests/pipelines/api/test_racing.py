@@ -10,10 +10,10 @@ from pipelines.engine import race
 from pipelines.engine.trials import loop, tuner
 from pipelines.runs.layout import RunLayout
 from pipelines.runs.writer import read_plans
-from pipelines.tasks import cores
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.registry import get_task
+from pipelines.tasks.retrieval import cores
+from pipelines.tasks.retrieval.coded import Coded
 from tests.pipelines import toy
 
 LINKS = {"head": "entities", "relation": "relations", "tail": "entities"}
@@ -53,7 +53,8 @@ def test_a_star_has_a_core_and_its_rows_keep_their_details():
 
 def test_a_short_trial_spans_the_same_rates_and_its_penalty_follows_the_entities():
     task, sizes = get_task("link"), [Summary({"entities": 100}), Summary({"entities": 2000, "unseen_entities": 400})]
-    changes = task.shortened(task.settings(pool="C8", epochs=12, lr_decay=0.9, reg=0.08), 3, *sizes)
+    settings = task.settings(pool="C8", epochs=12, lr_decay=0.9, reg=0.08)
+    changes = task.shortened(settings, 3) | task.on_core(settings, 3, *sizes)
     assert (changes["epochs"], changes["lr_decay"] ** 3, changes["reg"]) == pytest.approx((3, 0.9**12, 0.01))
 
 
@@ -64,8 +65,11 @@ class RacingToy(toy.Toy):
         storage.write_json(storage.child(out, "shards", "total.json"), 0)
         return Summary({"train": round(1e6 * share)})
 
-    def shortened(self, settings, epochs, core, whole):
-        return {"epochs": epochs, "seed": 1000}
+    def racing(self):
+        return self
+
+    def on_core(self, settings, epochs, core, whole):
+        return {"seed": 1000}
 
     def inspect(self, data, settings):
         return Summary({"total": 6, "train": 10**6})

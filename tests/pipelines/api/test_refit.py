@@ -1,5 +1,6 @@
 """`refit` for both tasks, and a rank jury's run from end to end."""
 
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,14 +8,17 @@ import pandas as pd
 import pytest
 
 import pipelines
-from geoselect.jury import judge
+from geoselect.retrieval import reranker
+from geoselect.tables.mapped import is_mapped
 from pipelines import UserError
 from pipelines.api.training import train_many
 from pipelines.base import storage
 from pipelines.reporting.tables import results_text
 from pipelines.tasks.contract import Request, Trained, Worker
-from pipelines.tasks.refitting import stages
 from pipelines.tasks.registry import get_task
+from pipelines.tasks.retrieval.coded import SPLITS, Coded
+from pipelines.tasks.retrieval.refitting import stage_data, stages
+from tests.pipelines.held_runs import fitted_jury
 
 SMALL = {"link": {"pool": "E8", "lr": 0.05}, "rank": {"pool": "P8", "smoothing": 1}}
 JURY = {"model": "jury", "experts": "geoselect+neighbours", "pool": "P8", "epochs": 2, "shortlist": 20}
@@ -23,7 +27,7 @@ SERIES = {"split": "time", "test_share": 0.1}
 
 def started(name, file, **values):
     task = get_task(name)
-    settings = task.settings(**{"epochs": 3, "valid_every": 1, **SMALL[name], **values})
+    settings = task.settings(**{"epochs": 3, "valid_every": 1, **({} if "model" in values else SMALL[name]), **values})
     data, _ = task.code(task.open(storage.locate(file), settings), settings)
     return SimpleNamespace(training=task.start(data, settings, Worker()), data=data, settings=settings, task=task)
 
@@ -51,15 +55,65 @@ def test_a_refit_is_a_training_on_more_splits_and_no_split_measures_a_model_that
     data = plain.data
     monkeypatch.setitem(data.splits, "train", data.joined(["train", "valid", "test"]))
     monkeypatch.setitem(data.splits, "valid", data.splits["valid"][:0])
-    vars(data).pop("trained")
     direct = plain.task.start(data, plain.settings.model_copy(update={"epochs": chosen.epoch}), Worker())
     list(direct.epochs())
     np.testing.assert_equal(stages(twice.training.model().arrays)[-1], direct.model().arrays)
 
 
-@pytest.mark.parametrize("from_end", [1, 4, 6])
-def test_a_training_resumed_during_a_refit_ends_like_an_unbroken_one(demo, from_end):
-    whole, first, second = finished(*demo, refit="all"), *(started(*demo, refit="all").training for _ in range(2))
+def test_by_default_the_figures_are_those_of_train_alone_and_the_answers_know_every_row(demo):
+    plain, default = finished(*demo, refit=False), finished(*demo)
+    assert default.training.test() == default.answers.evaluate("test").metrics == plain.training.test()
+    assert default.training.best().valid == default.answers.evaluate("valid").metrics == plain.training.best().valid
+    saved = default.training.model()
+    np.testing.assert_equal(stages(saved.arrays)[0], plain.training.model().arrays)
+    assert len(Coded.of_model(saved, default.data.schema).trained) == len(default.data.joined(SPLITS))
+
+    measure, served = default.task.evaluator(default.settings), default.task.single(saved.arrays, default.settings)
+    metric, learned = (
+        default.task.metrics[0],
+        measure(served, default.data.splits["test"], default.data.filtering("test")),
+    )
+    assert learned.metrics[metric] > plain.training.test()[metric]
+    stored = Trained(plain.training.model(), plain.settings, plain.training.best().epoch)
+    later = default.task.with_drawn(stored, stage_data(default.data, "drawn")[1])
+    np.testing.assert_equal(later, stages(saved.arrays)[-1])
+
+
+@pytest.mark.parametrize("given", [("valid",), ("test",), ("valid", "test")])
+def test_a_split_in_a_file_of_its_own_is_not_taken_in(given, tmp_path):
+    rows = pd.DataFrame([(f"u{u}", f"i{(u + t) % 30}", 1 + u + t) for u in range(20) for t in range(12)])
+    rows.columns, places = ["user", "item", "count"], np.arange(len(rows)) % 12
+    rows[places >= len(given)].to_csv(tmp_path / "train.csv", index=False)
+    for place, split in enumerate(given):
+        rows[places == place].to_csv(tmp_path / f"{split}.csv", index=False)
+    found = finished("rank", tmp_path, model="neighbours", weighting="linear")
+    served = Coded.of_model(found.training.model(), found.data.schema)
+    pairs, order = served.by_ids(served.trained)
+    learned = pairs.to_pandas().assign(count=served.trained_detail("weight")[order])
+    assert sorted(learned.values.tolist()) == sorted(rows[places >= len(given)].values.tolist())
+    assert len(found.epochs) == 1 + (len(given) == 1)
+    assert found.training.test() == found.answers.evaluate("test").metrics
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_model_in_partitions_takes_in_the_drawn_rows_from_its_own_weights_and_resumes(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("geoselect.tables.mapped.LARGE_BYTES", 1000)
+    file, values = get_task(name).demo(tmp_path)[0], {"partitions": 2, "epochs": 8}
+    values |= {"smoothing": 0} if name == "rank" else {}
+    whole, first, second = finished(name, file, **values), *(started(name, file, **values).training for _ in range(2))
+    tested, served = stages(whole.training.model().arrays)
+    table = "embeddings" if name == "link" else "item_embeddings"
+    assert 0.8 < np.corrcoef(tested[table].ravel(), served[table].ravel())[0, 1] < 1
+    list(islice(first.epochs(), 9))
+    second.restore(first.state())
+    list(second.epochs())
+    np.testing.assert_equal(second.model().arrays, whole.training.model().arrays)
+    assert is_mapped(stages(second.model().arrays)[0][table])
+
+
+@pytest.mark.parametrize(("refit", "from_end"), [("all", 1), ("all", 4), ("all", 6), ("drawn", 1)])
+def test_a_training_resumed_during_a_refit_ends_like_an_unbroken_one(demo, refit, from_end):
+    whole, first, second = finished(*demo, refit=refit), *(started(*demo, refit=refit).training for _ in range(2))
     done = [epoch.epoch for _, epoch in zip(whole.epochs[:-from_end], first.epochs(), strict=False)]
     second.restore(first.state())
     assert done + [epoch.epoch for epoch in second.epochs()] == [epoch.epoch for epoch in whole.epochs]
@@ -91,8 +145,8 @@ def made(in_process, tmp_path_factory):
     rows = [(f"u{user}", f"e{(start + t) % 60}", t) for user, start in enumerate(starts) for t in range(10)]
     pd.DataFrame(rows, columns=["user", "item", "time"]).to_csv(data := root / "series.csv", index=False)
     with in_process(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(judge, "_LEAST_STEPS", 60)
-        patch.setattr(judge, "_EPOCHS", 4)
+        patch.setattr(reranker, "_LEAST_STEPS", 60)
+        patch.setattr(reranker, "_EPOCHS", 4)
         jury = pipelines.train("rank", data, out=root / "jury", settings=JURY | SERIES | {"refit": "all", "cutoff": 5})
         single = train_many("rank", data, out=root / "single", grid=[SERIES | {"model": "neighbours"}])
         yield SimpleNamespace(jury=jury, single=single, root=root, data=data, starts=starts)
@@ -146,11 +200,20 @@ def test_a_search_refits_only_its_final_trial(made, tmp_path):
     assert len(list((tmp_path / "run" / "models").iterdir())) == 1
 
 
+def test_a_searchs_runners_up_take_in_the_drawn_rows_when_they_are_combined(made, tmp_path):
+    settings = SERIES | {"model": "neighbours"}
+    run = pipelines.search("rank", made.data, out=tmp_path / "run", settings=settings, trials=2, seeds=1)
+    jury = pipelines.combine(run, out=tmp_path / "jury", settings={"shortlist": 20})
+    experts = get_task("rank").combining().members(Trained(jury.model(), jury.settings()))
+    assert [[len(weights["seen"]) for weights in stages(each.model.arrays)] for each in experts] == [[1600, 2000]] * 2
+    assert pipelines.evaluate(jury).metrics["map"] == pytest.approx(jury.best()["test_map"])
+
+
 def test_a_search_trials_model_does_not_make_a_jury_that_claims_a_refit(made):
-    found = finished("rank", made.data, model="neighbours")
+    found = finished("rank", made.data, model="neighbours", refit=False)
     searched = Trained(found.training.model(), found.settings.model_copy(update={"refit": "true"}))
     with pytest.raises(UserError, match="finish its search first"):
-        found.task.common_data({"run": searched})
+        found.task.combining().common_data({"run": searched})
 
 
 def test_with_another_test_file_a_refitted_jury_is_the_same(made, tmp_path):
@@ -159,8 +222,8 @@ def test_with_another_test_file_a_refitted_jury_is_the_same(made, tmp_path):
     for time in (8, 9):
         rows[rows.time == time].to_csv(tmp_path / "test.csv", index=False)
         found = finished("rank", tmp_path, model="filter", components=4, split="time", refit=True)
-        fitting = found.task.fitting(found.data, found.task.settings(**JURY), {}, ())
-        arrays.append(fitting.fit([Trained(found.training.model(), found.settings)], ()).model.arrays)
+        experts, settings = [Trained(found.training.model(), found.settings)], found.task.settings(**JURY, refit=True)
+        arrays.append(fitted_jury(found.task, found.data, settings, experts).model.arrays)
     assert "judge.centre" in arrays[0]
     np.testing.assert_equal(*arrays)
 
@@ -168,8 +231,7 @@ def test_with_another_test_file_a_refitted_jury_is_the_same(made, tmp_path):
 def test_a_jurys_test_figure_can_be_recomputed_from_what_it_predicts(made):
     found = finished("rank", made.data, model="neighbours", refit=True, **SERIES)
     settings = found.task.settings(**JURY, **SERIES, refit=True)
-    fitting = found.task.fitting(found.data, settings, {}, ())
-    fitted = fitting.fit([Trained(found.training.model(), found.settings)], ())
+    fitted = fitted_jury(found.task, found.data, settings, [Trained(found.training.model(), found.settings)])
     answers, request = found.task.answers(fitted.model, settings), Request(top=60, keep_known=True)
     rows = answers.predict(answers.questions(request).rows, request).to_pandas()
     assert rows.probability.notna().all()

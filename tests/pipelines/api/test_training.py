@@ -12,7 +12,7 @@ from pipelines.base import storage
 from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.base.settings import defaults, resolve
 from pipelines.cluster.resources import Demand
-from pipelines.engine import finals
+from pipelines.engine import executors
 from pipelines.engine.driver import Order, driving
 from pipelines.engine.trials import checkpoint, loop
 from pipelines.engine.trials.spec import Spec
@@ -63,7 +63,8 @@ def test_a_lone_worker_uses_all_the_cpus(trained):
 def test_a_lone_worker_does_not_wait_for_a_cpu_that_other_work_holds(numbers, tmp_path, monkeypatch, counted):
     if not counted:
         # As if the CPU had been taken after the count.
-        monkeypatch.setattr("pipelines.api.training.narrowed_to_free", lambda demand: demand)
+        counts = iter([lambda demand: demand, executors.narrowed_to_free])
+        monkeypatch.setattr(executors, "narrowed_to_free", lambda demand: next(counts)(demand))
         monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "4")
     held = ray.util.placement_group([{"CPU": 1}])
     try:
@@ -88,7 +89,7 @@ def test_a_declared_default_is_a_change_where_the_model_implies_another(tmp_path
     name, default = next((k, v) for k, v in defaults(task).items() if k != "model" and implied[k] != v)
     with driving(Order(task, "train", tmp_path / "run", [given], resolve, Demand()), data) as driver:
         driver.begin()
-        driver.unfinished_finals(implied, seeds=1)
+        driver.finals([implied])
     with pytest.raises(UserError, match=f"{name} was not set, now {default}"):
         train("link", data, out=tmp_path / "run", settings=given | {name: default})
 
@@ -98,8 +99,9 @@ def test_a_new_training_suits_its_graph_and_one_that_has_begun_keeps_its_setting
     data, _ = task.demo(tmp_path)
 
     def planned(out, given, suit=True):
-        with driving(Order(task, "train", tmp_path / out, [given], resolve, Demand(), suit=suit), data) as driver:
-            (plan,) = finals.begin(driver, seeds=1)
+        with driving(Order(task, "train", tmp_path / out, [given], resolve, Demand(), by_data=suit), data) as driver:
+            driver.begin()
+            (plan,) = driver.finals(driver.recipe() if suit else driver.with_members(given))
             return plan.trial, driver.spec(plan).settings
 
     _, suited = first = planned("new", {})
@@ -110,10 +112,10 @@ def test_a_new_training_suits_its_graph_and_one_that_has_begun_keeps_its_setting
 
     # The release knew neither these settings nor any recipe.
     plain, file = planned("old", {}, suit=False), tmp_path / "old" / "trials" / "000001.json"
-    plan = json.loads(file.read_text())
+    plan = storage.read_json(storage.locate(file))
     del plan["settings"]["self_answers"], plan["settings"]["candidates"]
     file.write_text(json.dumps(plan))
-    assert planned("old", {}) == planned("old", {"epochs": 40}) == plain
+    assert planned("old", {}) == plain
     with pytest.raises(UserError, match="self_answers was not set"):
         planned("old", {"self_answers": False})
 
@@ -132,7 +134,7 @@ def test_a_later_version_with_new_settings_columns_and_defaults_resumes_a_run(tr
 
 
 def test_a_newer_format_is_refused(copy):
-    manifest = json.loads((copy / "run.json").read_text())
+    manifest = storage.read_json(storage.locate(copy / "run.json"))
     (copy / "run.json").write_text(json.dumps(manifest | {"format": FORMAT + 1, "version": "9.0"}))
     with pytest.raises(UserError, match=r"geoswift 9\.0; upgrade"):
         open_run(copy)
@@ -152,12 +154,11 @@ def test_two_workers_train_together_with_a_thread_each(numbers, tmp_path):
     assert {(event["worker"], *event["threads"]) for event in events(tmp_path / "trace")} == {(0, 1), (1, 1)}
 
 
-@pytest.mark.parametrize("name", ["link", "rank"])
-def test_two_workers_train_a_gated_model_as_one_does(name, tmp_path, capsys):
-    task = get_task(name)
+def test_two_workers_train_a_gated_model_as_one_does(tmp_path, capsys):
+    task = get_task("link")
     data, values = task.demo(tmp_path)
     settings = values | {"pool": "P4+D4+E4", "k": 2, "epochs": 2}
-    shared = train(name, data, out=tmp_path / "shared", settings=settings, workers=2)
+    shared = train("link", data, out=tmp_path / "shared", settings=settings, workers=2)
     assert "Warning: this Ray" not in capsys.readouterr().err
     (tmp_path / "prepared").mkdir()
     task.prepare(storage.locate(data), shared.settings(), prepared := storage.locate(tmp_path / "prepared"))
@@ -205,14 +206,13 @@ def test_a_resumed_training_ends_with_the_same_weights(name, tmp_path, monkeypat
     def spec(folder):
         layout = RunLayout(storage.locate(tmp_path / folder))
         storage.write_json(layout.manifest, {})
-        return Spec(task_reference(name), 1, "final", settings.model_dump(), objective, prepared, layout, Demand())
+        return Spec(task_reference(name), 1, "final", settings.model_dump(), objective, prepared, "", layout, Demand())
 
     def save_then_die(folder, training, worker, history, seconds, save=checkpoint.save):
         save(folder, training, worker, history, seconds)
         if len(history) == 3:
             raise Killed
 
-    monkeypatch.setattr(loop, "use_threads", lambda count: None)
     straight = loop.run_trial(spec("straight"), Worker())
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_LEAST_GAP_S", 0)

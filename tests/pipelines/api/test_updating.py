@@ -10,12 +10,10 @@ import pytest
 import pipelines
 from geoselect import Graph, Interactions, LinkSettings, LinkTraining, RankSettings, RankTraining
 from pipelines import UserError, cli
-from pipelines.engine import finals
-from pipelines.engine.trials import loop
-from pipelines.tasks.coded import SPLITS, Coded
-from pipelines.tasks.contract import Worker
-from pipelines.tasks.refitting import stages
+from pipelines.engine.executors import in_this_process
 from pipelines.tasks.registry import get_task
+from pipelines.tasks.retrieval.coded import SPLITS, Coded
+from pipelines.tasks.retrieval.refitting import stages
 
 ENDS = ["head", "relation", "tail"]
 RELEASED = Path(__file__).parents[2] / "released" / "format-1.zip"
@@ -24,11 +22,7 @@ RELEASED = Path(__file__).parents[2] / "released" / "format-1.zip"
 @pytest.fixture(autouse=True)
 def _here(trials_in_process, monkeypatch):
     """A single training runs in this process too."""
-
-    def train(driver, plan):
-        driver.record(spec := driver.spec(plan), loop.run_trial(spec, Worker()))
-
-    monkeypatch.setattr(finals, "train_on_workers", train)
+    monkeypatch.setattr("pipelines.engine.training.on_ray_train", lambda schedule, flexible: in_this_process(schedule))
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +76,8 @@ def test_old_ids_keep_their_codes_and_no_old_training_row_is_held_out(task, tmp_
 
     row, metric = run.best(), get_task(task).metrics[0]
     assert run.manifest["parent"]["run"] == str(tmp_path / "old")
-    assert row["epochs_run"] == row["update_epochs"] < row["epochs"] == 12
+    assert row["update_epochs"] < row["epochs_run"] < row["epochs"] == 12
+    assert new.refitted == ("valid", "test")
     assert row[f"test_{metric}"] > run.summary.counts["before"][metric] + 0.05
     shutil.move(tmp_path / "old", tmp_path / "moved")
     assert pipelines.evaluate(run).metrics[metric] == pytest.approx(row[f"test_{metric}"])

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from pipelines.base.errors import UserError
 from pipelines.base.settings import given_values, read_options
-from pipelines.engine.space import checked_space, draw
+from pipelines.engine.space import _draw, checked_space
 from pipelines.reference import settings_page
 from pipelines.runs.layout import as_table, results_schema
 from tests.pipelines.toy import TASK
@@ -62,7 +62,7 @@ def test_a_files_space_is_typed_and_set_pins_over_it(tmp_path):
     (tmp_path / "c.yaml").write_text(space)
     checked = checked_space(TASK, read_options(tmp_path / "c.yaml", ["epochs=3"])[1], {"epochs": 3})
     trial = optuna.trial.FixedTrial({"x": 0.5, "size": 3, "k": 1})
-    assert draw(checked, trial) == {"x": 0.5, "size": 3, "k": 1}
+    assert _draw(checked, trial) == {"x": 0.5, "size": 3, "k": 1}
     assert list(trial.distributions.values()) == [
         optuna.distributions.FloatDistribution(0.001, 1, log=True),
         optuna.distributions.IntDistribution(1, 9),

@@ -38,6 +38,13 @@ def test_trials_are_counted_node_by_node(demand, trials):
     assert trials_that_fit(demand, [HEAD, GPU_NODE, GPU_NODE]) == trials
 
 
+@pytest.mark.parametrize(("gpus", "cpus"), [(1, 12), (2, 6), (3, 4), (4, 4)])
+def test_three_experts_share_the_cpus_among_those_that_have_a_gpu(monkeypatch, gpus, cpus):
+    monkeypatch.setattr(resources, "live_nodes", lambda: [{"CPU": 12, "GPU": gpus}])
+    monkeypatch.setattr(resources, "narrowed_to_free", lambda demand: demand)
+    assert resources.shared_out(demand_of(1, None, True), 3).cpus == cpus
+
+
 def test_what_the_autoscaler_can_start_is_admitted_and_no_more():
     possible = [HEAD, *[GPU_NODE] * 4]
     admit(demand_of(4, None, True), [HEAD], possible)

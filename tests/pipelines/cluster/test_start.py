@@ -11,6 +11,7 @@ from ipaddress import ip_address
 import pytest
 
 from pipelines.base.errors import UserError
+from pipelines.base.imports import ROOT
 from pipelines.cluster import start
 from pipelines.tasks.registry import get_task
 from tests.pipelines.cluster.harness import wait_until
@@ -60,7 +61,13 @@ def test_gloo_is_given_the_platforms_loopback(monkeypatch, platform, loopback):
 
 
 @pytest.mark.parametrize("workers", [1, 2], ids=["alone", "on Ray"])
-def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_c_stopped_it(tmp_path, workers):
+def test_train_starts_in_awkward_places_and_says_that_ctrl_c_stopped_it(tmp_path, workers):
+    """Under a long TMPDIR and a memory limit, in a folder whose packages have our names and our dependencies'."""
+    # `python -m` would run the user's own `pipelines`. With -P it imports as the command `geoswift` does.
+    python, names = ([sys.executable], []) if workers == 1 else ([sys.executable, "-P"], ["pipelines"])
+    for name in (*names, "geoselect", "swift", "torch", "numba", "pyarrow"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").write_text("raise SystemExit('imported from the working directory')")
     (scratch := tmp_path / ("long" * 12)).mkdir()
     data, _ = get_task("rank").demo(tmp_path)
     options = ["--out", tmp_path / "run", "--set=model=als", "--set=epochs=1000000", "--set=patience=1000000"]
@@ -68,7 +75,7 @@ def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_
     command = [
         "prlimit",
         f"--as={12_000_000 * 1024}",
-        sys.executable,
+        *python,
         "-m",
         "pipelines",
         "train",
@@ -78,12 +85,25 @@ def test_train_starts_under_a_long_tmpdir_and_a_memory_limit_and_says_that_ctrl_
     ]
     environment = os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen(
-        command, env=environment, stderr=subprocess.PIPE, text=True, preexec_fn=_hear_ctrl_c
+        command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=_hear_ctrl_c
     ) as train:
         wait_until(lambda: train.poll() is not None or list(tmp_path.glob("run/checkpoints/*/checkpoint.json")))
         train.send_signal(signal.SIGINT)
         said = train.communicate()[1]
     assert (train.returncode, said.splitlines()[-1][:7]) == (130, "Stopped"), said
+
+
+def test_a_programs_folder_is_last_for_its_workers_and_a_run_named_swift_hides_nothing(tmp_path):
+    (tmp_path / "swift").mkdir()
+    # As an editable install has it: on no entry of the path.
+    program = (
+        f"import sys; sys.path.insert(0, {ROOT!r}); import pipelines; sys.path.remove({ROOT!r}); "
+        "import importlib.util; importlib.reload(pipelines); print(importlib.util.find_spec('swift').origin); "
+        "print(pipelines.base.imports.python_path())"
+    )
+    said = subprocess.check_output([sys.executable, "-E", "-c", program], cwd=tmp_path, text=True).splitlines()
+    assert said[0] == f"{ROOT}/swift/__init__.py"
+    assert said[1].split(os.pathsep)[-2:] == [ROOT, str(tmp_path)]
 
 
 def _hear_ctrl_c():

@@ -37,6 +37,12 @@ def test_a_fault_of_nccl_itself_fails_at_once_under_its_own_name():
     assert "Duplicate GPU" in outcome.error
 
 
+def test_a_failed_gloo_connection_is_named_with_its_cure():
+    cause = workers._outcome_of_failure(RuntimeError("Gloo connectFullMesh failed: Connection refused"), 1.0).cause
+    assert "Connection refused" in cause
+    assert "GLOO_SOCKET_IFNAME" in cause
+
+
 def test_the_error_of_one_worker_is_told_from_those_of_its_peers():
     assert failed_with(RuntimeError(PEER), FloatingPointError("not finite")).status == "diverged"
 
@@ -89,7 +95,6 @@ def test_a_gpu_that_fell_back_to_torch_is_reported(ray_instance, numbers, tmp_pa
     spec = Driver.spec
     monkeypatch.setattr(Driver, "spec", lambda *given: replace(spec(*given), demand=Demand(gpus=1)))
     monkeypatch.setattr(toy.Training, "backend", "torch", raising=False)
-    monkeypatch.setattr(loop, "use_threads", lambda count: None)
     monkeypatch.setattr(workers, "run_on_workers", lambda spec, patient: loop.run_trial(spec, Worker()))
     assert train("toy", numbers, out=tmp_path / "run").best()["backend"] == "torch"
     assert "the GPU ran plain torch" in capsys.readouterr().err
@@ -105,10 +110,11 @@ def test_a_trial_that_failed_gives_its_memory_back(monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(tuner, "run_trial", run_trial)
+    monkeypatch.setattr(tuner, "use_threads", lambda count: None)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(held[0]() is None))
     trial = tuner._Trial.__new__(tuner._Trial)
     trial.config = {
-        "spec": tuner._Box(Spec(toy.REFERENCE, 1, "search", {}, "score", None, None, Demand(gpus=0.5), True))
+        "spec": tuner._Box(Spec(toy.REFERENCE, 1, "search", {}, "score", None, "", None, Demand(gpus=0.5), True))
     }
     assert trial.step()["outcome"].content.status == "failed"
     assert emptied == [True]
@@ -116,7 +122,6 @@ def test_a_trial_that_failed_gives_its_memory_back(monkeypatch):
 
 @pytest.mark.parametrize("name", ["link", "tensor"])
 def test_the_results_say_which_backend_ran(ray_instance, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "use_threads", lambda count: None)
     monkeypatch.setattr(workers, "run_on_workers", lambda spec, patient: loop.run_trial(spec, Worker()))
     data, settings = get_task(name).demo(tmp_path)
     assert train(name, data, out=tmp_path / "run", settings={**settings, "epochs": 1}).best()["backend"] == "numba"

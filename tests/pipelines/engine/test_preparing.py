@@ -33,7 +33,7 @@ def test_prepared_data_is_not_reused_after_its_code_is_edited(tmp_path, monkeypa
     for package in ("pipelines", "geoselect", "swift"):
         shutil.copytree(root / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(preparing, "__file__", str(tmp_path / "pipelines/engine/preparing.py"))
-    own = ["data/reading/text.py", "data/coding.py", "tasks/coded.py", "tasks/link/data.py", "base/storage.py"]
+    own = ["data/reading/text.py", "data/coding.py", "tasks/alike.py", "tasks/link/data.py", "base/storage.py"]
     libraries = ["swift/tensors.py", "swift/cosine.py", "geoselect/link/evaluation.py"]
     hashes = [preparing._code_hash.__wrapped__(tmp_path / "pipelines/tasks/link")]
     for file in [*(tmp_path / "pipelines" / name for name in own), *(tmp_path / name for name in libraries)]:

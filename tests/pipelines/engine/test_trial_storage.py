@@ -21,7 +21,6 @@ def test_a_file_that_a_node_cannot_read_is_not_the_trials_failure(tmp_path, monk
     storage.write_json(layout.manifest, {})
     storage.write_json(storage.child(prepared, "shards", "total.json"), 6)
     monkeypatch.setattr(storage, "read_bytes", denied)
-    monkeypatch.setattr(loop, "use_threads", lambda count: None)
     with pytest.raises(StorageError, match="access denied") as raised:
-        loop.run_trial(Spec(REFERENCE, 1, "search", {"epochs": 1}, "score", prepared, layout, Demand()), Worker())
+        loop.run_trial(Spec(REFERENCE, 1, "search", {"epochs": 1}, "score", prepared, "", layout, Demand()), Worker())
     assert outcome_of(raised.value).status == "unstored"

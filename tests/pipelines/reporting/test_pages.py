@@ -79,8 +79,8 @@ def train(task, summary, shards, layout, trials):
     writer = RunWriter(layout, task, identity, dataset=NAMES[1], summary=summary, check_lock=lambda: None)
     for values in trials:
         plan = writer.add_plan("final", task.settings(**values).model_dump())
-        place = (task_reference(task.name), plan.trial, "final", plan.settings, task.objective(summary), shards, layout)
-        done = loop.run_trial(Spec(*place, demand_of(1, 1, False)), Worker())
+        place = (task_reference(task.name), plan.trial, "final", plan.settings, task.objective(summary), shards)
+        done = loop.run_trial(Spec(*place, "abc", layout, demand_of(1, 1, False)), Worker())
         figures = {f"{split}_{k}": v for split in ("valid", "test") for k, v in getattr(done, split).items()}
         writer.add_row(plan, {"status": done.status, "data_hash": "abc", "seconds": done.seconds} | figures)
 

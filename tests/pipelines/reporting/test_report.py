@@ -18,7 +18,7 @@ from pipelines.runs.layout import RunLayout, as_table, history_schema
 from pipelines.runs.manifest import Identity
 from pipelines.runs.writer import RunWriter
 from pipelines.tasks.contract import Summary
-from pipelines.tasks.gated_report import Choices, spaces_table
+from pipelines.tasks.retrieval.spaces_report import Choices, spaces_table
 from swift.agreement import chance_score, match_scores
 from tests.pipelines.toy import TASK
 

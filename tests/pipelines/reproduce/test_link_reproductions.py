@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from geoselect import LinkSettings, Pool
-from geoselect.link import recipes
 from pipelines.reproduce import (
     REPRODUCTIONS,
     find_reproduction,
@@ -34,7 +33,7 @@ def test_every_name_leads_to_a_function():
 def test_table_1_compares_equal_widths_after_equal_tuning(study, width):
     papers = [settings for settings in settings_of(study) if settings.model == "paper"]
     assert {Pool.parse(settings.pool).dimensions for settings in papers} == {width}
-    assert 9 * sum(settings._gated for settings in papers) == 4 * len(papers)
+    assert 9 * sum(settings.is_gated for settings in papers) == 4 * len(papers)
     assert len({len(line.grid) for line in study.lines[:9]}) == 1
 
 
@@ -91,12 +90,12 @@ def test_a_study_chooses_on_validation_averages_its_seeds_and_resumes(tmp_path, 
 
 @pytest.mark.usefixtures("trials_in_process")
 def test_the_jurys_table_has_its_experts_and_ablations_from_their_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(recipes, "_tuned", lambda *_: {"pool": "E8", "epochs": 2})
+    monkeypatch.setitem(link_jury.PROTOCOLS, "link", link_jury.PROTOCOLS["link"] | {"pool": "E8", "epochs": 2})
     monkeypatch.setattr(link_jury, "ABLATIONS", ("none",))
     graph, out = write_demo_graph(tmp_path, trees=1, cycles=6), tmp_path / "out"
     link_jury.run(str(out), gpu=False, graphs={str(graph): "none"})
     table = pd.read_parquet(out / "table.parquet")
     assert list(table.model) == ["geoselect", "complex", "jury", "jury"]
-    assert list(table["with"]) == ["E8", "E8", "none", "counts+paths+constants+types"]
+    assert list(table["with"]) == ["E8", "E8", "none", "counts+paths+constants+types+content"]
     assert table.mrr[3] == pd.read_parquet(out / graph.name / "jury" / "results").test_mrr.iloc[-1]
     assert table.mrr[3] > table.mrr[:3].max() + 0.2

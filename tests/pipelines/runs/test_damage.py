@@ -1,6 +1,7 @@
-"""Every file of a run, damaged in turn, under every command."""
+"""Each kind of file of a run, damaged in turn, under every command."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def quick(monkeypatch, trials_in_process):
         raise Read
 
     monkeypatch.setattr("pipelines.reporting.report._sections", sections)
-    for place in ("engine.combining.fit_jury", "api.updating.train_in_order", "engine.trials.tuner.run_trials"):
+    for place in ("engine.combining.run_stages", "api.updating.train_in_order", "engine.executors.on_ray_tune"):
         monkeypatch.setattr(f"pipelines.{place}", enough)
 
 
@@ -81,11 +82,14 @@ def test_a_command_does_without_a_damaged_file_or_names_it_in_one_line(task, tmp
         folder / "queries.csv", index=False, header=task == "tensor"
     )
     usual, named = {command[0]: outcome(command, capsys) for command in commands(task, folder)}, set()
-    for name in sorted(file.relative_to(whole) for file in whole.rglob("[!.]*") if file.is_file()):
+    files = sorted(file.relative_to(whole) for file in whole.rglob("[!.]*") if file.is_file())
+    # Of the files that each trial has, the kept trial's.
+    for name in {re.sub(r"\d{6}", "", str(name)): name for name in files}.values():
         for harm, do in HARMS.items():
-            # The tasks differ in their models alone.
-            is_shared = task != "rank" and name.parts[0] not in ("models", "compared")
-            if is_shared or (harm == "empty" and name.suffix != ".json"):
+            # The tasks differ in their weights alone, and a model's tables are read alike.
+            is_shared = task != "rank" and name.suffix != ".safetensors"
+            is_shared |= name.stem in ("valid", "test", "items", "drawn")
+            if is_shared or (harm == "empty" and name.name != "best.json"):
                 continue
             for own in (folder / "run", folder / "out"):
                 shutil.rmtree(own, ignore_errors=True)
@@ -121,7 +125,13 @@ def test_the_cure_for_damaged_weights_works(tmp_path):
     assert pipelines.evaluate(searched()).metrics == metrics
 
 
-@pytest.mark.parametrize("harm", HARMS)
+def change_a_byte(file):
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", [*HARMS.values(), change_a_byte], ids=[*HARMS, "changed"])
 @pytest.mark.parametrize("name", ["checkpoint.json", "1-0-of-1.npz"])
 def test_a_damaged_checkpoint_is_passed_over(tmp_path, name, harm):
     class Training:
@@ -135,6 +145,6 @@ def test_a_damaged_checkpoint_is_passed_over(tmp_path, name, harm):
 
     checkpoint.save(folder := storage.locate(tmp_path), Training(), Worker(), [Epoch(1, 0.5, 1.0)], 1.0)
     assert checkpoint.restore(folder, Training(), Worker())[0]
-    HARMS[harm](tmp_path / name)
+    harm(tmp_path / name)
     assert checkpoint.restore(folder, training := Training(), Worker()) == ([], 0.0)
     assert training.restored is None

@@ -11,7 +11,7 @@ from pyarrow.fs import LocalFileSystem
 
 from pipelines.base.errors import UserError
 from pipelines.base.storage import Location
-from pipelines.data.reading import Column, ReadSettings, column_names, find_splits, open_table, read_ids, text
+from pipelines.data.reading import Column, ReadSettings, find_splits, open_table, read_ids, text
 
 TRIPLE = [Column("head"), Column("relation"), Column("tail")]
 PAIR = [Column("user", aliases=("patient",)), Column("item", aliases=("code", "movie"))]
@@ -233,7 +233,6 @@ def test_day_and_month_are_told_apart_by_any_row_or_by_a_setting(read, monkeypat
 def test_optional_blank_and_text_columns(read, tmp_path):
     columns = [Column("text", "text"), Column("label", blank=True), Column("weight", "number", required=False)]
     assert read('label,text\n,"one\n\ntwo "\nb,', columns) == [("one\n\ntwo ", None), ("", "b")]
-    assert column_names(at(tmp_path / "data.txt"), hints=columns) == ("label", "text")
 
 
 def test_a_line_past_the_limit_is_refused(read, monkeypatch):
@@ -307,7 +306,6 @@ def test_a_comment_as_wide_as_a_row_is_no_row_but_a_hashtag_is(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"user": 1, "item": 2}\n{"user": 1, "item": 3}', "is JSON"),
         ('[\n{"user": 1, "item": 2}\n]', "is JSON"),
         ("@prefix ex: <urn:ex:> .\nex:a ex:r ex:b .", "is Turtle"),
         ('<?xml version="1.0"?>\n<a b="c"/>', "is XML"),

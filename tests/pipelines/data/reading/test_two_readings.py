@@ -50,13 +50,14 @@ CURES = {"a pivot table": "layout=matrix", "an empty id": "skip_empty=true"}
 
 
 def cured(task, file, settings, cure=None):
-    """The counts after following the advice, if there is any."""
-    try:
-        said = " ".join(pipelines.inspect(task, file, settings=settings).warnings)
-    except UserError as error:
-        said = str(error)
-    if advice := re.search(f"({cure})" if cure else r"set ((?:\w+=\S*[^\s,.] ?)+)", said):
-        settings = settings | dict(word.split("=") for word in advice[1].split())
+    """The counts after following the advice of up to two refusals."""
+    for _ in range(2):
+        try:
+            pipelines.inspect(task, file, settings=settings)
+            break
+        except UserError as error:
+            advice = re.search(f"({cure})" if cure else r"set ((?:\w+=\S*[^\s,.] ?)+)", str(error))
+            settings = settings | dict(word.split("=") for word in advice[1].split())
     counts = dict(pipelines.inspect(task, file, settings=settings).counts)
     counts["triples"] = sum(counts.get(split, 0) for split in ("train", "valid", "test"))
     return {name: counts[name] for name in RIGHT[task]}

@@ -4,11 +4,12 @@ import torch
 
 import geoselect
 from geoselect.geometry import distance, expmap0, mobius_add
-from geoselect.link.recipes import BASELINES
+from geoselect.models.link_baselines import NAMES as BASELINES
 from pipelines.base import storage
 from pipelines.tasks.contract import SavedModel
 from pipelines.tasks.link import TASK
-from pipelines.tasks.link.data import code_graph, open_splits
+from pipelines.tasks.link.data import code_graph
+from pipelines.tasks.link.reading import open_splits
 
 
 def score_by_the_note(tables, settings, given, relation, direction, answer):

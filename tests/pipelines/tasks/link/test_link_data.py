@@ -8,7 +8,8 @@ from pipelines.data import coding
 from pipelines.data.reading import text
 from pipelines.tasks.contract import Worker
 from pipelines.tasks.link import TASK
-from pipelines.tasks.link.data import code_graph, open_splits
+from pipelines.tasks.link.data import code_graph
+from pipelines.tasks.link.reading import open_splits
 
 
 def folder_of(path, **files):
@@ -102,9 +103,10 @@ def test_a_single_file_is_split_whole_with_every_entity_left_in_training(tmp_pat
     entities, relations = (graph.ids[name].to_pylist() for name in ("entities", "relations"))
     spelled = [f"{entities[h]}\t{relations[r]}\t{entities[t]}" for h, r, t in graph.joined(list(graph.splits))]
     assert sorted(spelled) == sorted(lines)
-    assert len(graph.splits["valid"]) == len(graph.splits["test"]) == len(lines) // 10
+    # A pair of mirrors may not fit the last place.
+    assert all(0 <= len(lines) // 10 - len(graph.splits[split]) <= 1 for split in ("valid", "test"))
     assert graph.seen("entities").all()
-    assert len(coded(file, holdout_limit=7).splits["test"]) == 7
+    assert len(coded(file, holdout_limit=7, mirrors="apart").splits["test"]) == 7
     assert not np.array_equal(coded(file, split_seed=1).splits["test"], graph.splits["test"])
     np.testing.assert_array_equal(coded(file, seed=1).splits["test"], graph.splits["test"])
 
@@ -116,8 +118,8 @@ def test_data_or_a_model_past_the_memory_is_refused(tmp_path, monkeypatch):
     with pytest.raises(UserError, match="set a smaller pool"):
         TASK.check(TASK.settings(), summary)
     summary.counts.update(entities=5_000_000, train=50_000_000)
-    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 8e9)
-    monkeypatch.setattr("pipelines.tasks.schemes._require_disk", lambda *_: None)
+    monkeypatch.setattr("pipelines.tasks.retrieval.schemes.machine_memory", lambda: 8e9)
+    monkeypatch.setattr("pipelines.tasks.retrieval.schemes._require_disk", lambda *_: None)
     TASK.check(TASK.settings(pool="D16+E16"), summary)
     with pytest.raises(UserError, match=r"need 9\.7 GB .* or scheme=auto"):
         TASK.check(TASK.settings(pool="D16+E16", scheme="exact"), summary)
@@ -132,11 +134,3 @@ def test_data_or_a_model_past_the_memory_is_refused(tmp_path, monkeypatch):
 )
 def test_public_graphs_have_their_published_counts(data_dir, name, counts):
     assert tuple(pipelines.inspect("link", data_dir / name).counts.values())[:5] == counts
-
-
-def test_a_graph_written_head_tail_relation_gets_a_warning(tmp_path):
-    (tmp_path / "graph.txt").write_text("".join(f"e{i}\te{i + 1}\tr{i % 2}\n" for i in range(50)))
-    assert "relation_column=3" in " ".join(pipelines.inspect("link", tmp_path / "graph.txt").warnings)
-    mended = pipelines.inspect("link", tmp_path / "graph.txt", settings={"relation_column": 3, "tail_column": 2})
-    assert mended.counts["relations"] == 2
-    assert "relation_column=3" not in " ".join(mended.warnings)

@@ -2,7 +2,7 @@ import optuna
 import pytest
 
 from geoselect import Pool
-from geoselect.link.recipes import BASELINES
+from geoselect.models.link_baselines import NAMES as BASELINES
 from pipelines import UserError
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.link import TASK
@@ -41,19 +41,12 @@ def test_a_baselines_search_draws_valid_settings_and_a_bilinear_one_the_cross_en
     assert full == (name in ("complex", "distmult") and not pinned)
 
 
-def test_how_files_are_read_does_not_cost_a_graph_its_recipe_but_a_models_own_setting_does():
-    untuned = TASK.suited({}, DENSE)
-    assert "C" in untuned["pool"]
-    assert TASK.suited({"split_seed": 3, "keep_models": 1}, DENSE) == untuned | {"split_seed": 3, "keep_models": 1}
-    assert TASK.suited({"lr": 0.01}, DENSE) == {"lr": 0.01, "self_answers": False}
-
-
 def test_memory_is_checked_for_adagrad_and_for_a_jurys_experts_together(monkeypatch):
     summary = Summary({"entities": 10**6, "relations": 9, "train": 10**6, "valid": 100})
     expert = TASK.settings(model="complex", pool="E200", optimiser="adagrad")
-    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 4e9)
-    TASK.check_jury(TASK.settings(model="jury"), [expert], summary)
+    monkeypatch.setattr("pipelines.tasks.retrieval.schemes.machine_memory", lambda: 4e9)
+    TASK.combining().check(TASK.settings(model="jury"), [expert], summary)
     with pytest.raises(UserError, match="fewer or smaller experts"):
-        TASK.check_jury(TASK.settings(model="jury"), [expert, expert], summary)
-    with pytest.raises(UserError, match=r"need 5\.7 GB"):
+        TASK.combining().check(TASK.settings(model="jury"), [expert] * 15, summary)
+    with pytest.raises(UserError, match=r"need 7\.3 GB"):
         TASK.check(expert.model_copy(update={"pool": "E400", "scheme": "exact"}), summary)

@@ -13,7 +13,8 @@ from pipelines.api import answers as calls
 from pipelines.base import storage
 from pipelines.tasks.contract import Request, Worker
 from pipelines.tasks.rank import TASK
-from pipelines.tasks.rank.data import code_interactions, open_splits
+from pipelines.tasks.rank.data import code_interactions
+from pipelines.tasks.rank.reading import open_splits
 
 
 def fitted(file, **values):
@@ -80,7 +81,7 @@ def test_the_planted_tastes_are_found_and_evaluate_repeats_the_training(tastes):
 
 
 def test_coverage_and_popularity_are_those_of_what_predict_gives(tastes):
-    answers, training, summary = fitted(tastes, model="neighbours", cutoff=3, test_share=0)
+    answers, training, summary = fitted(tastes, model="neighbours", cutoff=3, test_share=0, refit=False)
     found = answers.evaluate("valid")
     assert found.metrics == training.best().valid
     train = answers.export().tables["interactions"].to_pandas()
@@ -135,7 +136,8 @@ def test_ease_scores_can_be_computed_from_its_export(tastes):
 @pytest.mark.parametrize("model", ["filter", "neighbours", "sparse_ease"])
 def test_item_to_item_scores_can_be_computed_from_the_export_by_its_note(tastes, tmp_path, model):
     pd.read_csv(tastes).assign(plays=lambda rows: 1 + rows.index % 3).to_csv(tmp_path / "plays.csv", index=False)
-    answers, _, _ = fitted(tmp_path / "plays.csv", model=model, weighting="linear", components=5, neighbours=20)
+    size = {"components": 5} if model == "filter" else {"neighbours": 20}
+    answers, _, _ = fitted(tmp_path / "plays.csv", model=model, weighting="linear", **size)
     tables = {name: table.to_pandas() for name, table in answers.export().tables.items()}
     items = tables["items"].set_index("item")
 

@@ -5,10 +5,11 @@ import pytest
 import pipelines
 from pipelines import UserError
 from pipelines.base import storage
-from pipelines.tasks.coded import Coded
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.rank import TASK
-from pipelines.tasks.rank.data import code_interactions, interactions, open_splits
+from pipelines.tasks.rank.data import code_interactions, interactions
+from pipelines.tasks.rank.reading import open_splits
+from pipelines.tasks.retrieval.coded import Coded
 
 
 def splits_of(path, **values):
@@ -77,7 +78,7 @@ def test_strengths_and_times_follow_their_pairs_into_the_prepared_data(file, tmp
     summary = TASK.prepare(storage.locate(data), settings, storage.locate(tmp_path / "out"))
     pairs = interactions(Coded.read(storage.locate(tmp_path / "out"), TASK.schema))
     assert (pairs.weights, pairs.times.tolist()) == (pytest.approx(wanted), [3, 2])
-    assert "Left out 1 row with a strength of 0 or less." in summary.warnings
+    assert any("1 row at or below it as dislikes" in note for note in summary.notes)
     with pytest.raises(UserError, match="set rating_column"):
         splits_of(file("user,item\nu,a"), weighting=weighting)
 
@@ -92,7 +93,7 @@ def test_strengths_and_times_follow_their_pairs_into_the_prepared_data(file, tmp
     ],
 )
 def test_what_cannot_fit_is_refused_though_a_million_items_can(monkeypatch, values, cure):
-    monkeypatch.setattr("pipelines.tasks.schemes.machine_memory", lambda: 8 * 10**9)
+    monkeypatch.setattr("pipelines.tasks.retrieval.schemes.machine_memory", lambda: 8 * 10**9)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     large = Summary({"users": 10**6, "items": 10**6, "train": 10**7})
     TASK.check(TASK.settings(model=values.get("model", "geoselect")), large)
@@ -109,6 +110,10 @@ def test_ratings_below_the_threshold_go_with_their_users_and_items(file):
         splits_of(data, min_rating=6)
 
 
+def test_movielens_likes_are_four_and_five_stars(data_dir):
+    assert pipelines.inspect("rank", data_dir / "ml-100k").counts["interactions"] == 55_375
+
+
 def test_lists_without_a_valid_file_give_an_eighth_of_train_and_lose_their_leaks(file, tmp_path):
     file("1 " + " ".join(f"i{item}" for item in range(16)) + "\n2 i0\n", "train.txt")
     file("1 x y\n2 i0 i1\n", "test.txt")
@@ -122,9 +127,9 @@ def test_lists_without_a_valid_file_give_an_eighth_of_train_and_lose_their_leaks
     ("fixed", "varied"),
     [
         ({}, {"pool", "k", "curvature", "loss", "lr", "radius", "smoothing", "batch_size", "lr_decay", "epochs"}),
-        ({"model": "paper", "k": 2}, {"pool", "curvature", "lr", "reg"}),
+        ({"model": "paper", "k": 2}, {"pool", "curvature", "loss", "lr", "reg"}),
         ({"similarity": "dot", "loss": "hinge"}, {"pool", "k", "lr", "radius"}),
-        ({"pool": "E8", "k": 1, "radius": 0}, {"loss", "lr", "reg"}),
+        ({"pool": "E8", "k": 1, "radius": 0}, {"loss", "lr", "reg", "smoothing", "batch_size", "lr_decay", "epochs"}),
         ({"model": "ease"}, {"reg"}),
         ({"model": "filter"}, {"components", "low_pass", "damping"}),
         ({"model": "neighbours", "damping": 0.5}, {"neighbours"}),
@@ -144,4 +149,7 @@ def test_the_default_space_holds_only_what_the_model_reads(fixed, varied):
 
 @pytest.mark.parametrize(("name", "counts"), [("ml-100k", (943, 1_682, 100_000)), ("ml-1m", (6_040, 3_706, 1_000_209))])
 def test_movielens_has_its_published_counts(data_dir, name, counts):
-    assert tuple(pipelines.inspect("rank", data_dir / name).counts.values())[:3] == counts
+    assert (
+        tuple(pipelines.inspect("rank", data_dir / name, settings={"low_ratings": "like"}).counts.values())[:3]
+        == counts
+    )

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("trials_in_process")
 
 def trained(data, out, **given):
     """As `train` would, in this process."""
-    values = TASK.suited(given, pipelines.inspect("tensor", data, settings=given))
+    (values,) = TASK.plan(given, pipelines.inspect("tensor", data, settings=given))
     return train_many("tensor", data, out=out, grid=[values])
 
 
@@ -90,6 +90,17 @@ def test_a_context_teaches_a_cost_that_scarce_data_cannot_and_a_useless_one_is_n
             any("no information" in each for each in pipelines.inspect("tensor", data, settings=settings).warnings)
             == doubted
         )
+
+
+def test_a_side_table_gives_a_mode_its_costs(tmp_path):
+    baskets(90, 4, 0).to_csv(data := tmp_path / "scarce.csv", index=False)
+    texts = {f"w{topic}-{w}": f"a {name}" for topic, name in enumerate(("drug", "fever", "scan")) for w in range(200)}
+    pd.Series(texts, name="text").rename_axis("word").to_csv(tmp_path / "words.csv")
+    run = trained(data, tmp_path / "run", rank=3, folds=3, features="word=words.csv", encoder="tfidf")
+    assert run.best()["cost"] == "none,embeddings"
+    assert run.best()["valid_accuracy"] > 0.7
+    with pytest.raises(UserError, match="features names the mode 'drug'"):
+        pipelines.inspect("tensor", data, settings={"features": "drug", "encoder": "tfidf"})
 
 
 def test_counts_tell_the_classifier_what_the_components_pass_over(tmp_path):

@@ -80,7 +80,7 @@ def test_pieces_on_ray_give_what_one_process_gives(written, tmp_path, monkeypatc
 def test_pieces_are_even_though_there_are_fewer_samples(tmp_path, monkeypatch):
     monkeypatch.setattr(merging, "PIECE_ROWS", ROWS // 4)
     data, _ = nearly_full(tmp_path)
-    nonzeros = read_corpus(locate(data), TensorSettings(), scratch=locate(tmp_path / "scratch")).content.census.nonzeros
+    nonzeros = read_corpus(locate(data), TensorSettings(), scratch=locate(tmp_path / "scratch")).content.stats.nonzeros
     assert len(nonzeros) == 4
     assert nonzeros.max() < 0.33 * nonzeros.sum()
 

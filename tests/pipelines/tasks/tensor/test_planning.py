@@ -95,8 +95,8 @@ def test_pr_auc_is_the_average_precision_of_the_positive_class():
 
 def cost_of(name, labels, files=None):
     columns = unfold(swift.as_tensor(np.ones((1, len(labels)))), 1)
-    reach = {"dense": None, "neighbours": 4, "team": swift.Team()}
-    return build_cost(cost_names(name, 1)[0], 1, columns, pa.array(labels), files or {}, **reach).matrix()
+    data = columns, pa.array(labels), np.arange(len(labels)), files or {}
+    return build_cost(cost_names(name, 1)[0], 1, *data, TensorSettings(), swift.Team()).matrix()
 
 
 def test_costs_follow_the_labels_and_not_their_order():

@@ -1,0 +1,1 @@
+"""The jury for links."""
