@@ -15,7 +15,7 @@ spec:
       containers:
         - name: submitter
           # rayproject/ray:2.61.0-py311-gpu, with `pip install -c constraints.txt .` run in a checkout.
-          image: &image REPLACE/geoswift:0.1.0
+          image: &image REPLACE/geoswift:0.2.0
           env: &env
             - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
   rayClusterSpec:

@@ -118,7 +118,7 @@ class Epochs(ABC, Generic[Model]):
         """A checkpoint of flat arrays. On the CPU they share memory with the training: store them before going on."""
         state = self._weights() | {"progress": np.array([self._epoch, self._stale])}
         if best := self.best:
-            valid = [best.valid[name] for name in self._metrics if name in best.valid]
+            valid = [best.valid.get(name, math.nan) for name in self._metrics]
             state["best"] = np.array([best.epoch, best.loss, best.train_seconds, *valid])
         return state
 
@@ -129,4 +129,5 @@ class Epochs(ABC, Generic[Model]):
         self.best = None
         if "best" in state:
             epoch, loss, seconds, *valid = state["best"].tolist()
-            self.best = Epoch(int(epoch), loss, seconds, dict(zip(self._metrics, valid, strict=False)))
+            metrics = {name: x for name, x in zip(self._metrics, valid, strict=False) if not math.isnan(x)}
+            self.best = Epoch(int(epoch), loss, seconds, metrics)

@@ -32,6 +32,12 @@ def are_among(candidates: np.ndarray, owners: np.ndarray, members: np.ndarray) -
     return np.isin((np.arange(len(candidates))[:, None] << 32) + candidates, (owners << 32) + members)
 
 
+def spans(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each place within the spans of an array: its span's number, and the place."""
+    owners = np.arange(len(starts)).repeat(lengths)
+    return owners, np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
+
+
 class Known:
     """For each key (a query or a user), the candidates that are known to go with it."""
 
@@ -41,10 +47,9 @@ class Known:
 
     def pairs(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every (place in `keys`, known candidate)."""
-        starts, stops = np.searchsorted(self._keys, keys), np.searchsorted(self._keys, keys, "right")
-        counts = stops - starts
-        places = np.repeat(np.arange(len(keys)), counts)
-        return places, self._candidates[np.arange(len(places)) + (stops - counts.cumsum())[places]]
+        starts = np.searchsorted(self._keys, keys)
+        owners, places = spans(starts, np.searchsorted(self._keys, keys, "right") - starts)
+        return owners, self._candidates[places]
 
     def holds(self, keys: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """Which of the keys' candidates [B, S] are known."""

@@ -19,6 +19,7 @@ FILES = (
     "als",
     "graph_filter",
     "neighbours",
+    "order",
     "content",
     "own",
     "jury",

@@ -116,6 +116,8 @@ class ModelSpec:
     trains_in_partitions: bool = False
     reads_content: bool = False
     """It needs a side table, and its class is a `ReadsContent`."""
+    reads_order: bool = False
+    """It needs events in order, and its class is a `ReadsOrder`."""
     weights: Callable[[Any, Any], int] | None = None
     """From settings and a size to about how many numbers it holds. Unset: a row of `pool` for each id."""
     memory: Callable[[Any, Any], Memory | None] = lambda settings, size: None

@@ -2,6 +2,7 @@ from .api.answers import evaluate as evaluate
 from .api.answers import export as export
 from .api.answers import predict as predict
 from .api.answers import write_predictions as write_predictions
+from .api.auditing import audit as audit
 from .api.auto import auto as auto
 from .api.combining import combine as combine
 from .api.diagnosis import Finding as Finding
@@ -24,5 +25,7 @@ from .runs import Run as Run
 from .runs import open_run as open_run
 from .runs.verification import Verification as Verification
 from .runs.verification import verify as verify
+from .service.running import serve as serve
+from .service.running import serving as serving
 from .tasks.contract import Evaluation as Evaluation
 from .tasks.contract import Summary as Summary

@@ -1,3 +1,4 @@
+from .completion.filling import complete as complete
 from .context import context_vectors as context_vectors
 from .cosine import cosine_cost as cosine_cost
 from .costs import Cost as Cost

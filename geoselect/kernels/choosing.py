@@ -14,3 +14,13 @@ def kernels_for(weights: torch.Tensor) -> Kernels:
     if weights.is_cuda:
         return gpu_kernels(weights.device)
     return CpuKernels() if weights.is_cpu else Kernels()
+
+
+def kernels_may_overlap() -> bool:
+    """Whether several threads may be in the CPU's kernels at once."""
+    import numba
+
+    from geoselect.kernels.cpu.compiled import follow_torch_threads
+
+    follow_torch_threads()
+    return numba.threading_layer() != "workqueue"

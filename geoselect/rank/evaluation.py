@@ -102,15 +102,18 @@ class RankEvaluation:
         rows, ranks = np.searchsorted(self.users, self.pairs[order, 0]), self.ranks[order]
         counts = np.bincount(rows)
         found = np.arange(1, len(rows) + 1) - (counts.cumsum() - counts)[rows]
-        values = [np.bincount(rows, found / ranks) / counts]
-        for cut in filter(None, (CUT, self.cutoff)):
+
+        def at(cut: int) -> list[np.ndarray]:
             hits, gain = np.bincount(rows, ranks <= cut), np.bincount(rows, (ranks <= cut) / np.log2(ranks + 1))
-            values += [hits / cut, hits / counts, gain / np.bincount(rows, (found <= cut) / np.log2(found + 1))]
+            return [hits / cut, hits / counts, gain / np.bincount(rows, (found <= cut) / np.log2(found + 1))]
+
+        values = [np.bincount(rows, found / ranks) / counts, *at(CUT), np.bincount(rows, ranks <= CUT).clip(0, 1)]
+        values += at(self.cutoff) if self.cutoff else []
         return dict(zip(METRICS + CUT_METRICS, values, strict=False))
 
     @property
     def metrics(self) -> dict[str, float]:
-        """`map`, `precision_10`, `recall_10` and `ndcg_10`, averaged over `users`; more with a `cutoff`."""
+        """`map`, `precision_10`, `recall_10`, `ndcg_10` and `hits_10`, averaged over `users`; more with a `cutoff`."""
         return {**{name: float(values.mean()) for name, values in self.by_user.items()}, **self.exposure}
 
 
@@ -123,12 +126,23 @@ def evaluate_list(items: np.ndarray, pairs: np.ndarray, known: np.ndarray, cutof
     return RankEvaluation(pairs, 1.0 + place - hidden_above, cutoff)
 
 
+def _hidden(pairs: np.ndarray, repeats: bool) -> Known:
+    return Known(*pairs[: 0 if repeats else None].T)
+
+
 def evaluate_ranking(
-    model: RankModel, pairs: ArrayLike, known: ArrayLike, *, chunk: int | None = None, cutoff: int | None = None
+    model: RankModel,
+    pairs: ArrayLike,
+    known: ArrayLike,
+    *,
+    chunk: int | None = None,
+    cutoff: int | None = None,
+    repeats: bool = False,
 ) -> RankEvaluation:
     """Rank all items but the `known` ones for each user of `pairs`. A pair that is also known counts as a miss.
 
-    `chunk` users are scored at a time. A `cutoff` adds the metrics of that many top items. Raises `Diverged`.
+    With `repeats`, the known ones are ranked too. `chunk` users are scored at a time. A `cutoff` adds the metrics of
+    that many top items. Raises `Diverged`.
     """
     asked = checked("pairs", pairs, model.users, model.items)
     if len(asked) == 0:
@@ -136,7 +150,7 @@ def evaluate_ranking(
     if cutoff is not None and cutoff < 1:
         raise InputError(f"cutoff={cutoff} is not allowed: use 1 or more")
     seen = checked("known", known, model.users, model.items)
-    ranks, shown = item_ranks(model, asked, Known(seen[:, 0], seen[:, 1]), cutoff, chunk)
+    ranks, shown = item_ranks(model, asked, _hidden(seen, repeats), cutoff, chunk)
     return RankEvaluation(asked, ranks, cutoff, exposure(shown, shares_of_users(seen, model.items)) if cutoff else {})
 
 
@@ -144,7 +158,7 @@ class Validation:
     """A training's validation pairs, filtered by `train`."""
 
     def __init__(self, data: Interactions) -> None:
-        self._data, self._known = data, Known(data.train[:, 0], data.train[:, 1])
+        self._data, self._known = data, _hidden(data.train, data.repeats)
 
     def __call__(
         self, model: RankModel, worker: int, workers: int, total: Callable[[np.ndarray], np.ndarray]

@@ -22,10 +22,12 @@ def inherit(model: RankModel, earlier: RankModel, x: scipy.sparse.csr_array) -> 
     for name in model._inherited():
         old = earlier.state_dict()[name]
         weights[name][tuple(map(slice, old.shape))] = old.to(weights[name].device)
-    if isinstance(model, GatedRanker) and isinstance(earlier, GatedRanker) and not model.settings.spec.reads_content:
+    if isinstance(model, GatedRanker) and isinstance(earlier, GatedRanker):
         users = _padded(earlier.user_embeddings.any(1), model.users)
         items = _padded(earlier.item_biases[:, 0] > UNSEEN_BIAS / 2, model.items)
         model.item_biases[~items] = fresh[~items]
+        if "user_embeddings" not in model._inherited():
+            return
         _fill(model.user_embeddings, users, model.item_embeddings, items, x)
         _fill(model.item_embeddings, items, model.user_embeddings, users, scipy.sparse.csr_array(x.T))
         for source, table in zip(model.sources or (), (model.user_embeddings, model.item_embeddings), strict=False):

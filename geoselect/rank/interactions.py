@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from geoselect.content import Content, check_rows
 from geoselect.errors import InputError
+from geoselect.rank.events import Events
 from geoselect.spaces import codes
 from geoselect.spec import LogSize
 
@@ -40,7 +41,7 @@ def _merged(name: str, values: ArrayLike, keys: np.ndarray, merge: np.ufunc, abo
 
 @dataclass(frozen=True)
 class Interactions:
-    """Pairs [n, 2] of user and item, coded from 0; repeats count once. It holds no test pairs."""
+    """Pairs [n, 2] of user and item, coded from 0. Only `events` keeps repeats. It holds no test pairs."""
 
     users: int
     items: int
@@ -50,15 +51,21 @@ class Interactions:
     weights: np.ndarray | None = None
     """The strength of each row of `train`. Only their ratios matter, and those of repeats add up."""
     times: np.ndarray | None = None
-    """When each row of `train` happened, in any unit. A repeat keeps its earliest. Only a jury reads them."""
+    """When each row of `train` happened, in any unit. Rows with equal times happened in their order."""
     content: Content | None = None
     user_content: Content | None = None
     """What side tables say of the items, and of the users."""
+    repeats: bool = False
+    """Whether an item that its user has taken is a fair answer. If not, only its first event counts."""
+    asked_at_the_end: bool = False
+    """Whether the users ask when the log ends. If not, each asks right after their own last event."""
+    events: Events | None = None
+    """Made from `train` and `times`."""
 
     def __post_init__(self) -> None:
         check_rows("content", self.content, self.items)
         check_rows("user_content", self.user_content, self.users)
-        given = self.train
+        given, times = np.asarray(self.train), self.times
         for name in ("train", "valid"):
             object.__setattr__(self, name, checked(name, getattr(self, name), self.users, self.items))
         if len(self.train) == 0:
@@ -67,6 +74,9 @@ class Interactions:
             if (values := getattr(self, name)) is not None:
                 keys = _keys("train", given, self.users, self.items)
                 object.__setattr__(self, name, _merged(name, values, keys, merge, above))
+        if self.events is None and times is not None:
+            events = Events.of(given, np.asarray(times), self.users)
+            object.__setattr__(self, "events", events if self.repeats else events.without_repeats())
 
     @property
     def size(self) -> LogSize:

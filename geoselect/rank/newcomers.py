@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import scipy.sparse
@@ -12,11 +13,13 @@ import scipy.sparse
 from geoselect.errors import InputError
 from geoselect.rank.descent import Descent
 from geoselect.rank.described import ContentRanker
+from geoselect.rank.events import Events, ReadsOrder
 from geoselect.rank.gated import GatedRanker
 from geoselect.rank.hops import powers
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
 from geoselect.rank.solved import Solved
+from geoselect.ranking import spans
 
 _PEERS, _CLOSENESS = 10, 4
 """A new item is scored by this many trained ones, which weigh their cosine with it to this power."""
@@ -30,38 +33,65 @@ class Histories:
     """[B, items], on the scale of the training matrix."""
     users: np.ndarray
     """[B]: each one's code in training, or -1."""
-    turns: np.ndarray
-    """For each entry of x, its place among the pairs that were added, or -1 for a training pair."""
+    added: np.ndarray
+    """For each entry of x, whether training lacks it."""
+    events: Events | None
+    """The same in order, if the training data has times."""
+
+    def within(self, items: int) -> Histories:
+        """Of the first so many items."""
+        if items == self.x.shape[1]:
+            return self
+        events = self.events and self.events.where(self.events.items < items)
+        return Histories(self.x[:, :items], self.users, self.added[self.x.indices < items], events)
+
+
+Solver = Callable[[Histories], RankModel]
+"""Gives a model whose users have these histories."""
 
 
 class RankFoldIn:
     """Extends a trained model to newcomers. It keeps what it learns of `data`, so a second call is quicker."""
 
     def __init__(self, model: RankModel, data: Interactions) -> None:
-        self._model, self._x = model, data.matrix()
+        self._model, self._data, self._x = model, data, data.matrix()
         self._unit = 1.0 if data.weights is None else float(data.weights.mean())
 
-    def histories(self, users: np.ndarray, pairs: np.ndarray, weights: np.ndarray | None = None) -> Histories:
+    def histories(
+        self, users: np.ndarray, pairs: np.ndarray, weights: np.ndarray | None = None, times: np.ndarray | None = None
+    ) -> Histories:
         """The training pairs of `users` [B], who may be -1, and more `pairs` [n, 2] of a user's place and an item.
 
-        `pairs` are in the order of their times. A repeat counts once. A weight of NaN stands for the mean one.
+        `pairs` follow their users' training events, in their order. Without `times` they happen as training ends.
+        In `x` a repeat counts once. A weight of NaN stands for the mean one.
         """
-        x, items = self._x, self._x.shape[1]
-        lengths = np.where(users < 0, 0, x.indptr[users + 1] - x.indptr[users])
-        places = np.arange(lengths.sum()) + (x.indptr[users] - lengths.cumsum() + lengths).repeat(lengths)
-        trained = np.arange(len(users)).repeat(lengths) * items + x.indices[places]
+        x, items, events = self._x, self._x.shape[1], self._data.events
+        owners, places = spans(x.indptr[users], np.where(users < 0, 0, x.indptr[users + 1] - x.indptr[users]))
+        trained = owners * items + x.indices[places]
         keys, first = np.unique(np.concatenate([trained, pairs[:, 0] * items + pairs[:, 1]]), return_index=True)
         added = np.ones(len(pairs)) if weights is None else np.nan_to_num(weights / self._unit, nan=1)
         values = np.concatenate([x.data[places], added], dtype=np.float32)[first]
         parts = values, keys % items, np.searchsorted(keys, np.arange(len(users) + 1) * items)
-        return Histories(scipy.sparse.csr_array(parts, (len(users), items)), users, (first - len(trained)).clip(-1))
+        if events is not None:
+            events = events.continued(users, pairs, np.full(len(pairs), events.end) if times is None else times)
+            events = events if self._data.repeats else events.without_repeats()
+        return Histories(scipy.sparse.csr_array(parts, (len(users), items)), users, first >= len(trained), events)
 
     def model_for(self, histories: Histories) -> RankModel:
         """A model whose users are the rows of `histories`."""
-        return self._solver(histories.x)
+        return self._solver(histories)
+
+    def caught_up(self, later: Events, weights: np.ndarray | None = None) -> RankModel:
+        """The model as it answers all its users once `later` events have happened. Nothing is trained on them."""
+        return self.model_for(self._with(later, weights))
+
+    def _with(self, later: Events, weights: np.ndarray | None) -> Histories:
+        kept = self.placed[later.items]
+        weights = None if weights is None else weights[kept]
+        return self.histories(np.arange(self._data.users), later.pairs[kept], weights, later.times[kept])
 
     @cached_property
-    def _solver(self) -> Callable[[scipy.sparse.csr_array], RankModel]:
+    def _solver(self) -> Solver:
         return solver_for(self._model, self._x)
 
     @cached_property
@@ -77,7 +107,7 @@ class RankFoldIn:
         """Places `count` new items, from `pairs` [n, 2] of a row of `histories` and a new item's number."""
         taken = scipy.sparse.csr_array((np.ones(len(pairs), np.float32), pairs.T[::-1]), (count, len(histories.users)))
         x = histories.x
-        sizes = self.popularity + np.bincount(x.indices[histories.turns >= 0], minlength=x.shape[1])
+        sizes = self.popularity + np.bincount(x.indices[histories.added], minlength=x.shape[1])
         together = scipy.sparse.csr_array((taken > 0).astype(np.float32) @ (x > 0))
         cosines = together.data * (powers(sizes, -0.5) * (self.popularity > 0))[together.indices]
         items, weights = np.zeros((count, _PEERS), np.int64), np.zeros((count, _PEERS), np.float32)
@@ -111,12 +141,17 @@ class Peers:
         return np.where(total > 0, found / total.clip(1e-9), scores.min(1, keepdims=True) - 1)
 
 
-def solver_for(model: RankModel, x: scipy.sparse.csr_array) -> Callable[[scipy.sparse.csr_array], RankModel]:
-    """From histories [B, items] to a model with those as its users. `x` is the model's training matrix."""
+def solver_for(model: RankModel, x: scipy.sparse.csr_array) -> Solver:
+    """`x` is the model's training matrix."""
+    if isinstance(model, ReadsOrder):
+        return lambda histories: model.for_events(cast(Events, histories.events))
+    solve: Callable[[scipy.sparse.csr_array], RankModel]
     if isinstance(model, ContentRanker):
-        return model.for_histories
-    if isinstance(model, GatedRanker):
-        return Descent(model, x)
-    if not isinstance(model, Solved):
+        solve = model.for_histories
+    elif isinstance(model, GatedRanker):
+        solve = Descent(model, x)
+    elif isinstance(model, Solved):
+        solve = model.for_histories()
+    else:
         raise InputError(f"model={model.settings.model} cannot solve for a new user: train it with the new pairs")
-    return model.for_histories()
+    return lambda histories: solve(histories.x)

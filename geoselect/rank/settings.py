@@ -7,9 +7,11 @@ from pydantic import Field
 from geoselect.registry import declared_settings
 from geoselect.settings import Settings
 
-METRICS = ("map", "precision_10", "recall_10", "ndcg_10")
+METRICS = ("map", "precision_10", "recall_10", "ndcg_10", "hits_10")
 CUT_METRICS = ("precision_cut", "recall_cut", "ndcg_cut", "coverage", "popularity")
 """Those that a `cutoff` adds."""
+STORED_METRICS = (*METRICS[:4], *CUT_METRICS, *METRICS[4:])
+"""As a checkpoint lists them. A new one goes last."""
 
 _Declared: Any = declared_settings("rank")
 

@@ -21,10 +21,12 @@ from geoselect.rank.growing import inherit
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
 from geoselect.rank.own import OwnRanker
-from geoselect.rank.settings import CUT_METRICS, METRICS, RankSettings
+from geoselect.rank.sequence import SequenceRanker
+from geoselect.rank.settings import STORED_METRICS, RankSettings
 from geoselect.rank.smoothing import Smoothing
 from geoselect.rank.solved import Solved
 from geoselect.rank.spectral import directions
+from geoselect.ranking import spans
 from geoselect.spaces import UNSEEN_BIAS
 from geoselect.spec import LogSize
 from geoselect.tables.whole import Lookup
@@ -38,6 +40,8 @@ _PIECES = {"softmax": 128, "hinge": 8192}
 
 
 def untrained(data: Interactions, settings: RankSettings) -> RankModel:
+    if settings.spec.reads_order and (data.events is None or data.events.lengths.max() < 2):
+        raise InputError(f"model={settings.model} reads the order of events: give times, and users with two or more")
     model = settings.spec.model_class()(data.users, data.items, settings)
     if isinstance(model, Solved):
         model.remember(data)
@@ -49,6 +53,8 @@ def untrained(data: Interactions, settings: RankSettings) -> RankModel:
         model.read(data.content, settings.seed)
         assert data.content is not None
         by_item = by_item + data.content.described
+    elif isinstance(model, SequenceRanker):
+        model.read(data)
     elif isinstance(model, GatedRanker):
         if settings.starts_spectrally:
             _start_spectrally(model, data, by_item)
@@ -70,7 +76,7 @@ def _start_spectrally(model: GatedRanker, data: Interactions, by_item: np.ndarra
 class RankTraining(Training[RankModel]):
     """Trains a `RankModel` and keeps the epoch with the best MAP. Negatives come from the training pairs' items."""
 
-    _objective, _metrics = "map", METRICS + CUT_METRICS
+    _objective, _metrics = "map", STORED_METRICS
 
     def __init__(
         self, data: Interactions, settings: RankSettings, *, device: str = "cpu", distributed: bool = False
@@ -90,9 +96,10 @@ class RankTraining(Training[RankModel]):
         if settings.smoothing and isinstance(model, GatedRanker):
             self._smoothing, self._share = Smoothing(model, x, distributed), _PIECES[settings.loss]
             self._never_idle = True
-        super().__init__(model, settings, device, distributed)
+        paces = model.paces() if isinstance(model, SequenceRanker) else None
+        super().__init__(model, settings, device, distributed, paces)
         self._lookup = self._smoothing.lookup(self._tables.lookup) if self._smoothing else self._tables.lookup
-        self._validation, self._histories = Validation(data), x
+        self._validation, self._histories, self._data = Validation(data), x, data
         if isinstance(model, ContentRanker) and data.content is not None:
             data = Interactions(
                 data.users, data.items, data.train[model.unhidden(data.content, data.train, [1])], data.valid
@@ -101,6 +108,8 @@ class RankTraining(Training[RankModel]):
         lengths = x.sum(1).astype(np.float64)
         self._typical, self._draws = np.sqrt(lengths[lengths > 0]).mean(), settings.candidates
         self._offer(data.train, x, lengths, np.flatnonzero(np.bincount(data.train[:, 1])))
+        if isinstance(model, SequenceRanker) and data.events is not None:
+            self._examples = model.windows_of(data.events)
 
     def _offer(self, pairs: np.ndarray, x: scipy.sparse.csr_array, lengths: np.ndarray, seen: np.ndarray) -> None:
         """Train from now on on these sorted pairs, which are the entries of `x`, with negatives from `seen`."""
@@ -148,7 +157,22 @@ class RankTraining(Training[RankModel]):
         return total
 
     def _loss(self, rng: np.random.Generator, batch: np.ndarray, mine: slice) -> Tensor:
+        if isinstance(self._model, SequenceRanker):
+            return self._next_items(self._model, rng, batch[:, 0], mine)
         return (self._hinge if self._model.settings.loss == "hinge" else self._softmax)(rng, batch[:, 0], mine)
+
+    def _next_items(self, model: SequenceRanker, rng: np.random.Generator, runs: np.ndarray, mine: slice) -> Tensor:
+        """Every event of the batch weighs the same, whichever worker has it."""
+        events = self._data.events
+        assert events is not None
+        items, offset = self._seen, np.zeros(len(self._seen), np.float32)
+        if len(self._seen) > self._draws:
+            own = events.items[spans(runs[:, 0], runs[:, 1] + 1)[1]]
+            items = np.union1d(own, rng.choice(self._seen, self._draws, replace=False, shuffle=False))
+            absent = (1 - len(runs) / len(self._examples)) ** self._counts[items]
+            offset = -np.log1p(-(1 - self._draws / len(self._seen)) * absent).astype(np.float32)
+        loss = model.next_item_loss(events, runs[mine], (items, offset), self._data.repeats, self._lookup, self._noise)
+        return loss * (len(runs) / len(runs[mine]) / runs[:, 1].sum())
 
     def _softmax(self, rng: np.random.Generator, users: np.ndarray, mine: slice) -> Tensor:
         """The cross-entropy of each user's items. A user with n of them weighs sqrt(n), as MAP weighs users alike."""
@@ -250,4 +274,6 @@ class RankTraining(Training[RankModel]):
         return loss
 
     def _validate(self) -> Mapping[str, float]:
+        if isinstance(self._model, SequenceRanker) and self._data.events is not None:
+            self._model.place(self._data.events)
         return self._validation(self._model, self._worker, self._workers, self._sum_over_workers)

@@ -64,12 +64,6 @@ class Queries:
         return self._computed[key]
 
 
-def spans(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each place within the spans of an array: its span's number, and the place."""
-    owners = np.arange(len(starts)).repeat(lengths)
-    return owners, np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners]
-
-
 class Dataset(ABC):
     """A task's training data, indexed. It holds no test data."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from geoselect.link.graph import both_directions
+from geoselect.rank.events import Events
 from geoselect.retrieval.stages import Arrays
 from geoselect.retrieval.storing import from_json, to_json
 
@@ -19,6 +20,12 @@ def migrated(arrays: Arrays, evidence: frozenset[str], relations: int) -> Arrays
     unused = {f"{name}.columns" for name in ("judge", "assessor") if f"{name}.centre" not in arrays}
     unused |= {"findings.expert_ranks", "findings.judged_ranks", "findings.valid"}
     return {name: array for name, array in {**arrays, **added}.items() if name not in unused}
+
+
+def events_of(pairs: np.ndarray, times: np.ndarray, users: int) -> Events:
+    """Release 0.1.0 drew the order of equal times."""
+    order = np.argsort(np.random.default_rng(0).permutation(len(pairs)))
+    return Events.of(pairs[order], times[order], users)
 
 
 def _named(prefix: str, names: str, wanted: bool = True) -> list[str]:
@@ -70,7 +77,8 @@ def _items(arrays: Arrays, evidence: frozenset[str], experts: range) -> Arrays:
     judge += ["history.length", *_named("counts.", "fame rarity taste fame_gap company", "counts" in evidence)]
     judge += _named("neighbours.", "sum squares nearest count", "neighbours" in evidence)
     if "time" in evidence:
-        judge += _named("time.", "near_1 near_4 near_16 follows_1 follows_4 follows_16 now age mean_age")
+        judge += _named("order.", "near_1 near_4 near_16 follows_1 follows_4 follows_16")
+        judge += _named("time.", "now age mean_age")
         judge += _named("time.", "trend_0.02 trend_0.2") + _named("time.", "recent_users", "counts" in evidence)
     return {
         "components": _components(["blend"], judge),

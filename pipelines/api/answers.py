@@ -48,6 +48,7 @@ def predict(
     type: str | None = None,
     ask: str = "weights",
     features: Data | None = None,
+    where: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Answer queries with a run's model, under the user's own ids.
 
@@ -58,7 +59,8 @@ def predict(
     `given` holds triples or pairs that training lacked, perhaps of new ids. With `skip_unknown`, a query with an id
     that is still unknown gets no rows, and is no error. `type` keeps to entities of one type.
     `features` are more rows of the run's side table. Their new ids can be asked about, and can be answers.
-    A tensor run can also be `ask`ed for the values of `cells`, or how `unusual` some samples are.
+    `where` keeps to the answers whose rows of the side table meet conditions, such as `"price<20"`.
+    A tensor run can also be `ask`ed for the values of some `cells` or all `missing` ones, or how `unusual` samples are.
     """
     asked = Request(
         reading=settings or {},
@@ -68,6 +70,7 @@ def predict(
         skip_unknown=skip_unknown,
         of_type=type,
         ask=ask,
+        where=where,
     )
     return as_frame(
         _predictions(open_run(run), asked, queries, names=names, features=features, given=given, allow=allow, deny=deny)
@@ -91,6 +94,7 @@ def write_predictions(
     type: str | None = None,
     ask: str = "weights",
     features: Data | None = None,
+    where: Sequence[str] = (),
 ) -> int:
     """As `predict`, streamed into a `.parquet` or `.csv` file. Returns the number of rows."""
     run = open_run(run)
@@ -103,6 +107,7 @@ def write_predictions(
         skip_unknown=skip_unknown,
         of_type=type,
         ask=ask,
+        where=where,
     )
     return write_tables(
         _predictions(run, asked, queries, names=names, features=features, given=given, allow=allow, deny=deny), file

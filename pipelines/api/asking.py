@@ -35,7 +35,7 @@ def posed(
     deny: Data | None = None,
 ) -> Posed:
     """For `predict`. `asked` is completed with all that has to be read."""
-    asked = replace(with_names(asked, names), queries=_located(queries, "queries"))
+    asked = replace(with_names(asked, names), queries=located(queries, "queries"))
     if features is not None and not _is_empty(features):
         answers, notes = answers.described(as_location(features, "features"), asked)
         _say(notes)
@@ -43,16 +43,14 @@ def posed(
     if given is not None and not _is_empty(given):
         asking, notes = asking.informed(as_location(given, "given"), asked)
         _say(notes)
-    lists: dict[str, Any] = {name: ids for name, ids in (("allow", allow), ("deny", deny)) if ids is not None}
-    for name, ids in lists.items():
-        lists[name], notes = ((), ()) if _is_empty(ids) else asking.listed(as_location(ids, name), asked)
-        _say(notes)
-    return _questioned(asking, replace(asked, **lists))
+    return _questioned(asking, asked, allow, deny)
 
 
-def posed_alike(answers: Answers, asked: Request, ids: Data | None, names: Data | None) -> Posed:
+def posed_alike(
+    answers: Answers, asked: Request, ids: Data | None, names: Data | None, allow: Data | None, deny: Data | None
+) -> Posed:
     """For `similar`."""
-    return _questioned(answers.alike(), replace(with_names(asked, names), queries=_located(ids, "ids")))
+    return _questioned(answers.alike(), replace(with_names(asked, names), queries=located(ids, "ids")), allow, deny)
 
 
 def as_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
@@ -67,14 +65,21 @@ def with_names(asked: Request, names: Data | None) -> Request:
     return replace(asked, names=table)
 
 
-def _questioned(answers: Asking, request: Request) -> Posed:
+def _questioned(answers: Asking, request: Request, allow: Data | None, deny: Data | None) -> Posed:
+    lists: dict[str, Any] = {name: ids for name, ids in (("allow", allow), ("deny", deny)) if ids is not None}
+    for name, ids in lists.items():
+        lists[name], notes = ((), ()) if _is_empty(ids) else answers.listed(as_location(ids, name), request)
+        _say(notes)
+    if isinstance(request.where, str):
+        lists["where"] = [request.where]
+    request = replace(request, **lists) if lists else request
     require_counts(top=request.top or 0)
     questions = answers.questions(request)
     _say(questions.notes)
     return answers, request, questions.slices() or [questions.rows]
 
 
-def _located(data: Data | None, name: str) -> Location | None:
+def located(data: Data | None, name: str) -> Location | None:
     if data is not None and _is_empty(data):
         raise UserError(f"{name} is empty, so there is nothing to answer; give at least one.")
     return None if data is None else as_location(data, name)

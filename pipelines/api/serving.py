@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
+from geoselect.kernels.choosing import kernels_may_overlap
 from geoselect.tables.mapped import is_mapped
 from pipelines.api.asking import Posed, as_frame, posed, posed_alike
 from pipelines.base.storage import PathOrUri
@@ -20,8 +22,13 @@ from pipelines.tasks.registry import get_task
 if TYPE_CHECKING:
     import pandas as pd
 
-_TURN = threading.Lock()
-"""One for all models: answers keep caches, and without OpenMP numba ends a process that enters two kernels at once."""
+_EVERY_MODELS_TURN = threading.Lock()
+
+
+def _turn() -> threading.Lock:
+    """A model's answers keep caches. Only without OpenMP must models wait for each other: numba then ends a process
+    that enters two kernels at once."""
+    return threading.Lock() if kernels_may_overlap() else _EVERY_MODELS_TURN
 
 
 class Model:
@@ -33,7 +40,8 @@ class Model:
         saved = opened.model()
         held = {name: np.array(array) if is_mapped(array) else array for name, array in saved.arrays.items()}
         self._answers = get_task(self.task).answers(replace(saved, arrays=held), opened.settings())
-        with _TURN:
+        self._turn = _turn()
+        with self._turn:
             self._answers.warm()
 
     def __repr__(self) -> str:
@@ -55,6 +63,7 @@ class Model:
         type: str | None = None,
         ask: str = "weights",
         features: Data | None = None,
+        where: Sequence[str] = (),
     ) -> pd.DataFrame:
         """As `pipelines.predict`. Nothing of one call reaches another."""
         asked = Request(
@@ -65,13 +74,11 @@ class Model:
             skip_unknown=skip_unknown,
             of_type=type,
             ask=ask,
+            where=where,
         )
-        with _TURN:
-            return _answered(
-                posed(
-                    self._answers, asked, queries, names=names, features=features, given=given, allow=allow, deny=deny
-                )
-            )
+        return as_frame(
+            [self.table(asked, queries, names=names, features=features, given=given, allow=allow, deny=deny)]
+        )
 
     def similar(
         self,
@@ -81,18 +88,23 @@ class Model:
         names: Data | None = None,
         skip_unknown: bool = False,
         settings: Mapping[str, Any] | None = None,
+        allow: Data | None = None,
+        deny: Data | None = None,
+        where: Sequence[str] = (),
     ) -> pd.DataFrame:
         """As `pipelines.similar`."""
-        asked = Request(reading=settings or {}, top=top, skip_unknown=skip_unknown)
-        with _TURN:
-            return _answered(posed_alike(self._answers, asked, ids, names))
+        asked = Request(reading=settings or {}, top=top, skip_unknown=skip_unknown, where=where)
+        return as_frame([self.table(asked, ids, posed_alike, names=names, allow=allow, deny=deny)])
+
+    def table(
+        self, asked: Request, queries: Data | None, pose: Callable[..., Posed] = posed, **tables: Any
+    ) -> pa.Table:
+        """What both calls share, and the server uses."""
+        with self._turn:
+            answers, request, slices = pose(self._answers, asked, queries, **tables)
+            return pa.concat_tables(answers.predict(rows, request) for rows in slices)
 
 
 def load(run: Run | PathOrUri) -> Model:
     """Read a run's model once, to answer many requests quickly."""
     return Model(run)
-
-
-def _answered(question: Posed) -> pd.DataFrame:
-    answers, request, slices = question
-    return as_frame(answers.predict(rows, request) for rows in slices)

@@ -6,12 +6,25 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _LOG_EVERY_S = 10.0
+_SILENT = ContextVar("silent", default=False)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if not _SILENT.get():
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """For this thread. A server's log is no place for its clients' ids."""
+    before = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(before)
 
 
 @contextmanager

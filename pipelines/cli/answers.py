@@ -1,4 +1,4 @@
-"""The `predict`, `discover`, `similar`, `evaluate` and `export` commands. They import what they need when they run."""
+"""The commands that ask a run's model. They import what they need when they run."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +16,11 @@ OutFile = Annotated[str | None, Option(metavar="FILE", help="A .parquet or .csv 
 Explain = Annotated[bool, Option("--explain", help="Add a jury's strongest evidence, as the column why.")]
 Names = Annotated[str | None, Option(metavar="FILE", help="A table of id and name. Each id column x gains x_name.")]
 Type = Annotated[str | None, Option("--type", metavar="TYPE", help="Answer with entities of this type only.")]
+Allow = Annotated[str | None, Option(metavar="FILE", help="The only entities or items to answer with.")]
+Deny = Annotated[str | None, Option(metavar="FILE", help="Entities or items never to answer with.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="CONDITION", help="Of the side table, such as category=shoes or 'price<20'.")
+]
 SkipUnknown = Annotated[bool, Option("--skip-unknown", help="Give a query with an unknown id no rows, and go on.")]
 
 
@@ -40,8 +45,9 @@ def predict(
     out: OutFile = None,
     top: Annotated[int, Option(metavar="N", help="Answers for each query.")] = 10,
     keep_known: Annotated[bool, Option("--keep-known", help="Keep the answers that training already knew.")] = False,
-    allow: Annotated[str | None, Option(metavar="FILE", help="The only entities or items to answer with.")] = None,
-    deny: Annotated[str | None, Option(metavar="FILE", help="Entities or items never to answer with.")] = None,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How QUERIES is written, such as header=false.")
     ] = None,
@@ -53,7 +59,8 @@ def predict(
     skip_unknown: SkipUnknown = False,
     of_type: Type = None,
     ask: Annotated[
-        Literal["weights", "cells", "unusual"], Option(case_sensitive=False, help="What a tensor run is to say.")
+        Literal["weights", "cells", "missing", "unusual"],
+        Option(case_sensitive=False, help="What a tensor run is to say."),
     ] = "weights",
     features: Annotated[
         str | None, Option(metavar="FILE", help="More rows of the run's side table, for ids that have no history.")
@@ -76,6 +83,7 @@ def predict(
         "type": of_type,
         "ask": ask,
         "features": features,
+        "where": where or (),
     }
     if out is None:
         _print_table(predict(run, queries, **options))
@@ -102,11 +110,55 @@ def discover(
         progress.say(f"Wrote {len(found):,} rows to {out}")
 
 
+def audit(
+    run: RunFolder,
+    triples: Annotated[
+        str | None, Argument(metavar="[FILE]", help="The triples to doubt; by default the run's.")
+    ] = None,
+    out: OutFile = None,
+    top: Annotated[int, Option(metavar="N", help="Triples in all.")] = 100,
+    explain: Annotated[bool, Option("--explain", help="Add the evidence for `instead`, as the column why.")] = False,
+    names: Names = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="How FILE is written, such as header=false.")
+    ] = None,
+    skip_unknown: SkipUnknown = False,
+) -> None:
+    """Find the facts that are most likely wrong, and what the model would put in their place."""
+    from pipelines.api.auditing import audit
+    from pipelines.base.settings import read_options
+
+    settings = read_options(None, assignments or [])[0]
+    found = audit(
+        run, triples, top=top, explain=explain, names=names, out=out, settings=settings, skip_unknown=skip_unknown
+    )
+    if out is None:
+        _print_table(found)
+    else:
+        progress.say(f"Wrote {len(found):,} rows to {out}")
+
+
+def serve(
+    run: RunFolder,
+    port: Annotated[int, Option(metavar="N", min=1, max=65535, help="The port to listen on.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs $GEOSWIFT_TOKEN.")] = "127.0.0.1",
+    replicas: Annotated[int, Option(metavar="N", help="Processes that each hold the model.")] = 1,
+    names: Names = None,
+) -> None:
+    """Answer queries over HTTP, until you press Ctrl-C."""
+    from pipelines.service.running import serve
+
+    serve(run, port=port, host=host, replicas=replicas, names=names)
+
+
 def similar(
     run: RunFolder,
     ids: Annotated[str | None, Argument(metavar="[IDS]", help="Entities, items or samples; by default all.")] = None,
     out: OutFile = None,
     top: Annotated[int, Option(metavar="N", help="Neighbours for each id.")] = 10,
+    allow: Allow = None,
+    deny: Deny = None,
+    where: Where = None,
     names: Names = None,
     skip_unknown: SkipUnknown = False,
     assignments: Annotated[
@@ -120,10 +172,11 @@ def similar(
 
     settings = read_options(None, assignments or [])[0]
     if out is None:
-        _print_table(similar(run, ids, top=top, names=names, skip_unknown=skip_unknown, settings=settings))
+        lists: dict[str, Any] = {"allow": allow, "deny": deny, "where": where or ()}
+        _print_table(similar(run, ids, top=top, names=names, skip_unknown=skip_unknown, settings=settings, **lists))
     else:
-        asked = Request(reading=settings, top=top, skip_unknown=skip_unknown)
-        progress.say(f"Wrote {write_similar(run, asked, ids, names, out):,} rows to {out}")
+        asked = Request(reading=settings, top=top, skip_unknown=skip_unknown, where=where or ())
+        progress.say(f"Wrote {write_similar(run, asked, out, ids, names, allow, deny):,} rows to {out}")
 
 
 def evaluate(

@@ -270,8 +270,10 @@ def results(
         print("No trial that has ended meets the conditions." if where else "No trial has ended yet.", file=sys.stderr)
 
 
-for _command in (answers.evaluate, answers.predict, answers.discover, answers.similar, answers.export):
+for _command in (answers.evaluate, answers.predict, answers.discover, answers.audit, answers.similar):
     app.command()(_command)
+app.command()(answers.serve)
+app.command()(answers.export)
 
 
 @app.command()

@@ -8,6 +8,9 @@ from pipelines.render.formats import FORMATS
 from pipelines.runs import Run
 from pipelines.runs.layout import members_of
 
+_BESIDE = {"valid_r2": ("test_rmse", "test_means_rmse"), "valid_map": ("test_ndcg_10",)}
+"""By objective: the figures that users know better."""
+
 
 def choice_text(run: Run) -> str:
     """The kept model, the best single one among its members, and the run's first trial, which is the baseline."""
@@ -17,7 +20,7 @@ def choice_text(run: Run) -> str:
     if members:
         roles["its best member"] = max(members, key=lambda row: row[objective])
     roles["simplest baseline"] = rows[1]
-    columns = ["trial", "model", objective, objective.replace("valid_", "test_")]
+    columns = ["trial", "model", objective, objective.replace("valid_", "test_"), *_BESIDE.get(objective, ())]
     table = FORMATS["table"]([{"": role} | {name: row[name] for name in columns} for role, row in roles.items()])
     parts = ", ".join(f"{row['model']} (trial {row['trial']})" for row in members)
     said = f"Of {len(rows)} trials, validation chose {chosen['model']}{f', made of {parts}' * bool(parts)}."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import math
 import operator
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +13,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.base import storage
+from pipelines.base.conditions import parsed
 from pipelines.base.errors import UserError, require_counts
 from pipelines.render.formats import FORMATS
 from pipelines.runs import Run, open_runs
@@ -28,15 +28,6 @@ GAP = (
     "Validation figures are often lower than the test's: validation is blind to the test rows, so a true answer among "
     "them counts as a wrong one."
 )
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "!=": operator.ne,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "=": operator.eq,
-    "<": operator.lt,
-    ">": operator.gt,
-}
 
 
 @dataclass(frozen=True)
@@ -226,10 +217,8 @@ def _column(name: str, row: Row) -> str:
 
 
 def _filtered(rows: Sequence[Row], condition: str, columns: Row) -> list[Row]:
-    match = re.fullmatch(rf"(.+?)({'|'.join(_COMPARISONS)})(.*)", condition, re.DOTALL)
-    if not match:
-        raise UserError(f"--where {condition} is no condition; write it like model=ease or 'lr<0.1'.")
-    name, compare, text = _column(match[1], columns), _COMPARISONS[match[2]], match[3].strip()
+    name, compare, text = parsed(condition, "model=ease or 'lr<0.1'")
+    name = _column(name, columns)
 
     def meets(value: Any) -> bool:
         if value is None:

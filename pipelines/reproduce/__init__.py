@@ -19,6 +19,7 @@ REPRODUCTIONS: dict[str, str] = {
     "link-table1": "link_table1:FULL.run",
     "link-table1-reduced": "link_table1:REDUCED.run",
     "link-variants": "link_quality:VARIANTS.run",
+    "next-item": "next_item:run",
     "rank-baselines": "rank_baselines:run",
     "rank-movielens": "rank_movielens:run",
     "swift-bbc": "swift_bbc:run",
@@ -26,6 +27,7 @@ REPRODUCTIONS: dict[str, str] = {
     "swift-noise": "swift_noise:run",
     "swift-scarce": "swift_scarce:run",
     "swift-text": "swift_scarce:run_with_text",
+    "tensor-completion": "tensor_completion:run",
 }
 
 

@@ -14,9 +14,11 @@ from geoselect.likeness import Likeness
 from geoselect.ranking import best
 from pipelines.base.errors import UserError
 from pipelines.base.progress import counted
+from pipelines.base.storage import Location
 from pipelines.data.reading import Column, ReadSettings, read_ids
 from pipelines.data.vocabulary import Vocabulary
-from pipelines.tasks.answering import batch_size, named, require_names
+from pipelines.tasks.answering import batch_size, named, require_names, side_reading
+from pipelines.tasks.bounds import Bounds, Meeting
 from pipelines.tasks.contract import Asking, Questions, Request
 
 
@@ -37,14 +39,22 @@ class Alike(Asking):
     column: Column
     unlike: Column | None = None
     """What a list of ids must not be headed as."""
+    meeting: Meeting | None = None
+
+    def _read(self, ids: Location, reading: ReadSettings) -> tuple[pa.Array, Sequence[str]]:
+        column = replace(self.column, aliases=("id", *self.column.aliases), setting="")
+        return read_ids(ids, column, reading, self.ids.ids, self.unlike)
+
+    def listed(self, ids: Location, request: Request) -> tuple[Sequence[str], Sequence[str]]:
+        found, warnings = self._read(ids, side_reading(request))
+        return found.to_pylist(), warnings
 
     def questions(self, request: Request) -> Questions:
         codes, notes, reading = np.flatnonzero(self.placed), list[str](), request.settings(ReadSettings)
         if request.names is not None:
             require_names(named(self.ids.ids, request.names))
         if request.queries is not None:
-            column = replace(self.column, aliases=("id", *self.column.aliases), setting="")
-            ids, warnings = read_ids(request.queries, column, reading, self.ids.ids, self.unlike)
+            ids, warnings = self._read(request.queries, reading)
             if not len(ids):
                 raise UserError(f"{request.queries.path} lists no ids; give one a line, or leave it out for all.")
             codes, notes = self.ids.codes(ids), list(warnings)
@@ -54,12 +64,14 @@ class Alike(Asking):
                 if not request.skip_unknown:
                     raise UserError(f"{found}; spell them as in the training data, or add --skip-unknown.")
                 codes, notes = codes[~unknown], [*notes, f"{found}; they get no rows."]
+        notes += Bounds(request, self.ids, self.meeting).notes
         return Questions(pa.table({"code": codes}), batch_size(len(self.ids), request), notes)
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         codes = rows["code"].to_numpy().copy()
         scores = self.scores(codes) if len(codes) else torch.empty(0, len(self.ids))
         scores.numpy()[:, ~self.placed] = scores.numpy()[np.arange(len(codes)), codes] = -np.inf
+        Bounds(request, self.ids, self.meeting).hide(scores.numpy(), rows["code"])
         found, values = best(scores, request.top)
         row, place = np.nonzero(found >= 0)
         columns = self._labelled("id", codes[row], request) | {"rank": place + 1}

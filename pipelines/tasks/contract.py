@@ -163,6 +163,8 @@ class Request:
     allow: Sequence[str] | pa.Table | None = None
     deny: Sequence[str] | pa.Table = ()
     """Each is a list of ids for all queries, or rows of a query's key and an id."""
+    where: Sequence[str] = ()
+    """Conditions on the side table's columns, which every answer meets."""
     explain: bool = False
     names: pa.Table | None = None
     """Columns `id` and `name`."""
@@ -173,7 +175,7 @@ class Request:
     of_type: str | None = None
     """The only type of entity to answer with."""
     ask: str = "weights"
-    """Of a tensor model: the samples' `weights`, the values of `cells`, or how `unusual` the samples are."""
+    """Of a tensor model: samples' `weights` or how `unusual` they are; or the values of `cells` or `missing` ones."""
 
     def settings(self, kind: type[Reading]) -> Reading:
         """`reading`, checked. Queries are a file of their own: how the training files were written does not matter."""
@@ -302,6 +304,10 @@ class Answers(Asking):
 
     def discovering(self) -> Discovering:
         raise UserError("discover seeks new triples, which only a link run has; use predict.")
+
+    def audit(self, request: Request) -> tuple[pa.Table, Sequence[str]]:
+        """The `top` most doubtful rows of the `queries`, or of the model's own data; and notes."""
+        raise UserError("audit doubts triples, which only a link run has; for a tensor, use predict --ask unusual.")
 
     def classify(self, split: str, negatives: Location) -> Evaluation:
         """The figures of the split's rows against those of a file of false ones."""

@@ -94,6 +94,7 @@ def test_a_reason_names_the_users_own_items_with_their_true_counts(jury):
     x[tuple(train.T)] = 1
     new, held = explain_items(jury, [user, user], [item, latest], lambda code: f"e{code}")
     assert new.startswith(
+        f"Often taken after e{latest} ({x[:, latest] @ x[:, item]} times); "
         f"Because of e{latest} (recent; {x[:, latest] @ x[:, item]} of its {x[:, latest].sum()} users"
     )
     assert "; neighbours ranks it number " in new

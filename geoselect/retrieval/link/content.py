@@ -9,7 +9,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from geoselect.retrieval.interfaces import Columns, FeatureGroup, Queries, Retriever, spans
+from geoselect.ranking import spans
+from geoselect.retrieval.interfaces import Columns, FeatureGroup, Queries, Retriever
 from geoselect.retrieval.link.dataset import LinkDataset
 from geoselect.retrieval.link.experts import gaps
 from geoselect.retrieval.link.kernels.likeness import of_peers

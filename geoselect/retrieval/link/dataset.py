@@ -15,8 +15,8 @@ from torch import Tensor
 from geoselect.kernels.choosing import kernels_for
 from geoselect.link.graph import Graph, both_directions, known_answers, loopless
 from geoselect.link.scorer import LinkScorer
-from geoselect.ranking import Known, mean_ranks
-from geoselect.retrieval.interfaces import Dataset, Queries, spans
+from geoselect.ranking import Known, mean_ranks, spans
+from geoselect.retrieval.interfaces import Dataset, Queries
 from geoselect.retrieval.link.kernels.constants import DOUBT
 from geoselect.retrieval.link.kernels.edges import Edges, edges_of, runs_of
 from geoselect.retrieval.link.kernels.evidence import COLUMNS, FAMILIES, Evidence, RuleIndex, gather

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,25 +12,27 @@ import scipy.sparse
 from torch import Tensor
 
 from geoselect.kernels.cpu.ranks import item_places
+from geoselect.rank.events import Events
 from geoselect.rank.hops import powers, scaled
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
 from geoselect.rank.neighbours import Neighbours
 from geoselect.rank.newcomers import Histories
 from geoselect.rank.settings import RankSettings
-from geoselect.retrieval.interfaces import Dataset, Queries, spans
+from geoselect.ranking import spans
+from geoselect.retrieval.interfaces import Dataset, Queries
+from geoselect.retrieval.rank.calendar import Calendar
 from geoselect.retrieval.stages import Arrays
 from geoselect.retrieval.storing import flattened
 
 ALIKE = RankSettings(model="neighbours", neighbours=100, damping=0.5)
-_TRENDS = (0.02, 0.2)
-"""Half-lives of an item's popularity, in shares of all pairs."""
+FLAGS = "repeats", "asked_at_the_end"
 _WINDOW = 8
 """An item follows another if a user took it at most this many items later."""
 
 
 class RankDataset(Dataset):
-    """`x`, `codes`, `activity`, `ages` and `latest` are of the users who ask. The rest is of training's items."""
+    """`x`, `codes`, `activity`, `events`, `ages` and `moments` are of the users who ask. The rest is of training."""
 
     relations = 1
 
@@ -38,7 +40,10 @@ class RankDataset(Dataset):
         """`alike` are the stored weights of `neighbours`, which are otherwise solved for."""
         self.data = data
         self.catalogue = data.items
-        self.evidence = evidence - {"time"} if data.times is None else evidence
+        self.evidence = evidence - {"time"} if data.events is None else evidence
+        if "time" in self.evidence:
+            self.evidence |= {"trends"} if "counts" in evidence else set()
+        self.evidence |= {"repeats"} if data.repeats and data.events is not None else set()
         self._asked_for = evidence
         self._take_contents()
         self.codes = np.arange(data.users)
@@ -54,8 +59,11 @@ class RankDataset(Dataset):
         users, items = data.train.T
         self.popularity = np.bincount(items, minlength=data.items)
         self.company = self._item_means(np.log1p(self.activity)[users])
-        if data.times is not None and "time" in self.evidence:
-            self._index_times(data.times)
+        if data.events is not None:
+            self.calendar = Calendar(data.events, data.items)
+            self._followed: list[scipy.sparse.csr_array] = []
+            """Made for the first reason, and shared with the copies."""
+            self._take_events(data.events, at_the_end=data.asked_at_the_end)
 
     def _take_contents(self) -> None:
         contents = {"content": self.data.content, "user_content": self.data.user_content}
@@ -73,6 +81,9 @@ class RankDataset(Dataset):
             kept &= ~data.user_content.hidden[data.train[:, 0]]
         kept |= ~kept.any()
         details = {name: values[kept] for name in ("weights", "times") if (values := getattr(data, name)) is not None}
+        if data.events is not None:
+            places = np.searchsorted(data.train @ [data.items, 1], data.events.pairs @ [data.items, 1])
+            details["events"] = data.events.where(kept[places])
         dataset = type(self)(replace(data, train=data.train[kept], **details), self._asked_for)
         dataset.cold = hidden & (dataset.popularity == 0) & (self.popularity > 0)
         return dataset, np.insert(data.train[~kept], 1, 0, 1)
@@ -80,26 +91,37 @@ class RankDataset(Dataset):
     def _item_means(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.data.train[:, 1], values, self.catalogue) / self.popularity.clip(1)
 
-    def _index_times(self, times: np.ndarray) -> None:
-        """Only the times' order counts, so their unit does not matter. A moment is the share of the pairs up to it."""
-        (users, items), size = self.data.train.T, self.catalogue
-        moments = np.searchsorted(np.sort(times), times, "right") / len(times)
-        order = np.lexsort((np.random.default_rng(0).permutation(len(users)), moments, users))
-        self.ages = np.empty(len(users), np.int32)
-        """For each entry of `x`, how many items its user took later."""
-        self.ages[order] = self.x.indptr[users + 1] - 1 - np.arange(len(users))
-        self.latest, self.earliest = np.zeros(self.data.users), np.ones(size)
-        np.maximum.at(self.latest, users, moments)
-        np.minimum.at(self.earliest, items, moments)
-        self.middle = self._item_means(moments)
-        self.trends = {life: np.bincount(items, 2 ** ((moments - 1) / life), size) / life for life in _TRENDS}
-        self.calendar = np.sort(items + moments / 2)
-        in_turn, follows = items[order], scipy.sparse.csr_array((size, size), dtype=np.float32)
-        for step in range(1, _WINDOW + 1):
-            same = users[step:] == users[:-step]
-            parts = np.full(same.sum(), step**-0.5, np.float32), (in_turn[:-step][same], in_turn[step:][same])
-            follows += scipy.sparse.csr_array(parts, follows.shape)
-        self.follows = scaled(follows, powers(follows.sum(1), -0.5), powers(follows.sum(0), -0.5))
+    def _take_events(self, events: Events, *, at_the_end: bool) -> None:
+        """Users ask `at_the_end` of the calendar, or else right after their last event, if they have one."""
+        self.events = events
+        self.moments = np.where((events.lengths > 0) & (not at_the_end), events.latest, self.calendar.end)
+        keys = np.arange(len(self.activity)).repeat(self.activity) * self.catalogue + self.x.indices
+        self.ages = np.full(len(keys), len(events.items))
+        """For each entry of `x`, how many events its user has had since."""
+        np.minimum.at(self.ages, np.searchsorted(keys, events.pairs @ [self.catalogue, 1]), events.ages)
+
+    def _transitions(self, power: float) -> scipy.sparse.csr_array:
+        """[items, items]: how often the second came soon after the first. n steps later counts n^-`power`."""
+        events, counts = self.data.events, scipy.sparse.csr_array((self.catalogue,) * 2, dtype=np.float32)
+        assert events is not None
+        for steps in range(1, _WINDOW + 1):
+            earlier, later = (events.items[places] for places in events.steps_apart(steps))
+            counts += scipy.sparse.csr_array((np.full(len(later), steps**-power, "f4"), (earlier, later)), counts.shape)
+        return counts
+
+    def times_followed(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        if not self._followed:
+            self._followed.append(self._transitions(0.0))
+        return self._followed[0][earlier, later].astype(np.int64) if len(later) else later
+
+    @cached_property
+    def follows(self) -> scipy.sparse.csr_array:
+        counts = self._transitions(0.5)
+        return scaled(counts, powers(counts.sum(1), -0.5), powers(counts.sum(0), -0.5))
+
+    @cached_property
+    def precedes(self) -> scipy.sparse.csr_array:
+        return self.follows.T.tocsr()
 
     @cached_property
     def by_item(self) -> scipy.sparse.csr_array:
@@ -111,6 +133,10 @@ class RankDataset(Dataset):
         return spans(self.x.indptr[users], self.activity[users])
 
     def known(self, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+        return self.taken(queries[: 0 if self.data.repeats else None])
+
+    def taken(self, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+        """Every (place of a query, item of its user)."""
         owners, places = self.entries(queries.subjects)
         return owners, self.x.indices[places]
 
@@ -125,18 +151,21 @@ class RankDataset(Dataset):
         pairs |= {name: values for name in ("weights", "times") if (values := getattr(self.data, name)) is not None}
         contents = {"content": self.data.content, "user_content": self.data.user_content}
         parts = {name: content.arrays() for name, content in contents.items() if content is not None}
+        pairs |= {name: np.ones(1, bool) for name in FLAGS if getattr(self.data, name)}
+        if self.data.events is not None:
+            parts["events"] = {field.name: getattr(self.data.events, field.name) for field in fields(Events)}
         return flattened({"data": pairs, "alike": self.neighbours.arrays(), **parts})
 
-    def asked_by(self, histories: Histories) -> RankDataset:
-        """A copy whose users are the rows of `histories`. Their added pairs count as later than all of training."""
+    def asked_by(self, histories: Histories, *, is_everyone: bool = False) -> RankDataset:
+        """A copy whose users are the rows of `histories`, and ask now. If they are everyone, the log has gone on."""
         twin, x, users = copy.copy(self), histories.x, histories.users
         twin.by_item, twin.codes = self.by_item, users
         if self.content is not None:
             twin.nearness = self.nearness
         twin.x, twin.activity = x, np.diff(x.indptr)
-        if "time" in self.evidence:
-            owners, times = np.arange(len(users)).repeat(twin.activity), histories.turns.copy()
-            times[times < 0] = -1 - self.ages[self.entries(users[users >= 0])[1]]
-            twin.ages, twin.latest = np.empty(len(owners), np.int32), np.ones(len(users))
-            twin.ages[np.lexsort((times, owners))] = x.indptr[owners + 1] - 1 - np.arange(len(owners))
+        if histories.events is not None:
+            twin.follows, twin.precedes = self.follows, self.precedes
+            if is_everyone:
+                twin.calendar = Calendar(histories.events, self.catalogue)
+            twin._take_events(histories.events, at_the_end=self.data.asked_at_the_end or not is_everyone)
         return twin

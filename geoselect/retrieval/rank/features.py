@@ -11,7 +11,7 @@ import scipy.sparse
 from geoselect.retrieval.interfaces import Columns, FeatureGroup, Queries
 from geoselect.retrieval.rank.dataset import RankDataset
 
-_HALF_LIVES = (1, 4, 16)
+_HALF_LIVES = (0.2, 1, 4, 16)
 """In items: a user's nth latest counts 2^(-n / half-life)."""
 _FLOOR = 1e-3
 _MOST_NAMED, _RECENT = 3, 4
@@ -82,7 +82,7 @@ class CountFeatures(FeatureGroup[RankDataset]):
     evidence = ("counts",)
 
     def columns(self, queries: Queries, candidates: np.ndarray) -> Columns:
-        popularity, (owners, items) = self.dataset.popularity, self.dataset.known(queries)
+        popularity, (owners, items) = self.dataset.popularity, self.dataset.taken(queries)
         fame = np.log1p(popularity[candidates])
         taste = np.bincount(owners, np.log1p(popularity[items]), len(queries))[:, None]
         taste = taste / self.dataset.activity[queries.subjects, None].clip(1)
@@ -109,23 +109,29 @@ class NeighbourFeatures(FeatureGroup[RankDataset]):
         }
 
 
-class TimeFeatures(FeatureGroup[RankDataset]):
+class OrderFeatures(FeatureGroup[RankDataset]):
+    """How a candidate goes with the user's latest items: beside them, after them, and before them."""
+
     evidence = ("time",)
 
     def columns(self, queries: Queries, candidates: np.ndarray) -> Columns:
-        dataset, now = self.dataset, self.dataset.latest[queries.subjects, None]
-        follows = _links(dataset, dataset.follows, queries, candidates, 2 * _HALF_LIVES[-1])
-        columns = {
-            f"{name}_{life}": np.log(links.total(links.values * 2 ** (-dataset.ages[links.pairs] / life)) + _FLOOR)
-            for name, links in (("near", _near(dataset, queries, candidates)), ("follows", follows))
+        dataset, links = self.dataset, {"near": _near(self.dataset, queries, candidates)}
+        for name in ("follows", "precedes"):
+            links[name] = _links(dataset, getattr(dataset, name), queries, candidates, 2 * _HALF_LIVES[-1])
+        return {
+            f"{name}_{life}": np.log(each.total(each.values * 2 ** (-dataset.ages[each.pairs] / life)) + _FLOOR)
+            for name, each in links.items()
             for life in _HALF_LIVES
         }
-        columns |= {"now": now, "age": now - dataset.earliest[candidates], "mean_age": now - dataset.middle[candidates]}
-        columns |= {f"trend_{life}": np.log1p(trend[candidates]) for life, trend in dataset.trends.items()}
-        if "counts" in dataset.evidence:
-            # Who took the item shortly before. What came after is not there when serving.
-            start, end = (
-                np.searchsorted(dataset.calendar, candidates + at / 2, "right") for at in ((now - 0.05).clip(0), now)
-            )
-            columns["recent_users"] = np.log1p(end - start)
-        return columns
+
+    def reasons(self, queries: Queries, answers: np.ndarray, wording: Callable[[int], str]) -> Sequence[str]:
+        """The recent item that the answer has most clearly followed, if that happened more than once."""
+        dataset, lines = self.dataset, [""] * len(answers)
+        owners, places = dataset.events.places(queries.subjects, _RECENT)
+        items = dataset.events.items[places]
+        counts = dataset.times_followed(items, answers[owners])
+        leads = counts / np.sqrt(dataset.popularity[items].clip(1)) * 2.0 ** -dataset.events.ages[places]
+        for at in np.argsort(leads, kind="stable"):
+            if counts[at] > 1 and items[at] != answers[owners[at]]:
+                lines[owners[at]] = f"Often taken after {wording(int(items[at]))} ({counts[at]:,} times)"
+        return lines

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import scipy.special
 import torch
 from numpy.typing import ArrayLike
@@ -17,13 +16,15 @@ from torch import Tensor
 from geoselect.content import Content
 from geoselect.errors import InputError
 from geoselect.rank.evaluation import RankEvaluation, exposure
+from geoselect.rank.events import Events
 from geoselect.rank.interactions import Interactions
 from geoselect.rank.model import RankModel
-from geoselect.rank.newcomers import Histories, RankFoldIn, solver_for
+from geoselect.rank.newcomers import Histories, RankFoldIn, Solver, solver_for
 from geoselect.rank.settings import RankSettings
 from geoselect.retrieval.interfaces import Columns, Queries
 from geoselect.retrieval.jury import BaseJury, check_experts
-from geoselect.retrieval.rank.dataset import RankDataset
+from geoselect.retrieval.migrations import events_of
+from geoselect.retrieval.rank.dataset import FLAGS, RankDataset
 from geoselect.retrieval.rank.registry import ITEMS
 from geoselect.retrieval.reranker import log_shares
 from geoselect.retrieval.stages import Arrays
@@ -51,7 +52,11 @@ class RankJury(BaseJury[RankDataset], RankModel):
     @staticmethod
     def _stored_dataset(arrays: Arrays, expert: RankModel, settings: RankSettings) -> RankDataset:
         fields: dict[str, Any] = {key: Content.from_arrays(part(arrays, key)) for key in ("content", "user_content")}
-        fields |= part(arrays, "data")
+        fields |= part(arrays, "data") | {name: f"data.{name}" in arrays for name in FLAGS}
+        if events := part(arrays, "events"):
+            fields["events"] = Events(**events)
+        elif "times" in fields:
+            fields["events"] = events_of(fields["train"], fields["times"], expert.users)
         data = Interactions(expert.users, expert.items, **fields)
         return RankDataset(data, settings.evidence_kinds, part(arrays, "alike"))
 
@@ -107,7 +112,7 @@ def explain_items(jury: RankJury, users: ArrayLike, items: ArrayLike, name: Call
     if asked.ndim != 1 or asked.shape != answers.shape:
         raise InputError("users and items must be vectors of one length")
     reasons = jury._pipeline.reasons(Queries(asked, np.zeros_like(asked)), answers, name)
-    held = jury.dataset.x[asked, answers] if len(asked) else ()
+    held = jury.dataset.x[asked, answers] if len(asked) and not jury.data.repeats else [0] * len(asked)
     return [
         "Training holds this pair." if known else "; ".join(parts) for known, parts in zip(held, reasons, strict=True)
     ]
@@ -122,10 +127,13 @@ class RankJuryFoldIn(RankFoldIn):
         self.placed = self.placed if jury.note else jury.dataset.eligible
 
     @cached_property
-    def _solvers(self) -> list[Callable[[scipy.sparse.csr_array], RankModel]]:
+    def _solvers(self) -> list[Solver]:
         return [solver_for(expert, self._x[:, : expert.items]) for expert in self._jury.experts]
 
-    def model_for(self, histories: Histories) -> RankJury:
+    def model_for(self, histories: Histories, *, is_everyone: bool = False) -> RankJury:
         pairs = zip(self._solvers, self._jury.experts, strict=True)
-        experts = [solver(histories.x[:, : expert.items]) for solver, expert in pairs]
-        return self._jury._over(self._jury.dataset.asked_by(histories), experts)
+        experts = [solver(histories.within(expert.items)) for solver, expert in pairs]
+        return self._jury._over(self._jury.dataset.asked_by(histories, is_everyone=is_everyone), experts)
+
+    def caught_up(self, later: Events, weights: np.ndarray | None = None) -> RankJury:
+        return self.model_for(self._with(later, weights), is_everyone=True)

@@ -16,17 +16,17 @@ from pipelines.base.storage import Location
 from pipelines.data.coding import rows_among
 from pipelines.tasks import answering
 from pipelines.tasks.contract import Evaluation, Export, Marked, Request
+from pipelines.tasks.link.auditing import Auditing
 from pipelines.tasks.link.cold import by_history
 from pipelines.tasks.link.data import graph_of
 from pipelines.tasks.link.export import export_links
 from pipelines.tasks.link.marks import link_marks
 from pipelines.tasks.link.other_graph import read_graph
-from pipelines.tasks.link.predicting import Predicting
 from pipelines.tasks.link.reading import read_false_triples
 from pipelines.tasks.retrieval.coded import SPLITS, Coded
 
 
-class LinkAnswers(Predicting):
+class LinkAnswers(Auditing):
     def evaluate(self, split: str) -> Marked:
         """A jury's judge learned on the valid split, so its ranks there are the cross-fitted ones."""
         if (earlier := self._before(split)) is not self:

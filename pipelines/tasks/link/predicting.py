@@ -23,11 +23,11 @@ from pipelines.data.coding import row_keys
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks import answering
 from pipelines.tasks.alike import Alike
+from pipelines.tasks.bounds import LISTED
 from pipelines.tasks.contract import Asking, Discovering, Questions, Request
 from pipelines.tasks.link.data import SCHEMA
 from pipelines.tasks.link.facts import LinkFacts
 from pipelines.tasks.link.queries import UNKNOWN, known_queries, read_entities, read_given, read_queries
-from pipelines.tasks.retrieval.bounds import LISTED
 
 if TYPE_CHECKING:
     from geoselect.retrieval.link.jury import JuryFoldIn
@@ -93,7 +93,7 @@ class Predicting(LinkFacts):
         """A jury's is that of its best expert that has one."""
         model = self._model
         models = (model.best, *model.experts) if isinstance(model, geoselect.Jury) else (model,)
-        return Alike(self._ids["entities"], *self._likeness(models), LISTED)
+        return Alike(self._ids["entities"], *self._likeness(models), LISTED, meeting=self._meeting)
 
     def informed(self, given: Location, request: Request) -> tuple[Asking, Sequence[str]]:
         entities, triples, owners, notes = read_given(given, request, self._ids, self._settings)
@@ -128,7 +128,9 @@ class Predicting(LinkFacts):
 
     def _asks_shortlists(self, request: Request) -> bool:
         """Whether an indexed jury's shortlists can hold the answers, which spares it a score for every entity."""
-        is_plain = not (request.keep_known or request.of_type or len(request.deny)) and request.allow is None
+        is_plain = (
+            not (request.keep_known or request.of_type or len(request.deny) or request.where) and request.allow is None
+        )
         return is_plain and self.explains and self._jury.is_indexed and request.top <= self._settings.shortlist
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:

@@ -15,11 +15,11 @@ from pipelines.data.reading import Column
 from pipelines.data.reading.further import holding
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import side_reading
+from pipelines.tasks.bounds import LISTED, read_list
 from pipelines.tasks.contract import Request
 from pipelines.tasks.link.data import SCHEMA
 from pipelines.tasks.link.read_settings import TripleSettings
 from pipelines.tasks.link.reading import open_facts, open_triples
-from pipelines.tasks.retrieval.bounds import LISTED, read_list
 
 BLANK = "?"
 UNKNOWN = -2

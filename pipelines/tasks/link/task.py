@@ -68,8 +68,8 @@ class LinkTask(RetrievalTask):
     def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.LinkScorer:
         return geoselect.LinkModel.from_arrays(arrays, settings)
 
-    def evaluator(self, settings: Settings) -> refitting.Evaluate:
-        return geoselect.evaluate_links
+    def tested(self, model: geoselect.LinkScorer, data: Coded) -> Metrics:
+        return geoselect.evaluate_links(model, data.splits["test"], data.filtering("test")).metrics
 
     def before(self, parent: Trained, whole: Coded) -> Metrics:
         from geoselect.link.growing import PaddedModel

@@ -7,15 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from geoselect import RankEvaluation, evaluate_ranking
+from geoselect import RankEvaluation, RankJury
 from geoselect.rank.evaluation import CUT, exposure, shares_of_users
 from pipelines.tasks import answering
 from pipelines.tasks.contract import Export, Marked, Request
-from pipelines.tasks.rank.audiences import by_audience
+from pipelines.tasks.rank.audiences import by_audience, by_timing
 from pipelines.tasks.rank.cold import by_history
 from pipelines.tasks.rank.export import export_ranking
 from pipelines.tasks.rank.marks import rank_marks
 from pipelines.tasks.rank.recommending import Recommending
+from pipelines.tasks.rank.testing import as_asked, ranked
 from pipelines.tasks.retrieval.coded import TIMED
 
 
@@ -25,17 +26,18 @@ class RankAnswers(Recommending):
         if (earlier := self._before(split)) is not self:
             return earlier.evaluate(split)
         (pairs, known), cutoff = self._held_out(split), self._settings.cutoff
-        listed = evaluate_ranking(self._model, pairs, known, cutoff=cutoff or CUT)
+        model = as_asked(self._model, self._data, split)
+        listed = ranked(model, self._data, pairs, split, cutoff or CUT)
         result, beside = (
             listed if cutoff else RankEvaluation(listed.pairs, listed.ranks),
             dict[str, answering.Breakdown](),
         )
-        if jury := self._jury:
+        if jury := model if isinstance(model, RankJury) else None:
             if split == "valid":
                 result, each = jury.validation()
                 alone = each[jury.experts.index(jury.best)]
             else:
-                alone = evaluate_ranking(jury.best, pairs, known, cutoff=cutoff)
+                alone = ranked(jury.best, self._data, pairs, split, cutoff)
             beside["best_single_model"] = [{"group": jury.best.settings.title, "count": len(pairs), **alone.metrics}]
         wanted = exposure(
             np.bincount(result.pairs[:, 1], minlength=self._model.items), shares_of_users(known, self._model.items)
@@ -54,15 +56,17 @@ class RankAnswers(Recommending):
         }
         if self._data.drawn_by in TIMED or self._data.is_newcomers(split).any():
             beside["audience"] = by_audience(self._data, split, result.metrics, cutoff)
+        if rows := by_timing(self._data, split, result):
+            beside["timing"] = rows
         # A jury's judge learned on the valid split.
         is_fair = split == "test" or not jury
-        if rows := by_history(self._model, result, self._data, known, again=is_fair):
+        if rows := by_history(model, result, self._data, known, again=is_fair):
             beside["history"] = rows
         new = self._data.splits[split][self._data.is_newcomers(split)]
         if jury and jury.reads_users and is_fair and len(new):
             sizes, metrics = (
                 {"count": len(new), "users": len(np.unique(new[:, 0]))},
-                evaluate_ranking(jury, new, known).metrics,
+                ranked(jury, self._data, new, split, None).metrics,
             )
             beside["audience"].append({"group": "newcomers: the model", **sizes, **metrics})
         marks = partial(rank_marks, result, self._data)

@@ -11,22 +11,19 @@ import pyarrow as pa
 import geoselect
 from pipelines.base.progress import counted
 from pipelines.base.storage import Location
-from pipelines.data.buckets import Buckets
-from pipelines.data.coding import keys_among, starts_of_runs
 from pipelines.data.executor import DataExecutor
 from pipelines.data.reading import Source
 from pipelines.tasks.contract import Summary
 from pipelines.tasks.rank.holding_out import HOW, Draw, hold_out
 from pipelines.tasks.rank.reading import read_interactions
+from pipelines.tasks.rank.repeats import MERGES, OVERLAPS, Log
 from pipelines.tasks.rank.settings import InteractionSettings
 from pipelines.tasks.retrieval.coded import SPLITS, TIMED, Coded
 from pipelines.tasks.retrieval.prepared import executor_for, settle
 
 SCHEMA = {"user": "users", "item": "items"}
-_DRIVERS_BYTES = 40
-"""For each pair, while Ray Data prepares: its time and its weight, in memory and as Parquet."""
-_OVERLAPS = (("valid", "train"), ("test", "train"), ("test", "valid"))
-_MERGES = {"time": np.minimum, "rating": np.add}
+_DRIVERS_BYTES = 48
+"""For each pair, while Ray Data prepares: its time, its turn and its weight, in memory and as Parquet."""
 
 
 def code_interactions(
@@ -40,29 +37,33 @@ def code_interactions(
         if not buckets.count:
             return rows.only_aside(SCHEMA), Summary({})
 
-        merged = executor.map(lambda bucket: _merge_repeats(buckets, tables, bucket), range(buckets.count))
+        whole, missing = "all" if "all" in tables else "train", [split for split in SPLITS[1:] if split not in tables]
+        is_timed = "time" in sources[whole].columns
+        log = Log(buckets, tables, sizes[1], is_ordered=is_timed or settings.split == "last")
+        come_back, said = (bool(parent.repeats), []) if parent else log.come_back(whole, settings.repeats)
+        notes += said
+        merged = executor.map(lambda bucket: log.merge(bucket, come_back), range(buckets.count))
         executor.forget("dealt")
         if repeats := sum(map(read.rows, tables)) - sum(sum(lengths.values()) for lengths, _ in merged):
             warnings.append(f"Merged {counted(repeats, 'duplicate')} of a user-item pair into the first.")
-        for (split, earlier), leaked in zip(_OVERLAPS, np.sum([own for _, own in merged], 0).tolist(), strict=True):
+        for (split, earlier), leaked in zip(OVERLAPS, np.sum([own for _, own in merged], 0).tolist(), strict=True):
             if leaked:
                 subject = counted(leaked, f"{split} pair is", f"{split} pairs are")
                 warnings.append(f"{subject} also in {earlier}, and left out of {split}: seen items are never ranked.")
 
-        whole, missing = "all" if "all" in tables else "train", [split for split in SPLITS[1:] if split not in tables]
         lengths, draw = [own[whole] for own, _ in merged], None
         if missing:
-            pairs_of = partial(_users_and_times, executor, whole, sizes[1])
-            is_timed, earlier_split = "time" in sources[whole].columns, parent.drawn_by if parent else None
+            pairs_of, earlier_split = partial(log.users_and_times, whole), parent.drawn_by if parent else None
             draw = hold_out(executor, lengths, pairs_of, missing, settings, is_timed=is_timed, parents=earlier_split)
         settled = settle(
             executor, buckets.count, lambda b: _split(executor, tables, whole, draw, sizes, b), SCHEMA, sizes, out
         )
         executor.forget("distinct", "drawn")
-        details = _details(executor, buckets.count, settled.counts, settings, timed=not draw or draw.split in TIMED)
+        is_ordered = log.is_ordered and (not draw or draw.split in TIMED)
+        details = _details(executor, buckets.count, settled.counts, settings, is_ordered, is_update=bool(parent))
     if draw:
         taken = " and ".join(f"{settled.counts[split]:,} {split}" for split in missing)
-        seed = f", split_seed={settings.split_seed}" * (draw.split != "moment")
+        seed = f", split_seed={settings.split_seed}" * (draw.split not in ("moment", "last"))
         reason = f", since {draw.reason}" * bool(draw.reason)
         notes.append(f"{taken} pairs were held out {HOW[draw.split]} (split={draw.split}{seed}){reason}.")
     unseen = {name: int(own.sum()) for name, own in settled.unseen.items()}
@@ -73,7 +74,7 @@ def code_interactions(
             # After a moment, new users and items are to be expected.
             said = notes if draw and draw.split == "moment" else warnings
             said.append(f"{counted(count, f'unseen {name[:-1]}')} (held out, and not in train); {fate}.")
-    if sated := sum(settled.remembered):
+    if sated := sum(settled.remembered) * (not come_back):
         warnings.append(f"{counted(sated, 'user has', 'users have')} seen every item.")
     counts = {
         **{name: len(own) for name, own in ids.items()},
@@ -82,6 +83,7 @@ def code_interactions(
         "duplicates": repeats,
         "users_with_every_item": sated,
         **{f"unseen_{name}": count for name, count in unseen.items()},
+        **({"ordered": True, "repeats": come_back} if is_ordered else {}),
     }
     coded = Coded(
         SCHEMA,
@@ -94,47 +96,36 @@ def code_interactions(
         neutral_rating=rows.neutral_rating,
         drawn_by=draw.split if draw else None,
         newcomers_apart=newcomers_apart,
+        repeats=come_back or None,
     )
     return coded, Summary(counts, notes, warnings)
 
 
+def in_order(data: Coded, splits: Sequence[str]) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """The splits' pairs, weights and times. A user's equal times keep the order of the splits and files."""
+    pairs, weights, times = data.joined(splits), data.detail("weight", splits), data.detail("time", splits)
+    if (turns := data.detail("turn", splits)) is None or times is None:
+        return pairs, weights, times
+    places = np.repeat(range(len(splits)), [len(data.splits[split]) for split in splits])
+    order = np.lexsort((turns, places, times, pairs[:, 0]))
+    return pairs[order], None if weights is None else weights[order], times[order]
+
+
 def interactions(data: Coded) -> geoselect.Interactions:
-    """The training and validation pairs, for the library."""
-    weights, times = map(data.trained_detail, ("weight", "time"))
-    (users, items), contents = data.sizes, (data.content("items"), data.content("users"))
-    return geoselect.Interactions(users, items, data.trained, data.validating, weights, times, *contents)
-
-
-def _merge_repeats(buckets: Buckets, tables: Sequence[str], bucket: int) -> tuple[dict[str, int], list[int]]:
-    """Keep the distinct pairs in sorted order, with their earliest time and summed rating, but no earlier table's.
-
-    Gives how many are distinct in each table, and the size of each overlap.
-    """
-    merged = {}
-    for table in tables:
-        rows = buckets.rows(table, bucket)
-        keys = rows["key"].to_numpy()
-        order = np.argsort(keys, kind="stable")
-        starts = np.flatnonzero(starts_of_runs(keys[order]))
-        given = (name for name in _MERGES if name in rows.column_names)
-        values = {name: _MERGES[name].reduceat(rows[name].to_numpy()[order], starts) for name in given}
-        merged[table] = {"key": keys[order[starts]], **values}
-    lengths, overlaps = {table: len(own["key"]) for table, own in merged.items()}, [0] * len(_OVERLAPS)
-    for place, (split, earlier) in enumerate(_OVERLAPS):
-        if split in merged and earlier in merged:
-            leaked = keys_among(merged[split]["key"], merged[earlier]["key"])
-            merged[split] = {name: column[~leaked] for name, column in merged[split].items()}
-            overlaps[place] = int(leaked.sum())
-    for table, columns in merged.items():
-        buckets.executor.put(f"distinct/{table}-{bucket}", columns)
-    return lengths, overlaps
-
-
-def _users_and_times(executor: DataExecutor, table: str, items: int, bucket: int) -> tuple[np.ndarray, np.ndarray]:
-    pairs = executor.get(f"distinct/{table}-{bucket}")
-    users = pairs["key"].to_numpy() // items
-    times = np.nan_to_num(pairs["time"].to_numpy()) if "time" in pairs.schema.names else np.zeros(len(pairs))
-    return users - users[:1], times
+    """The training and validation pairs, for the library. Once the test is taken in, every query is of today."""
+    pairs, weights, times = in_order(data, ("train", *data.refitted))
+    return geoselect.Interactions(
+        users=len(data.ids["users"]),
+        items=len(data.ids["items"]),
+        train=pairs,
+        valid=data.validating,
+        weights=weights,
+        times=times,
+        content=data.content("items"),
+        user_content=data.content("users"),
+        repeats=bool(data.repeats),
+        asked_at_the_end=data.drawn_by == "moment" or "test" in data.refitted,
+    )
 
 
 def _split(
@@ -147,14 +138,20 @@ def _split(
         places = draw.places(bucket)
         splits |= {split: pairs.filter(places == place) for place, split in enumerate(SPLITS) if split not in splits}
     for split, own in splits.items():
-        executor.put(f"details/{split}-{bucket}", {name: own[name] for name in _MERGES if name in own.schema.names})
+        executor.put(f"details/{split}-{bucket}", {name: own[name] for name in MERGES if name in own.schema.names})
     keys = {split: own["key"].to_numpy() for split, own in splits.items()}
     _, counts = np.unique(np.concatenate(list(keys.values())) // sizes[1], return_counts=True)
     return keys, int((counts == sizes[1]).sum())
 
 
 def _details(
-    executor: DataExecutor, buckets: int, counts: dict[str, int], settings: InteractionSettings, *, timed: bool
+    executor: DataExecutor,
+    buckets: int,
+    counts: dict[str, int],
+    settings: InteractionSettings,
+    is_ordered: bool,
+    *,
+    is_update: bool,
 ) -> pa.Table | None:
     """Held-out files count as later than train. If they have no strengths, their pairs weigh the median."""
 
@@ -169,10 +166,13 @@ def _details(
         return column
 
     columns = {}
-    if timed and "time" in executor.get("details/train-0").schema.names:
-        times = gathered("time")
-        times[np.isnan(times)] = np.nextafter(np.nanmax(times), np.inf)
-        columns["time"] = times
+    if is_ordered:
+        columns["turn"], times = gathered("turn").astype(np.int32), gathered("time")
+        if not (lacking := np.isnan(times)).all():
+            times[lacking] = np.nextafter(np.nanmax(times), np.inf)
+            columns["time"] = times
+        elif not is_update:
+            columns["time"] = np.zeros(len(times))
     if settings.weighting != "equal":
         weights = gathered("rating")
         if (lacking := np.isnan(weights)).any():

@@ -27,7 +27,7 @@ _OF_THE_RUN = {"min_rating", "low_ratings", "weighting", "event_weights"}
 def read_given(
     file: Location, request: Request, trained: Settings, neutral: float | None, items: pa.Array
 ) -> tuple[pa.Table, list[str]]:
-    """Rows of `user`, `item`, whether it is `liked` and its `weight`, the oldest like first; and warnings.
+    """Rows of `user`, `item`, whether it is `liked`, its `weight` and any `time`, the oldest like first; and warnings.
 
     They are read as the run's data was, whose `neutral` rating holds for them too.
     """
@@ -49,6 +49,8 @@ def read_given(
     pairs = pa.concat_tables([likes.select(["user", "item"]), dislikes.drop_columns("blank")])
     pairs = pairs.append_column("liked", pa.array(np.arange(len(pairs)) < len(likes)))
     pairs = pairs.append_column("weight", pa.array(np.pad(weights, (0, len(dislikes)))))
+    if "time" in likes.column_names:
+        pairs = pairs.append_column("time", pa.array(np.pad(likes["time"].to_numpy(), (0, len(dislikes)))))
     return pairs, source.warnings + sifting_report([tally], reading, neutral)[1]
 
 
@@ -60,8 +62,9 @@ class Given:
     items: Vocabulary
     pairs: np.ndarray
     weights: np.ndarray
+    times: np.ndarray | None
     known: Known
-    """Each user's items, liked or not."""
+    """Each user's items that are no answers: the disliked ones and, unless users come back to items, the liked."""
     telling: Known
     """Each user's rows of `pairs` that the model can learn from: those of liked items that it has placed."""
     new_items: np.ndarray
@@ -69,14 +72,15 @@ class Given:
     peers: Peers | None = None
 
     @classmethod
-    def of(cls, table: pa.Table, users: Vocabulary, items: Vocabulary, fold_in: RankFoldIn) -> Given:
+    def of(cls, table: pa.Table, users: Vocabulary, items: Vocabulary, fold_in: RankFoldIn, repeats: bool) -> Given:
         count, users, items = len(users), users.extended(table["user"]), items.extended(table["item"])
         pairs, liked = np.stack([users.codes(table["user"]), items.codes(table["item"])], 1), table["liked"].to_numpy()
         trained = np.isin(pairs[:, 1], np.flatnonzero(fold_in.placed))
         rows, fresh = np.flatnonzero(liked & trained), pairs[liked & ~trained]
         new_items, numbers = np.unique(fresh[:, 1], return_inverse=True)
-        known, telling = Known(*pairs.T), Known(pairs[rows, 0], rows)
-        given = cls(users, items, pairs, table["weight"].to_numpy(), known, telling, new_items, count)
+        known, telling = Known(*pairs[~(liked & repeats)].T), Known(pairs[rows, 0], rows)
+        times = table["time"].to_numpy() if "time" in table.column_names else None
+        given = cls(users, items, pairs, table["weight"].to_numpy(), times, known, telling, new_items, count)
         if not len(fresh):
             return given
         takers, places = np.unique(fresh[:, 0], return_inverse=True)
@@ -89,7 +93,8 @@ class Given:
     def histories(self, fold_in: RankFoldIn, users: np.ndarray) -> Histories:
         places, rows = self.telling.pairs(users)
         trained = np.where(users < self.trained_users, users, -1)
-        return fold_in.histories(trained, np.stack([places, self.pairs[rows, 1]], 1), self.weights[rows])
+        pairs, times = np.stack([places, self.pairs[rows, 1]], 1), None if self.times is None else self.times[rows]
+        return fold_in.histories(trained, pairs, self.weights[rows], times)
 
     def notes(self) -> list[str]:
         if not len(self.new_items):

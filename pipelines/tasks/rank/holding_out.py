@@ -15,11 +15,12 @@ from pipelines.tasks.retrieval.prepared import permutation
 from pipelines.tasks.retrieval.splitting import Shares, by_latest_of_each, by_moments, first_moments, shares_of
 
 HOW = {"random": "at random from each user's", "time": "as each user's latest", "moment": "as the latest of all"}
+HOW |= {"last": "as each user's last"}
 FEWEST_KNOWN = 20
 """Fewer known users after a moment measure too little, unless they are most of the users there."""
 
-PairsOf = Callable[[int], tuple[np.ndarray, np.ndarray]]
-"""From a bucket to its pairs' sorted users, counted from 0, and their times: zeros where there are none."""
+PairsOf = Callable[[int], tuple[np.ndarray, np.ndarray, np.ndarray]]
+"""From a bucket to its pairs' sorted users, counted from 0; their times, or zeros; and their turns in the file."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def hold_out(
     if parents and split in TIMED:
         # Additions are split by time together with the old pairs.
         return Draw(split, lambda bucket: np.zeros(lengths[bucket], np.int8))
+    if split == "last":
+        return Draw(split, lambda bucket: by_latest_of_each(*pairs_of(bucket), shares, one_each=True))
     if split == "auto" and not is_timed:
         split = "random"
     if split in ("auto", "moment"):
@@ -72,7 +75,7 @@ def hold_out(
         else:
             return Draw("moment", lambda bucket: by_moments(pairs_of(bucket)[1], starts))
     executor.put("drawn/ties", {"tie": permutation(np.random.default_rng(settings.split_seed), sum(lengths))}, lengths)
-    return Draw(split, lambda b: by_latest_of_each(*pairs_of(b), executor.array("drawn/ties", b), shares), reason)
+    return Draw(split, lambda b: by_latest_of_each(*pairs_of(b)[:2], executor.array("drawn/ties", b), shares), reason)
 
 
 def _against_moments(
@@ -83,7 +86,7 @@ def _against_moments(
         return f"the {'valid' if 'test' in shares else 'test'} split is a file of its own"
 
     def count(bucket: int) -> list[tuple[int, int, int]]:
-        users, times = pairs_of(bucket)
+        users, times, _ = pairs_of(bucket)
         places = by_moments(times, starts)
         held = (users[places == SPLITS.index(split)] for split in shares)
         return [(len(some), len(np.unique(some)), len(np.intersect1d(some, users[places == 0]))) for some in held]

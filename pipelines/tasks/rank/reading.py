@@ -20,7 +20,7 @@ from pipelines.tasks.rank.columns import ITEM, RATING, STRENGTH, TIME, USER, wit
 from pipelines.tasks.rank.read_settings import InteractionReadSettings
 from pipelines.tasks.rank.settings import InteractionSettings
 from pipelines.tasks.rank.sifting import read_liked, sifting_report
-from pipelines.tasks.retrieval.coded import SPLITS, Coded
+from pipelines.tasks.retrieval.coded import SPLITS, TIMED, Coded
 from pipelines.tasks.retrieval.rows import CodedRows, coded_aside, rows_aside
 
 MOVIELENS_FILES = ("u.data", "ratings.dat", "ratings.csv")
@@ -58,7 +58,7 @@ def open_interactions(
         columns.append(replace(STRENGTH, required=not (like or trained)))
     # Times matter only in the file that is to be split or trained on.
     timed = split != "random" and not like
-    if split in ("time", "moment") and not like:
+    if split in TIMED and not like:
         columns.append(replace(TIME, required=False))
     source = open_table(location, [c.chosen(settings, trained) for c in columns], settings, lists=True, like=like)
     return with_further_columns(source, settings, trained, timed=timed, like=like)

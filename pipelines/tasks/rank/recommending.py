@@ -26,6 +26,7 @@ from pipelines.data.reading.memory import Pairs
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks import answering
 from pipelines.tasks.alike import Alike
+from pipelines.tasks.bounds import LISTED, read_list
 from pipelines.tasks.contract import Questions, Request, SavedModel
 from pipelines.tasks.rank.columns import ITEM, USER
 from pipelines.tasks.rank.data import SCHEMA, interactions
@@ -33,10 +34,17 @@ from pipelines.tasks.rank.given import Given, read_given
 from pipelines.tasks.rank.jury import load_model
 from pipelines.tasks.rank.read_settings import AskingSettings
 from pipelines.tasks.rank.settings import Settings
-from pipelines.tasks.retrieval.bounds import LISTED, read_list
 from pipelines.tasks.retrieval.top_k import TopKAnswers
 
 _ASKED = replace(USER, aliases=(*USER.aliases, "id"))
+VISITOR = "visitor"
+
+
+def _session(given: Location) -> list[str] | None:
+    """The items of a bare list, in order."""
+    if not (isinstance(given, Held) and isinstance(given.content, pa.Table) and given.content.num_columns == 1):
+        return None
+    return given.content.column(0).drop_null().to_pylist()
 
 
 class Recommending(TopKAnswers):
@@ -44,6 +52,8 @@ class Recommending(TopKAnswers):
         super().__init__(saved, settings, SCHEMA, "items")
         self._take(load_model(saved, settings))
         self._given: Given | None = None
+        self._asking: str | None = None
+        """The one user to answer, where the given items name none."""
 
     def _take(self, model: RankModel) -> None:
         self._model: RankModel = model
@@ -69,7 +79,7 @@ class Recommending(TopKAnswers):
 
     @cached_property
     def _most_known(self) -> int:
-        return int(np.bincount(self._data.known()[:, 0]).max())
+        return int(np.bincount(self._data.known()[:, 0]).max(initial=0))
 
     @cached_property
     def _scorer(self) -> RankModel:
@@ -114,13 +124,27 @@ class Recommending(TopKAnswers):
 
     def informed(self, given: Location, request: Request) -> tuple[Self, Sequence[str]]:
         columns = [column.chosen(request.settings(AskingSettings), self._settings) for column in (USER, ITEM)]
+        visitor = self._visitor(request) if (session := _session(given)) is not None else None
+        if session is not None and isinstance(given, Held):
+            given = replace(given, content=Pairs({visitor: session}))
         given = self._by_user(given, request, columns, least_columns=2)
         table, warnings = read_given(given, request, self._settings, self._data.neutral_rating, self._ids["items"].ids)
-        found = Given.of(table, self._ids["users"], self._ids["items"], self._fold_in)
+        found = Given.of(table, self._ids["users"], self._ids["items"], self._fold_in, bool(self._data.repeats))
         self._fill_caches()
         twin = self._with_ids({"users": found.users, "items": found.items})
-        twin._given = found
+        twin._given, twin._asking = found, visitor
         return twin, [*warnings, *found.notes()]
+
+    def _visitor(self, request: Request) -> str:
+        """Whose a bare list of items is: the one user who is asked about, or else someone new."""
+        if request.queries is None:
+            name = VISITOR
+            while self._ids["users"].codes(pa.array([name]))[0] >= 0:
+                name = f"another {name}"
+            return name
+        if len(users := self._asked(request)[0]) > 1:
+            raise UserError("given is a list of items, and several users are asked about; give {user: [items]}.")
+        return users[0].as_py()
 
     def alike(self) -> Alike:
         return self._alike
@@ -129,7 +153,7 @@ class Recommending(TopKAnswers):
     def _alike(self) -> Alike:
         """A jury's is that of its best expert that has one."""
         models = (self._jury.best, *self._jury.experts) if self._jury else (self._model,)
-        return Alike(self._ids["items"], *self._likeness(models), ITEM, USER)
+        return Alike(self._ids["items"], *self._likeness(models), ITEM, USER, self._meeting)
 
     def _is_answered(self, codes: np.ndarray) -> np.ndarray:
         return (codes >= 0) & (codes < len(self._activity)) & self._answered.take(codes, mode="clip")
@@ -153,6 +177,7 @@ class Recommending(TopKAnswers):
             request.settings(AskingSettings)  # Refuses a wrong one.
             codes = np.flatnonzero(self._activity)
             codes = np.union1d(codes, given.pairs[:, 0]) if given else codes
+            codes = codes if self._asking is None else ids.codes(pa.array([self._asking]))
             users = ids.ids.take(codes)
         else:
             users, warnings = self._asked(request)

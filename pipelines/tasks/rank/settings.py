@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 import geoselect
 from pipelines.tasks.rank.read_settings import InteractionReadSettings
 from pipelines.tasks.retrieval.describing import SideSettings
 from pipelines.tasks.retrieval.juries import JurySettings
-from pipelines.tasks.retrieval.refitting import RefitSettings
+from pipelines.tasks.retrieval.refitting import RefitSettings, spelled
 from pipelines.tasks.retrieval.schemes import SchemeSettings
 from pipelines.tasks.retrieval.splitting import SplitSettings
 
 
 class InteractionSettings(SideSettings, SplitSettings, InteractionReadSettings):
-    split: Literal["auto", "random", "time", "moment", "cold"] = Field(
+    split: Literal["auto", "random", "time", "moment", "last", "cold"] = Field(
         default="auto",
         description="Hold out each user's pairs at `random`; each user's latest, by `time`; or all pairs from one "
         "`moment` on. `auto` is `moment` where the data's times allow it, or else `time`; without times, `random`. "
-        "`cold` is `auto`, and also holds out whole items for test.",
+        "`last` holds out each user's last event for test, and the one before for validation; equal times, or none, "
+        "keep the file's order. `cold` is `auto`, and also holds out whole items for test.",
         json_schema_extra={"before": "random"},
+    )
+    repeats: Annotated[Literal["auto", "true", "false"], BeforeValidator(spelled)] = Field(
+        default="auto",
+        description="Whether an item that its user has taken is a fair answer. `auto`: if the log is split by time, "
+        "and a tenth of its events or more repeat an earlier one. Otherwise only a pair's first event counts.",
+        json_schema_extra={"before": "false"},
     )
     user_features: str | None = Field(default=None, description="As `features`, for the users.")
     newcomers: Literal["apart", "counted"] = Field(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ import numpy as np
 import geoselect
 from geoselect.rank.settings import CUT_METRICS, METRICS
 from geoselect.spec import LogSize
+from pipelines.base.errors import UserError
 from pipelines.base.settings import Value
 from pipelines.tasks.contract import Answers, Combining, Metrics, Reporter, SavedModel, Summary, Trained, Worker
 from pipelines.tasks.own import require_loaded
@@ -21,7 +21,7 @@ from pipelines.tasks.rank.memory import check_fits, load_of
 from pipelines.tasks.rank.reading import open_splits
 from pipelines.tasks.rank.settings import InteractionSettings, Settings
 from pipelines.tasks.retrieval import refitting, schemes
-from pipelines.tasks.retrieval.coded import SPLITS, Coded
+from pipelines.tasks.retrieval.coded import Coded
 from pipelines.tasks.retrieval.task import RetrievalTask
 
 if TYPE_CHECKING:
@@ -39,7 +39,15 @@ class RankTask(RetrievalTask):
     def check(self, settings: Settings, summary: Summary) -> None:
         require_loaded(settings, "RankModule")
         self.require_content(settings, summary)
+        if settings.spec.reads_order and not summary.counts.get("ordered"):
+            raise UserError(
+                f"model={settings.model} reads the order of events, which this split lacks; give a column of times "
+                "and leave split out, or set split=last to take the file's order."
+            )
         check_fits(settings, *_sizes(summary))
+
+    def further_experts(self, summary: Summary) -> list[str]:
+        return ["transitions", "sequence"] * bool(summary.counts.get("ordered")) + super().further_experts(summary)
 
     def begin(self, data: Coded, settings: Settings, worker: Worker) -> Any:
         pairs, where = interactions(data), dict[str, Any](device=worker.device, distributed=worker.count > 1)
@@ -52,19 +60,23 @@ class RankTask(RetrievalTask):
     def single(self, arrays: Mapping[str, np.ndarray], settings: Settings) -> geoselect.RankModel:
         return geoselect.RankModel.from_arrays(arrays, settings)
 
-    def evaluator(self, settings: Settings) -> refitting.Evaluate:
-        return partial(geoselect.evaluate_ranking, cutoff=settings.cutoff)
+    def tested(self, model: geoselect.RankModel, data: Coded) -> Metrics:
+        from pipelines.tasks.rank.testing import tested
+
+        return tested(model, data).metrics
 
     def before(self, parent: Trained, whole: Coded) -> Metrics:
         from geoselect.rank.growing import PaddedModel
         from pipelines.tasks.rank.jury import load_model
+        from pipelines.tasks.rank.testing import as_asked, ranked
 
         tested = refitting.as_tested(parent, SCHEMA)
-        popularity = Coded.of_model(tested, SCHEMA).seen("items")
-        grown = PaddedModel(load_model(tested, parent.settings), whole.sizes[0], whole.sizes[1], popularity)
+        old = Coded.of_model(tested, SCHEMA)
+        model = as_asked(load_model(tested, parent.settings), old, "test")
+        grown = PaddedModel(model, whole.sizes[0], whole.sizes[1], old.seen("items"))
         refit = parent.settings.refit
         test = refitting.stage_data(whole, refit)[refitting.measuring_stage(refit, "test")].measured("test")
-        return self.evaluator(parent.settings)(grown, test, whole.joined(SPLITS[:2])).metrics
+        return ranked(grown, whole, test, "test", parent.settings.cutoff).metrics
 
     def size(self, summary: Summary) -> LogSize:
         users, items, pairs = _sizes(summary)

@@ -43,10 +43,12 @@ def joined(
     rows = np.concatenate([old.joined(SPLITS), _recoded(new.joined(SPLITS), new, whole)])
     places = np.concatenate([np.repeat(range(3), [len(data.splits[split]) for split in SPLITS]) for data in (old, new)])
     keys, before = row_keys(rows, whole.sizes), sum(map(len, old.splits.values()))
-    firsts = np.unique(keys, return_index=True)[1]
+    details = _details(old.details, new.details, before, len(rows) - before)
+    events = np.column_stack([keys, details["time"].to_numpy().view(np.int64)]) if old.repeats and details else keys
+    firsts = np.unique(events, return_index=True, axis=0)[1]
     # An old row that the user's own files had in two splits stays in both.
     kept = np.concatenate([np.arange(before), firsts[firsts >= before]])
-    details, repeated = _details(old.details, new.details, before, len(rows) - before), len(rows) - len(kept)
+    repeated = len(rows) - len(kept)
     rows, places, keys, is_new = rows[kept], places[kept], keys[kept], kept >= before
     if not is_new.any() and _set_aside(whole) == _set_aside(old) and not may_add_nothing:
         raise UserError("The run's data already holds every row of DATA; give the rows that are new.")
@@ -55,7 +57,7 @@ def joined(
     ours, settled = old_drawn & (new_drawn | ~is_new), places.copy()
     pool = _Pool(rows[ours], places[ours], is_new[ours])
     if whole.drawn_by in TIMED and details is not None:
-        settled[ours] = _moved_on_in_time(pool, details["time"].to_numpy()[kept[ours]], whole, settings)
+        settled[ours] = _moved_on_in_time(pool, details.take(kept[ours]), whole, settings)
     else:
         pool = replace(pool, places=_with_newcomers_trained(pool, whole))
         settled[ours] = _with_their_mirrors(pool, whole) if whole.drawn_by == "mirrors" else pool.places
@@ -113,15 +115,18 @@ def _with_their_mirrors(pool: _Pool, whole: Coded) -> np.ndarray:
     return places
 
 
-def _moved_on_in_time(pool: _Pool, times: np.ndarray, whole: Coded, settings: SplitSettings) -> np.ndarray:
+def _moved_on_in_time(pool: _Pool, details: pa.Table, whole: Coded, settings: SplitSettings) -> np.ndarray:
     """The whole is split anew. But an old row goes to no later split, and so neither does what came before it."""
-    shares = shares_of(whole.drawn, settings)
+    shares, times = shares_of(whole.drawn, settings), details["time"].to_numpy()
     latest = np.where(pool.is_new, len(SPLITS) - 1, pool.places)
     if whole.drawn_by == "moment":
         users, places = np.zeros(len(times), np.int64), by_moments(times, first_moments(np.sort(times), shares))
     else:
+        users, is_last = pool.rows[:, 0], whole.drawn_by == "last"
         ties = latest + np.random.default_rng(settings.split_seed).random(len(times))
-        users, places = pool.rows[:, 0], by_latest_of_each(pool.rows[:, 0], times, ties, shares)
+        places = by_latest_of_each(
+            users, times, details["turn"].to_numpy() if is_last else ties, shares, one_each=is_last
+        )
     places = np.minimum(places, latest)
     # Backwards in time, a running minimum that starts anew with each user. Only a moment keeps equal times together.
     order = np.lexsort((places if whole.drawn_by == "moment" else -places, -times, -users))
@@ -140,6 +145,8 @@ def _details(old: pa.Table | None, new: pa.Table | None, before: int, after: int
         known = np.concatenate([each for each in (first, second) if each is not None])
         fill = np.nextafter([known.min(), known.max()], [-np.inf, np.inf]) if name == "time" else [np.median(known)] * 2
         first = np.full(before, fill[0]) if first is None else first
+        if name == "turn":
+            second = first.max(initial=0) + 1 + (np.zeros(after) if second is None else second)
         columns[name] = np.concatenate([first, np.full(after, fill[1]) if second is None else second])
     return pa.table(columns)
 

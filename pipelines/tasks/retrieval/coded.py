@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from geoselect import Content
 
 SPLITS = ("train", "valid", "test")
-TIMED = ("time", "moment")
+TIMED = ("time", "moment", "last")
 _TABLES = ("details", "uncoded_aside")
-_SCALARS = ("neutral_rating", "drawn_by", "newcomers_apart")
+_SCALARS = ("neutral_rating", "drawn_by", "newcomers_apart", "repeats")
 """The optional fields of `Coded` that are stored as they are."""
 
 Schema = Mapping[str, str]
@@ -39,13 +39,13 @@ class Coded:
     schema: Schema
     ids: Mapping[str, pa.Array]
     splits: Mapping[str, np.ndarray]
-    """Distinct rows in sorted order, [rows, columns]. Many lie in a file: see `mapped`."""
+    """Rows in sorted order, [rows, columns], which are distinct but for `repeats`. Many lie in a file: see `mapped`."""
     drawn: Sequence[str] = ()
     """The splits that were drawn from the user's training data, not given in files of their own."""
     aside: np.ndarray | None = None
     """Rows of the user's training data that are in no split, such as low ratings."""
     details: pa.Table | None = None
-    """Further columns, such as times, with a row for each of `joined(SPLITS)`."""
+    """Further columns, with a row for each of `joined(SPLITS)`: `weight`, `time`, and the `turn` among equal times."""
     refitted: tuple[str, ...] = ()
     """The held-out splits that are trained on too."""
     sides: Mapping[str, Side] = field(default_factory=dict)
@@ -58,6 +58,8 @@ class Coded:
     """How the `drawn` splits were: at `random`, at random with `mirrors` together, or as one of `TIMED`."""
     newcomers_apart: bool | None = None
     """Whether the figures leave out the users that are not trained on."""
+    repeats: bool | None = None
+    """Whether users come back to items. A pair then has a row for each of its times, and is a fair answer."""
 
     @property
     def sizes(self) -> list[int]:
@@ -81,11 +83,14 @@ class Coded:
         return self.joined(("train", *self.refitted)) if self.refitted else self.splits["train"]
 
     def trained_detail(self, name: str) -> np.ndarray | None:
-        """A column of `details` for the rows of `trained`, if there is one."""
+        return self.detail(name, ("train", *self.refitted))
+
+    def detail(self, name: str, splits: Sequence[str]) -> np.ndarray | None:
+        """A column of `details` for the rows of some splits, if there is one."""
         if self.details is None or name not in self.details.column_names:
             return None
         lengths = [len(self.splits[split]) for split in SPLITS]
-        return self.details[name].to_numpy()[np.repeat(np.isin(SPLITS, ("train", *self.refitted)), lengths)]
+        return self.details[name].to_numpy()[np.repeat(np.isin(SPLITS, splits), lengths)]
 
     @property
     def validating(self) -> np.ndarray:
@@ -103,12 +108,14 @@ class Coded:
 
     def known(self) -> np.ndarray:
         """What predictions leave out: all but the rows that the user kept back in a test file, and no refit took in."""
-        rows = np.concatenate(self.known_parts())
+        rows = np.concatenate([self.splits["train"][:0], *self.known_parts()])
         return rows if self.aside is None else distinct_rows(rows, self.sizes)
 
     def known_parts(self) -> list[np.ndarray]:
         splits = SPLITS if "test" in (*self.drawn, *self.refitted) else SPLITS[:2]
-        return [self.splits[split] for split in splits] + ([] if self.aside is None else [self.aside])
+        return [self.splits[split] for split in splits if not self.repeats] + (
+            [] if self.aside is None else [self.aside]
+        )
 
     def seen(self, vocabulary: str) -> np.ndarray:
         """How often each id occurs in the rows that are trained on."""

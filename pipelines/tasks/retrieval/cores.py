@@ -55,14 +55,15 @@ def core_of(data: Coded, share: float) -> Coded:
         held[followers] = held[leaders]
     elif data.drawn_by in TIMED and data.details is not None:
         # Each user's latest, since a core is too small to spare its newcomers.
-        ties = np.random.default_rng(0).permutation(len(rows))
+        turns = data.detail("turn", ["train"])
+        ties = np.random.default_rng(0).permutation(len(rows)) if turns is None else turns[places]
         latest = by_latest_of_each(
             rows[:, 0], data.details["time"].to_numpy()[places], ties, {"valid": count / len(rows)}
         )
         held = latest > 0 if latest.any() else held
     splits = {"train": rows[~held], "valid": rows[held], "test": rows[:0]}
     details = data.details.take(np.concatenate([places[~held], places[held]])) if data.details else None
-    return Coded(data.schema, ids, splits, ["valid"], details=details, sides=data.sides)
+    return Coded(data.schema, ids, splits, ["valid"], details=details, sides=data.sides, repeats=data.repeats)
 
 
 class Cores(Task):

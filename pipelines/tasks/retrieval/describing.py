@@ -148,7 +148,7 @@ def with_cold_test(data: Coded, summary: Summary, settings: Any) -> tuple[Coded,
         raise UserError("split=cold leaves nothing to train on; lower cold_share.")
     places[moved] = 2
     order = np.lexsort((keys := row_keys(rows, data.sizes), places))
-    order = order[np.append(True, (np.diff(keys[order]) != 0) | (np.diff(places[order]) != 0))]
+    order = order[np.append(True, (np.diff(keys[order]) != 0) | (np.diff(places[order]) != 0) | bool(data.repeats))]
     splits = {split: rows[order[places[order] == place]] for place, split in enumerate(SPLITS)}
     data = replace(data, splits=splits, details=data.details and data.details.take(order))
     counts = {split: len(own) for split, own in splits.items()}

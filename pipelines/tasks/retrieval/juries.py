@@ -66,7 +66,7 @@ class Juries(ABC):
         return 1
 
     def tested(self, jury: Any, data: Coded, shard: int) -> Metrics:
-        return refitting.tested(jury, data, self.task.evaluator(jury.settings))
+        return refitting.tested(jury, data, self.task.tested)
 
     def read_files(self, files: Mapping[str, Location], data: Coded, settings: Any) -> Arrays:
         return {}

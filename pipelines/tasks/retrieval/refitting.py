@@ -19,8 +19,8 @@ from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Trained
 from pipelines.tasks.retrieval.coded import SPLITS, Coded, Schema
 
 Arrays = Mapping[str, np.ndarray]
-Evaluate = Callable[[Any, np.ndarray, np.ndarray], Any]
-"""From a library's model, held-out rows and known rows to a result with `metrics`."""
+Evaluate = Callable[[Any, Coded], Metrics]
+"""From a library's model and its data to the test split's figures."""
 Begin = Callable[[Coded, Any, Arrays | None], Any]
 """From data, settings and any weights to start from, to a library's training."""
 
@@ -34,12 +34,12 @@ EARLIER = {
 _PREFIXES = EARLIER["drawn"] + EARLIER["all"]
 
 
-def _spelled(value: object) -> object:
+def spelled(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
 class RefitSettings(BaseModel):
-    refit: Annotated[Literal["drawn", "false", "true", "all"], BeforeValidator(_spelled)] = Field(
+    refit: Annotated[Literal["drawn", "false", "true", "all"], BeforeValidator(spelled)] = Field(
         default="drawn",
         description="`drawn`: after its test, a model takes in the splits that we drew, so that its answers know every "
         "row. `false`: it stays as tested. `true`: it trains again on train and valid, and is tested so. `all`: after "
@@ -140,8 +140,7 @@ def _from_pieces(state: Arrays, prefix: str) -> dict[str, np.ndarray]:
 
 
 def tested(model: Any, data: Coded, evaluate: Evaluate) -> Metrics:
-    test = data.measured("test")
-    return evaluate(model, test, data.filtering("test")).metrics if len(test) else {}
+    return evaluate(model, data) if len(data.splits["test"]) else {}
 
 
 def take_in_drawn(begin: Begin, data: Coded, settings: Any, first: Arrays, best_epoch: int | None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipelines.base.conditions import parsed
+from pipelines.base.errors import UserError
 from pipelines.data import encoders
 from pipelines.data.coding import look_up
 from pipelines.data.reading.features import merged
@@ -111,6 +114,27 @@ class Side:
             ids, tags = self.table["id"].take(pc.list_parent_indices(lists)), lists.flatten()
             parts.append(pa.table({"id": ids, "column": pa.repeat(name.partition(":")[2], len(tags)), "tag": tags}))
         return pa.concat_tables(parts)
+
+    def meeting(self, condition: str) -> pa.Array:
+        """The ids whose rows meet it. A list equals each of its values, in any case; an empty cell meets none."""
+        name, compare, text = parsed(condition, "category=shoes or 'price<20'")
+        columns = {column.partition(":")[2].casefold(): column for column in (*self.features, *self.columns("types"))}
+        if (column := columns.get(name.casefold())) is None:
+            raise UserError(f"The side table has no column {name[:60]!r}; it has {', '.join(columns)}.")
+        cells = self.table[column].combine_chunks()
+        if column.startswith("number:"):
+            try:
+                value = float({"true": 1, "false": 0}.get(text.lower(), text))
+            except ValueError:
+                raise UserError(f"--where {condition[:80]}: {name} holds numbers; compare it with one.") from None
+            return self.table["id"].filter(compare(values := cells.to_numpy(False), value) & ~np.isnan(values))
+        if compare not in (operator.eq, operator.ne):
+            raise UserError(f"--where {condition[:80]}: {name} holds no numbers; use = or !=.")
+        is_list, has = not column.startswith("text:"), np.zeros((2, len(cells)), bool)
+        owners = pc.list_parent_indices(cells).to_numpy() if is_list else np.flatnonzero(cells.is_valid())
+        values = cells.flatten() if is_list else cells.drop_null()
+        has[0, owners] = has[1, owners[pc.equal(pc.utf8_lower(values), text.lower()).to_numpy(False)]] = True
+        return self.table["id"].filter(has[0] & compare(has[1], True))
 
     def content(self, ids: pa.Array) -> Content | None:
         """A row for each of the ids. None where it holds types alone."""

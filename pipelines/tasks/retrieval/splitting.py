@@ -33,14 +33,20 @@ def shares_of(splits: Sequence[str], settings: SplitSettings) -> Shares:
     return {split: share / left for split, share in every.items() if split in splits}
 
 
-def by_latest_of_each(users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Shares) -> np.ndarray:
-    """Each row's place in `SPLITS`. A user's rows are held out from the end, by time and then by `ties`."""
+def by_latest_of_each(
+    users: np.ndarray, times: np.ndarray, ties: np.ndarray, shares: Shares, *, one_each: bool = False
+) -> np.ndarray:
+    """Each row's place in `SPLITS`. A user's rows are held out from the end, by time and then by `ties`.
+
+    With `one_each`, a split that has any share takes one row. A user's first row always stays.
+    """
     order, counts = np.lexsort((ties, times, users)), np.bincount(users)
     from_end = np.empty(len(users), np.int64)
     from_end[order] = np.cumsum(counts)[users[order]] - 1 - np.arange(len(users))
     places, taken = np.zeros(len(users), np.int8), np.zeros_like(counts)
     for split, share in shares.items():
-        until = np.minimum(taken + np.floor(counts * share + 0.5 + 1e-9).astype(np.int64), counts - 1)
+        wanted = share > 0 if one_each else np.floor(counts * share + 0.5 + 1e-9).astype(np.int64)
+        until = np.minimum(taken + wanted, counts - 1)
         places[(from_end >= taken[users]) & (from_end < until[users])] = SPLITS.index(split)
         taken = until
     return places

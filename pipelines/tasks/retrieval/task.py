@@ -61,12 +61,16 @@ class RetrievalTask(Cores):
     def _is_described(self, summary: Summary) -> bool:
         return f"described_{list(self.schema.values())[-1]}" in summary.counts
 
-    def _with_content(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
-        """Where `features` describe the answers, a jury has an expert for them, and room for what they propose."""
-        if not (self.is_ensemble(given.get("model")) and self._is_described(summary)):
+    def further_experts(self, summary: Summary) -> list[str]:
+        """Those that read what only some data has."""
+        return ["content"] * self._is_described(summary)
+
+    def _with_experts(self, given: Mapping[str, Value], summary: Summary) -> Mapping[str, Value]:
+        """Where `features` describe the answers, a jury also has room for what they propose."""
+        if not (self.is_ensemble(given.get("model")) and (further := self.further_experts(summary))):
             return given
-        experts = f"{self.settings.model_fields['experts'].default}+content"
-        return {"experts": experts, "shortlist": DESCRIBED_SHORTLIST, **given}
+        experts = "+".join([self.settings.model_fields["experts"].default, *further])
+        return {"experts": experts, **({"shortlist": DESCRIBED_SHORTLIST} if "content" in further else {}), **given}
 
     def require_content(self, settings: Any, summary: Summary) -> None:
         if settings.spec.reads_content and not self._is_described(summary):
@@ -83,7 +87,7 @@ class RetrievalTask(Cores):
 
     def plan(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
         with refusals(), refusing_bad_values():
-            *members, model = self.settings.plan(self._with_content(given, summary), self.size(summary))
+            *members, model = self.settings.plan(self._with_experts(given, summary), self.size(summary))
         shared = {name: given[name] for name in given.keys() & {"refit", *schemes.NAMES, *self.data_settings}}
         return [*(shared | member for member in members), model]
 
@@ -91,7 +95,7 @@ class RetrievalTask(Cores):
         with refusals(), refusing_bad_values():
             values = self.settings.suggest(trial, fixed, self.size(summary))
         if "experts" not in fixed:
-            values |= {name: value for name, value in self._with_content(fixed, summary).items() if name == "experts"}
+            values |= {name: value for name, value in self._with_experts(fixed, summary).items() if name == "experts"}
         return {name: value for name, value in values.items() if name not in fixed}
 
     def objective(self, summary: Summary) -> str:
@@ -169,7 +173,8 @@ class RetrievalTask(Cores):
         """The library's model."""
 
     @abstractmethod
-    def evaluator(self, settings: Any) -> refitting.Evaluate: ...
+    def tested(self, model: Any, data: Coded) -> Metrics:
+        """The library's model on a test split that has rows."""
 
     def updating(self) -> Updating:
         return self
@@ -189,10 +194,10 @@ class RetrievalTask(Cores):
         return begin
 
     def start(self, data: Coded, settings: Any, worker: Worker) -> Training:
-        return refitting.RefittedTraining(self._beginning(worker), data, settings, self.evaluator(settings))
+        return refitting.RefittedTraining(self._beginning(worker), data, settings, self.tested)
 
     def start_from(self, arrays: Mapping[str, np.ndarray], data: Coded, settings: Any, worker: Worker) -> Training:
-        return refitting.RefittedTraining(self._beginning(worker), data, settings, self.evaluator(settings), arrays)
+        return refitting.RefittedTraining(self._beginning(worker), data, settings, self.tested, arrays)
 
     def with_drawn(self, trained: Trained, data: Coded) -> refitting.Arrays:
         """The weights that `refit=drawn` makes of a stored model's. `data` is that refit's."""

@@ -21,8 +21,8 @@ from pipelines.data.reading.features import read_features
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.alike import first_likeness
 from pipelines.tasks.answering import named, needs_a_jury, refusals, require_names, side_reading
+from pipelines.tasks.bounds import Bounds, Meeting
 from pipelines.tasks.contract import Answers, Request, SavedModel
-from pipelines.tasks.retrieval.bounds import Bounds
 from pipelines.tasks.retrieval.coded import Coded, Schema
 from pipelines.tasks.retrieval.describing import reading_of
 from pipelines.tasks.retrieval.refitting import measuring_stage, stacked, stages
@@ -133,10 +133,14 @@ class TopKAnswers(Answers):
             columns[f"{column}_name"] = self._names(request.names)[0][vocabulary].take(codes)
         return columns
 
+    @property
+    def _meeting(self) -> Meeting | None:
+        return side.meeting if (side := self._data.sides.get(self._picked)) else None
+
     def _bounds(self, request: Request) -> Bounds:
         """Looking the request's lists up for every batch would take longer than scoring it."""
         if self._latest is None or self._latest[0] is not request:
-            self._latest = request, Bounds(request, self._ids[self._picked])
+            self._latest = request, Bounds(request, self._ids[self._picked], self._meeting)
         return self._latest[1]
 
     def _before(self, split: str) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,10 +12,12 @@ from pipelines.base.errors import UserError
 from pipelines.data.reading import Column
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.answering import Breakdown, breakdown, vectors
-from pipelines.tasks.contract import Answers, Asking, Export, Marked, Questions, Request, SavedModel
-from pipelines.tasks.tensor.asking import CellPredictions, OutlierScores
+from pipelines.tasks.contract import Answers, Asking, Export, Marked, Marks, Questions, Request, SavedModel
+from pipelines.tasks.tensor.asking import CellPredictions, GapPredictions, OutlierScores
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
-from pipelines.tasks.tensor.marks import cell_marks, class_marks
+from pipelines.tasks.tensor.filling import error_metrics
+from pipelines.tasks.tensor.gaps import measured_cells
+from pipelines.tasks.tensor.marks import cell_marks, class_marks, error_marks
 from pipelines.tasks.tensor.planning import user_errors
 from pipelines.tasks.tensor.queries import Samples, as_questions, read_queries, tensor_of
 from pipelines.tasks.tensor.saving import saved_factorisation
@@ -79,12 +82,14 @@ class TensorAnswers(Answers):
                 raise UserError(f"A tensor run's answers take no {option}; leave it out.")
         if (ask := request.ask) == "weights":
             return self
-        if ask not in ("cells", "unusual"):
-            raise UserError(f"A tensor model cannot be asked for {ask!r}; choose weights, cells or unusual.")
+        if ask not in ("cells", "missing", "unusual"):
+            raise UserError(f"A tensor model cannot be asked for {ask!r}; choose weights, cells, missing or unusual.")
         with user_errors():
             on_scale(self._model)
         parts = self._model, self._modes, self._labels
-        return CellPredictions(*parts) if ask == "cells" else OutlierScores(*parts, self._samples)
+        if ask == "unusual":
+            return OutlierScores(*parts, self._samples)
+        return (CellPredictions if ask == "cells" else GapPredictions)(*parts, self._arrays)
 
     def predict(self, rows: pa.Table, request: Request) -> pa.Table:
         weights = self._model.project(tensor_of(rows, self._model.shape))
@@ -122,8 +127,12 @@ class TensorAnswers(Answers):
             won, sizes = wins(self._model, held), np.floor(np.log10(held.values)).astype(int)
             names = {size: f"{10.0**size:g} to {10.0 ** (size + 1):g}" for size in np.unique(sizes)}
             by_value = breakdown(sizes, names, lambda members: cell_metrics(won[members], held.values[members]))
-            marks = partial(cell_marks, held, won, self._modes, self._labels)
-            return Marked(split, cell_metrics(won, held.values), {"value": by_value}, marks=marks)
+            marks: Callable[[], Marks] = partial(cell_marks, held, won, self._modes, self._labels)
+            metrics = cell_metrics(won, held.values)
+            if (measured := measured_cells(arrays).get(split)) is not None:
+                metrics |= error_metrics(measured, estimates := arrays[f"{split}.estimates"])
+                marks = partial(error_marks, measured, estimates, self._modes, self._labels)
+            return Marked(split, metrics, {"value": by_value}, marks=marks)
         if self._classifier is None or (split == "test" and len(arrays["weights"]) == trained):
             raise UserError(f"This run held nothing out as {split} data; train on more data, or with holdout above 0.")
         if split == "test":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -150,12 +151,20 @@ def label_positions(labels: pa.Array, date_order: str | None) -> np.ndarray | No
     try:
         places = labels.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
-        try:
-            reading = ReadSettings.model_validate({"date_order": date_order})
-            places = convert(labels, Column("label", "time"), reading).to_numpy() / 86_400
-        except BadCell:
-            return None
+        return None if (seconds := label_dates(labels, date_order)) is None else seconds / 86_400
     return places if np.isfinite(places).all() else None
+
+
+def label_dates(labels: pa.Array, date_order: str | None) -> np.ndarray | None:
+    """In seconds, if all are dates or times and not plain numbers."""
+    with suppress(pa.ArrowInvalid):
+        labels.cast(pa.float64())
+        return None
+    try:
+        seconds = convert(labels, Column("label", "time"), ReadSettings.model_validate({"date_order": date_order}))
+    except BadCell:
+        return None
+    return None if seconds.null_count else seconds.to_numpy().astype(float)
 
 
 def build_cost(

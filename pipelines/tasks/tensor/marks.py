@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from pipelines.tasks.contract import Marks
 from pipelines.tasks.tensor.corpus import distinct_names
+from pipelines.tasks.tensor.filling import error_metrics
+from pipelines.tasks.tensor.gaps import Measured
 from swift import SparseTensor
 
 
@@ -27,6 +29,23 @@ def cell_marks(held: SparseTensor, won: np.ndarray, modes: Sequence[str], labels
         "samples",
         len(mass),
         lambda drawn: {"auc": float(above @ drawn / (mass @ drawn))},
+    )
+
+
+def error_marks(held: Measured, estimates: np.ndarray, modes: Sequence[str], labels: Sequence[pa.Array]) -> Marks:
+    """A sample's cells are drawn together."""
+    *names, value, expected, low, high = distinct_names([*modes, "value", "expected", "low", "high"])
+    indices = np.unravel_index(held.places, [len(own) for own in labels])
+    cells = pa.table([own.take(at) for own, at in zip(labels, indices, strict=True)], names)
+    order = pc.sort_indices(cells, [(name, "ascending") for name in names]).to_numpy()
+    held, estimates = Measured(*(part[order] for part in held)), estimates[order]
+    samples = np.cumsum(np.diff(indices[0][order], prepend=-1) != 0) - 1
+    return Marks(
+        cells.take(order).append_column(value, pa.array(held.values)),
+        dict(zip((expected, low, high), estimates.T.copy(), strict=True)),
+        "samples",
+        int(samples[-1]) + 1,
+        lambda drawn: error_metrics(held, estimates, drawn[samples]),
     )
 
 

@@ -15,11 +15,13 @@ from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.corpus import Corpus, margins
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
 from pipelines.tasks.tensor.costs import date_order_of, label_positions, read_context, read_cost_files, with_texts
-from pipelines.tasks.tensor.settings import TensorData, TensorSettings
+from pipelines.tasks.tensor.gaps import PLENTIFUL, fullness, is_measured_by_error, with_even_dates
+from pipelines.tasks.tensor.settings import COMPLETION, TensorData, TensorSettings
 from pipelines.tasks.tensor.shards import Outline
 from pipelines.tasks.tensor.sources import read_corpus
 from pipelines.tasks.tensor.splits import Splits, split
 from swift import SparseTensor, SwiftError
+from swift.completion.filling import MOST_CELLS
 from swift.costs import pair_count, require_range
 from swift.memory import require_room
 
@@ -42,7 +44,9 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
     """With each view's tensor in pieces, which may lie in `scratch`."""
     with user_errors():
         corpus = read_corpus(data, settings, scratch=scratch)
-        splits, tensors = split(corpus, settings)
+        by_error = is_measured_by_error(corpus, settings)
+        corpus = with_even_dates(corpus, settings) if by_error else corpus
+        splits, tensors = split(corpus, settings, by_error=by_error)
     used = [
         labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
         for mode, labels in enumerate(corpus.labels)
@@ -68,8 +72,13 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
         ],
         "largest_costs": {name: float(f.numbers.max()) if "matrix" in name else 2.0 for name, f in files.items()},
     }
+    notes.append(_split_note(splits))
+    if by_error:
+        counts |= {"by_error": bool(splits.measured), "full": round(float(fullness(whole)), 4)}
+        model = "completion, which fills gaps best" if counts["full"] >= PLENTIFUL else "swift, which suits scarce data"
+        notes.append(f"{counts['full']:.0%} of the known cells are not 0, so the default model is {model}")
     warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
-    summary = Summary(counts, [*corpus.notes, *notes, _split_note(splits)], warnings)
+    summary = Summary(counts, [*corpus.notes, *notes], warnings)
     return Outline(corpus.source, corpus.modes, corpus.labels, splits, files, raw), tensors, summary
 
 
@@ -96,6 +105,9 @@ def _split_note(splits: Splits) -> str:
             f"{final.shape[0] - final.trained:,} samples are held out to test, "
             f"and the others make {len(splits.views) - 1} folds"
         )
+    if measured := splits.measured:
+        valid, test = (len(measured[name].places) for name in ("valid", "test"))
+        return f"no classes; {valid:,} cells validate and {test:,} test, by their error. They lie as any gaps do"
     if not splits.held:
         return "no classes, and no cells are held out, so there are no metrics"
     return f"no classes; {splits.held['valid'].nnz:,} nonzeros validate and {splits.held['test'].nnz:,} test"
@@ -114,6 +126,11 @@ def check(settings: TensorSettings, summary: Summary) -> None:
     if settings.options().spec.unlabelled and not counts["classes"]:
         raise UserError(
             f"{settings.model} needs the samples' classes; set labels or label_column, or choose another model."
+        )
+    if settings.model == COMPLETION.name and "full" not in counts:
+        raise UserError(
+            f"completion is for a table or an array without classes, of up to {MOST_CELLS:,} cells, that is dense or "
+            "has gaps; set measure=error if it is such a one, or choose another model."
         )
     names = cost_names(settings.cost, len(counts["shape"]))
     with user_errors():

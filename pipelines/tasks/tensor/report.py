@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,12 +12,17 @@ from pipelines.base.settings import Value
 from pipelines.render.blocks import BLUE, COLOURS, GREY, ORANGE, Bar, Block, Card, Chart, Section, Table
 from pipelines.render.charts import label, legend_above, scale_x
 from pipelines.tasks.contract import Evidence, Kept, SavedModel
+from pipelines.tasks.tensor.costs import date_order_of, label_dates, label_positions
+from pipelines.tasks.tensor.filling import error_metrics
+from pipelines.tasks.tensor.gaps import measured_cells
+from pipelines.tasks.tensor.shards import names_of
 from swift.agreement import chance_score, match_scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TOP_ENTRIES, _MOST_CARDS = 8, 100
+_TOP_ENTRIES, _MOST_CARDS, _MOST_CURVES = 8, 100, 24
+_FEWEST_POINTS, _MOST_POINTS = 6, 1500
 
 
 class TensorReporter:
@@ -37,7 +43,52 @@ class TensorReporter:
         if reruns:
             stability = _stability(kept, scores, float(np.mean([chance_score(factors[1:], rerun) for rerun in reruns])))
         blocks = sorted([*fit, stability], key=lambda block: isinstance(block, str))
-        return [Section("Rank and stability", blocks), Section("Components", _components(kept.model, factors, scores))]
+        components = Section("Components", [*_curves(kept, factors), *_components(kept.model, factors, scores)])
+        return [*_held_out_fit(kept.model), Section("Rank and stability", blocks), components]
+
+
+def _held_out_fit(model: SavedModel) -> list[Section]:
+    if (held := measured_cells(model.arrays).get("test")) is None:
+        return []
+    found = error_metrics(held, estimates := model.arrays["test.estimates"])
+    some = slice(None, None, -(-len(held.values) // _MOST_POINTS))
+
+    def draw(figure: Figure) -> None:
+        axes = figure.add_subplot(xlabel="held-out value", ylabel="expected")
+        axes.plot(held.values[some], held.means[some], ".", color=GREY, alpha=0.5, label="group means")
+        axes.plot(held.values[some], estimates[some, 0], ".", color=BLUE, alpha=0.5, label="the model")
+        axes.axline((0, 0), slope=1, color=ORANGE)
+        legend_above(figure)
+
+    caption = (
+        f"On {len(held.values):,} test cells the RMSE is {found['rmse']:.3g}, and {found['means_rmse']:.3g} by group "
+        f"means. The 90% intervals hold {found['coverage']:.0%} of them. A point on the line is exact."
+    )
+    return [Section("Fit on held-out cells", [Chart("Expected against held-out values", caption, draw)])]
+
+
+def _curves(kept: Kept, factors: Sequence[np.ndarray]) -> Iterator[Chart]:
+    """A mode is ordered if its labels are dates, or are numbers along which the components run smoothly."""
+    _, modes, labels = names_of(kept.model)
+    for name, own, factor in zip(modes, labels, factors, strict=True):
+        own, order = own[: len(factor)], date_order_of(own, kept.settings)
+        if len(own) < _FEWEST_POINTS or (places := label_positions(own, order)) is None:
+            continue
+        rows, seconds = factor[np.argsort(places)], label_dates(own, order)
+        if seconds is not None or np.square(np.diff(rows, axis=0)).mean() < rows.var(0).mean():
+            along = np.sort(places if seconds is None else seconds.astype("datetime64[s]"))
+            count = min(rows.shape[1], _MOST_CURVES)
+            caption = f"The factor of {label(name, 40)}, for the first {count} of {rows.shape[1]} components."
+            yield Chart(f"Components along {label(name, 40)}", caption, partial(_draw_curves, along, rows[:, :count]))
+
+
+def _draw_curves(along: np.ndarray, rows: np.ndarray, figure: Figure) -> None:
+    figure.set_figheight(1 + 0.45 * rows.shape[1])
+    panels = figure.subplots(rows.shape[1], sharex=True, squeeze=False)[:, 0]
+    for number, (axes, column) in enumerate(zip(panels, rows.T, strict=True), 1):
+        axes.plot(along, column, color=BLUE, linewidth=0.8)
+        axes.set(yticks=[], ylabel=str(number))
+    figure.autofmt_xdate()
 
 
 def _fit_against_rank(evidence: Evidence) -> list[Block]:
@@ -94,10 +145,10 @@ def _components(model: SavedModel, factors: Sequence[np.ndarray], scores: np.nda
         len(weights) > _MOST_CARDS
     )
     blocks: list[Block] = [
-        "Heaviest first, and numbered as by export and predict. Each mode lists its largest entries, with their "
+        "Numbered as by export and predict. Each mode lists its largest entries, with their "
         f"shares of the component's total size in that mode. {cut}"
     ]
-    for r in np.argsort(-weights, kind="stable")[:_MOST_CARDS].tolist():
+    for r in np.sort(np.argsort(-weights, kind="stable")[:_MOST_CARDS]).tolist():
         facts = [f"{weights[r]:.1%} of the weight", *_leading_class(model, mass[:, r])]
         facts += [f"match across seeds {scores[:, r].mean():.2f}"] if len(scores) else []
         tables = [_top_entries(model, mode, modes[mode], factors[mode][:, r]) for mode in [*range(1, len(modes)), 0]]

@@ -10,8 +10,8 @@ from swift import Factorisation, SparseTensor
 _RIVALS = 50_000
 
 
-def objective_name(classes: int) -> str:
-    return {0: "auc", 2: "pr_auc"}.get(classes, "accuracy")
+def objective_name(classes: int, by_error: bool) -> str:
+    return {0: "r2" if by_error else "auc", 2: "pr_auc"}.get(classes, "accuracy")
 
 
 def fold_metrics(probabilities: np.ndarray, classes: np.ndarray, folds: np.ndarray) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, create_model, field_validator
@@ -9,7 +10,14 @@ from pydantic import Field, create_model, field_validator
 from pipelines.data.encoders import AUTO, ENCODER_HELP
 from pipelines.data.reading import ReadSettings, column_setting
 from swift import MODELS, Options
-from swift.registry import WEIGHTS
+from swift.registry import SPECS, WEIGHTS
+
+COMPLETION = replace(
+    SPECS["cp-hals"],
+    name="completion",
+    description="Fills gaps by low-rank experts and a learner. Its components are those of `cp-hals`.",
+    is_baseline=False,
+)
 
 
 def _text(description: str, default: str | None = None) -> Any:
@@ -75,6 +83,12 @@ class TensorData(QuerySettings):
         description="The share held out: of the samples for the test with classes (unset: 0.2); otherwise of the "
         "nonzeros, half to validate and half to test (unset: 0.1). 0 fits everything.",
     )
+    measure: Literal["auto", "auc", "error"] = Field(
+        default="auto",
+        description="Without classes: hold out nonzeros for an `auc`; or also zeros, in blocks like the gaps, for the "
+        "`error` too. `auto` is `error` where cells are missing or a third of them are not 0.",
+        json_schema_extra={"before": "auc"},
+    )
     split_seed: int = Field(default=0, ge=0, description="Seeds the folds and what is held out.")
 
     @field_validator("positive", mode="before")
@@ -105,13 +119,15 @@ _Declared: Any = create_model("Declared", **_declared)
 if TYPE_CHECKING:
     _Name = str
 else:
-    _Name = Literal[MODELS]
+    _Name = Literal[(*MODELS, COMPLETION.name)]
 
 
 class TensorSettings(_Declared, TensorData):
     """Factorise a sparse nonnegative tensor whose first mode holds the samples."""
 
-    model: _Name = Field(default="swift", description="SWIFT, or a CP baseline.")
+    model: _Name = Field(
+        default="swift", description="SWIFT, a CP baseline or `completion`. Unset: `train` picks by the data."
+    )
     rank: int = Field(default=10, ge=1, le=2000, description="The number of components.")
     rho: float = _positive(10.0, "The larger, the less mass moves between unlike indices.")
     lam: float = _positive(0.1, "The weight of the penalties on the transport's marginals.")
@@ -150,4 +166,5 @@ class TensorSettings(_Declared, TensorData):
 
     def options(self) -> Options:
         shared = self.model_dump(include=set(Options.__dataclass_fields__))
+        shared |= {"model": "cp-hals"} if self.model == COMPLETION.name else {}
         return Options(**shared, steps=self.epochs)

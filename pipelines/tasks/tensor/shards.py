@@ -17,6 +17,7 @@ from pipelines.tasks.contract import SavedModel, Worker
 from pipelines.tasks.model_files import read_model, write_model
 from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.costs import CostFile
+from pipelines.tasks.tensor.gaps import measured_arrays, measured_cells
 from pipelines.tasks.tensor.splits import Splits, View
 from swift import Cost, SparseTensor
 from swift.memory import require_room
@@ -165,6 +166,7 @@ def names_of(saved: SavedModel) -> tuple[str, list[str], list[pa.Array]]:
 def _packed(outline: Outline) -> SavedModel:
     splits = outline.splits
     arrays = {"trained": np.array([view.trained for view in splits.views])} | held_arrays(splits.held)
+    arrays |= measured_arrays(splits.measured)
     arrays |= {f"kept{n}.{mode}": kept for n, view in enumerate(splits.views) for mode, kept in enumerate(view.kept)}
     arrays |= {} if splits.classes is None else {"classes": splits.classes}
     arrays |= {name: file.numbers for name, file in outline.cost_files.items()}
@@ -181,7 +183,7 @@ def _unpacked(saved: SavedModel) -> Outline:
         for number, trained in enumerate(arrays["trained"])
     ]
     names = tables["classes"]["name"].to_pylist()
-    splits = Splits(views, arrays.get("classes"), names, held_cells(arrays, views[-1].shape))
+    splits = Splits(views, arrays.get("classes"), names, held_cells(arrays, views[-1].shape), measured_cells(arrays))
     files = {
         name: CostFile(table["label"].combine_chunks(), arrays[name])
         for name, table in tables.items()

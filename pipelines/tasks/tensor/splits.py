@@ -13,6 +13,7 @@ from pipelines.base.errors import UserError
 from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.classes import code_classes, stratify
 from pipelines.tasks.tensor.corpus import Corpus
+from pipelines.tasks.tensor.gaps import Measured, held_like_gaps
 from pipelines.tasks.tensor.settings import TensorData
 from swift import SparseTensor
 from swift.holding import draw_zeros, zeros_at
@@ -20,6 +21,7 @@ from swift.holding import draw_zeros, zeros_at
 FEWEST_HELD = 10
 MOST_HELD = 200_000
 """Every worker and the saved model keep the held-out cells, and more would not sharpen the measure."""
+_CELLS_SHARE = 0.1
 _LOTS = 1 << 22
 """Drawn at a time."""
 
@@ -47,11 +49,14 @@ class Splits:
     class_names: Sequence[str] = ()
     held: Mapping[str, SparseTensor] = field(default_factory=dict)
     """Without classes: the `valid` and `test` cells, unless nothing is held out."""
+    measured: Mapping[str, Measured] = field(default_factory=dict)
+    """The same with their zeros, where the error is measured."""
 
 
-def split(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
+def split(corpus: Corpus, settings: TensorData, *, by_error: bool = False) -> tuple[Splits, list[Cells]]:
     """The splits, and each view's tensor."""
-    splits, tensors = (_by_cells if corpus.classes is None else _by_samples)(corpus, settings)
+    found = _like_gaps(corpus, settings) if by_error and settings.holdout != 0 else None
+    splits, tensors = found or (_by_cells if corpus.classes is None else _by_samples)(corpus, settings)
     for view, tensor in zip(splits.views, tensors, strict=True):
         content = corpus.content
         used = content.stats.used[0][view.kept[0]] if isinstance(content, Cells) else tensor.stats.used[0]
@@ -103,8 +108,19 @@ def _by_samples(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cell
     return Splits(views, classes, names), [cut(view.kept) for view in views]
 
 
+def _like_gaps(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]] | None:
+    cells, random = corpus.content, np.random.default_rng(settings.split_seed)
+    assert isinstance(cells, Cells)
+    if not (measured := held_like_gaps(cells, settings.holdout or _CELLS_SHARE, MOST_HELD, random)):
+        return None
+    at = {name: np.stack(np.unravel_index(own.places, cells.shape), 1) for name, own in measured.items()}
+    held = {name: SparseTensor(at[name], own.values, cells.shape) for name, own in measured.items()}
+    views = [View([np.arange(size) for size in cells.shape], cells.shape[0])]
+    return Splits(views, held=held, measured=measured), [Cells.of(cells.whole.hiding(np.vstack([*at.values()])))]
+
+
 def _by_cells(corpus: Corpus, settings: TensorData) -> tuple[Splits, list[Cells]]:
-    share = 0.1 if settings.holdout is None else settings.holdout
+    share = _CELLS_SHARE if settings.holdout is None else settings.holdout
     random, samples = np.random.default_rng(settings.split_seed), np.arange(len(corpus.labels[0]))
     if isinstance(corpus.content, Cells):
         cells, eligible = corpus.content, None

@@ -17,6 +17,7 @@ from pipelines.base.storage import Location
 from pipelines.tasks.contract import (
     Answers,
     Extending,
+    ModelSpec,
     Reporter,
     SavedModel,
     Summary,
@@ -24,7 +25,7 @@ from pipelines.tasks.contract import (
     Training,
     Worker,
 )
-from pipelines.tasks.tensor.settings import TensorData, TensorSettings
+from pipelines.tasks.tensor.settings import COMPLETION, TensorData, TensorSettings
 from swift.registry import SPECS, UNTUNED, WEIGHTS
 
 if TYPE_CHECKING:
@@ -38,13 +39,13 @@ class TensorTask(Task):
     name = "tensor"
     settings: type[BaseModel] = TensorSettings
     data_settings = frozenset(TensorData.model_fields)
-    metrics: Sequence[str] = ("accuracy", "pr_auc", "auc")
-    models = SPECS
+    metrics: Sequence[str] = ("accuracy", "pr_auc", "auc", "rmse", "mae", "r2", "coverage", "means_rmse", "means_mae")
+    models: Mapping[str, ModelSpec] = SPECS | {COMPLETION.name: COMPLETION}
 
     def objective(self, summary: Summary) -> str:
         from pipelines.tasks.tensor.scoring import objective_name
 
-        return objective_name(summary.counts["classes"])
+        return objective_name(summary.counts["classes"], summary.counts.get("by_error", False))
 
     def inputs(self, data: Location, settings: TensorSettings) -> Sequence[Location]:
         from pipelines.tasks.tensor.sources import input_files
@@ -63,6 +64,11 @@ class TensorTask(Task):
         return {name: value for name, value in given.items() if model in (_owners(name) or [model])}
 
     def plan(self, given: Mapping[str, Value], summary: Summary) -> list[dict[str, Value]]:
+        from pipelines.tasks.tensor.gaps import PLENTIFUL
+
+        asks_for_swift = any(map(_owners, given)) or given.get("context") or given.get("features")
+        if summary.counts.get("full", 0) >= PLENTIFUL and not asks_for_swift:
+            given = {"model": COMPLETION.name, **given}
         accepted, model = self.accepted(given), resolve(self, given).model
         if given.keys() >= self.settings.model_fields.keys():
             return [dict(given)]  # A stored trial's settings are no user's choice.

@@ -12,10 +12,12 @@ from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Worker
 from pipelines.tasks.tensor.classes import Classifier, class_metrics, features
 from pipelines.tasks.tensor.cost_names import cost_names
 from pipelines.tasks.tensor.costs import build_cost
+from pipelines.tasks.tensor.filling import by_factors, calibrated, completed, error_metrics, gaps_of, gathered
+from pipelines.tasks.tensor.gaps import measured_arrays
 from pipelines.tasks.tensor.planning import require_training_room, user_errors
 from pipelines.tasks.tensor.saving import factorisation_arrays
 from pipelines.tasks.tensor.scoring import cell_metrics, fold_metrics, objective_name, wins
-from pipelines.tasks.tensor.settings import TensorSettings
+from pipelines.tasks.tensor.settings import COMPLETION, TensorSettings
 from pipelines.tasks.tensor.shards import Shard, held_arrays, name_tables
 from swift import Cost, Factorisation, Team
 from swift.fitting import Fit, calibrate, project_columns
@@ -31,6 +33,7 @@ class TensorTraining:
             nonzeros = max(self._team.gather(len(shard.everything[-1][0].rows)))
             require_training_room(settings, self._splits.views[-1].shape, len(self._splits.views), nonzeros)
             self._fits = [self._fit(number) for number in range(len(self._splits.views))]
+        self._completes = settings.model == COMPLETION.name
         self._best: Epoch | None = None
         self._kept: dict[str, np.ndarray] = {}
         """Of the best epoch: the last fit's factors and whether they had converged, and the folds' predictions."""
@@ -62,7 +65,8 @@ class TensorTraining:
             for fit in running:
                 fit.step()
             epoch = Epoch(len(running[0].losses), self._fits[-1].losses[-1], time.perf_counter() - began)
-            if epoch.epoch % self._settings.validate_every == 0 or all(fit.done for fit in running):
+            is_due = epoch.epoch % self._settings.validate_every == 0 and not self._completes
+            if is_due or all(fit.done for fit in running):
                 epoch = self._validated(epoch)
             yield epoch
 
@@ -71,13 +75,36 @@ class TensorTraining:
         if self._splits.classes is not None:
             kept = self._out_of_fold()
             epoch = replace(epoch, valid=fold_metrics(*kept.values()))
-        elif (held := self._splits.held.get("valid")) is not None:
-            epoch = replace(epoch, valid=cell_metrics(wins(model, held), held.values))
-        name = objective_name(len(self._splits.class_names))
+        elif self._splits.held:
+            kept = self._estimates(model)
+            epoch = replace(epoch, valid=self._cell_metrics(model, "valid", kept))
+        elif self._completes:
+            kept = self._estimates(model)
+        name = objective_name(len(self._splits.class_names), bool(self._splits.measured))
         if self._best is None or epoch.valid.get(name, 0) >= self._best.valid.get(name, 0):
             factors = {f"factor{mode}": factor for mode, factor in enumerate(model.factors)}
             self._best, self._kept = epoch, kept | factors | {"converged": np.array([model.converged])}
         return epoch
+
+    def _dense(self) -> np.ndarray:
+        return gathered(self._shard.training[-1][-1], self._splits.views[-1].shape, self._team)
+
+    def _estimates(self, model: Factorisation) -> dict[str, np.ndarray]:
+        measured = self._splits.measured
+        if self._completes:
+            with user_errors():
+                return completed(self._dense(), measured, self._settings.seed)
+        if not measured:
+            return {}
+        model = calibrate(model, self._shard.training[-1], self._team)
+        return calibrated(
+            {split: by_factors(model, held.places) for split, held in measured.items()}, measured["valid"]
+        )
+
+    def _cell_metrics(self, model: Factorisation, split: str, kept: Mapping[str, np.ndarray]) -> Metrics:
+        held, measured = self._splits.held[split], self._splits.measured
+        errors = error_metrics(measured[split], kept[f"{split}.estimates"]) if measured else {}
+        return {**cell_metrics(wins(model, held), held.values), **errors}
 
     def _classify(self, number: int, model: Factorisation) -> tuple[np.ndarray, Classifier, np.ndarray]:
         """A view's projected weights, a classifier of its training samples, and its probabilities for the others."""
@@ -103,14 +130,15 @@ class TensorTraining:
         return self._best
 
     def _best_model(self) -> Factorisation:
-        latest = self._fits[-1].result()
-        factors = tuple(self._kept[f"factor{mode}"] for mode in range(len(latest.factors)))
+        """Its components come the heaviest first."""
+        latest, order = self._fits[-1].result(), np.argsort(-np.abs(self._kept["factor0"]).sum(0), kind="stable")
+        factors = tuple(self._kept[f"factor{mode}"].take(order, 1) for mode in range(len(latest.factors)))
         return replace(latest, factors=factors, converged=bool(self._kept["converged"][0]))
 
     def test(self) -> Metrics:
         view = self._splits.views[-1]
-        if (held := self._splits.held.get("test")) is not None:
-            return cell_metrics(wins(self._best_model(), held), held.values)
+        if self._splits.held:
+            return self._cell_metrics(self._best_model(), "test", self._kept)
         if view.trained == view.shape[0]:
             return {}
         return class_metrics(self._classify(-1, self._best_model())[2], self._classes(-1)[view.trained :])
@@ -124,7 +152,10 @@ class TensorTraining:
             self._kept
             | factorisation_arrays(calibrate(model, self._shard.training[-1], self._team))
             | held_arrays(self._splits.held)
+            | measured_arrays(self._splits.measured)
         )
+        if self._splits.measured or self._completes:
+            arrays["gaps.places"] = np.flatnonzero(gaps_of(self._dense(), self._splits.measured))
         if self._splits.classes is not None:
             weights, classifier, _ = self._classify(-1, model)
             arrays |= {"counts": outline.counts[-1]} if outline.counts else {}

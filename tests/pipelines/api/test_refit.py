@@ -68,12 +68,8 @@ def test_by_default_the_figures_are_those_of_train_alone_and_the_answers_know_ev
     np.testing.assert_equal(stages(saved.arrays)[0], plain.training.model().arrays)
     assert len(Coded.of_model(saved, default.data.schema).trained) == len(default.data.joined(SPLITS))
 
-    measure, served = default.task.evaluator(default.settings), default.task.single(saved.arrays, default.settings)
-    metric, learned = (
-        default.task.metrics[0],
-        measure(served, default.data.splits["test"], default.data.filtering("test")),
-    )
-    assert learned.metrics[metric] > plain.training.test()[metric]
+    served, metric = default.task.single(saved.arrays, default.settings), default.task.metrics[0]
+    assert default.task.tested(served, default.data)[metric] > plain.training.test()[metric]
     stored = Trained(plain.training.model(), plain.settings, plain.training.best().epoch)
     later = default.task.with_drawn(stored, stage_data(default.data, "drawn")[1])
     np.testing.assert_equal(later, stages(saved.arrays)[-1])

@@ -1,16 +1,10 @@
 """A loaded model, its lists and `similar`, on the runs of the release."""
 
-import json
-import re
 import shutil
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlencode
 
 import numpy as np
 import pandas as pd
@@ -176,19 +170,15 @@ def test_a_samples_neighbours_have_the_cosine_of_their_weights(runs, tmp_path):
         pipelines.predict(runs["tensor"], samples(runs), given=samples(runs))
 
 
-def test_the_manuals_server_answers_a_newcomer_over_loopback(runs, shop, tops, tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "serving.md").read_text(encoding="utf-8")
-    (tmp_path / "server.py").write_text(re.search(r"```python\n(import asyncio.*?)```", page, re.DOTALL)[1])
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command, likes = [sys.executable, tmp_path / "server.py", runs["rank"], str(port)], next(iter(tops.values()))
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert any(line.startswith("Try http") for line in server.stdout)
-            with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-                connection.request("GET", "/?" + urlencode({"user": "carol", "like": likes}, doseq=True))
-                rows = json.load(connection.getresponse())
-        finally:
-            server.communicate("\n")
-    assert [row["item"] for row in rows] == list(shop.predict(["carol"], given={"carol": likes})["item"])
-    assert server.returncode == 0
+@pytest.mark.parametrize("task", ["link", "rank", "tensor"])
+def test_neighbours_keep_to_the_allow_and_deny_lists(runs, task):
+    model = pipelines.load(runs[task])
+    every = model.similar(top=4)
+    asked, (first, second, third, fourth) = [every.id[0]], every.neighbour[:4]
+    assert model.similar(asked, top=2, deny=[first]).neighbour.tolist() == [second, third]
+    assert model.similar(asked, allow=[fourth, second, third], deny=[third]).neighbour.tolist() == [second, fourth]
+
+
+def test_a_model_that_is_at_work_holds_up_no_other(shop, graph):
+    with shop._turn, ThreadPoolExecutor(1) as pool:
+        assert len(pool.submit(graph.predict, NEXT).result(60)) == 20

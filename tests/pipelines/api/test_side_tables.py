@@ -149,3 +149,20 @@ def test_inspect_says_how_each_column_was_read_and_what_it_covers(made):
 def test_a_side_table_that_cannot_serve_is_refused(made, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         pipelines.train("rank", made.root / "log.csv", out=tmp_path / "run", settings=settings | {"encoder": "tfidf"})
+
+
+def test_answers_and_neighbours_keep_to_conditions_on_the_side_table(made):
+    model, items = pipelines.load(made.items), pd.read_csv(made.root / "items.csv").set_index("item")
+    cheap = items.query("brand == 'b1' and price < 20").index
+    for ask in (lambda **lists: model.predict(["u1"], **lists), lambda **lists: model.similar(["i1"], **lists)):
+        found = ask(where=["Brand=B1", "price < 20"])
+        assert len(found) == 10
+        pd.testing.assert_frame_equal(found, ask(allow=list(cheap)))
+    assert "b1" not in set(items.brand[model.predict(["u1"], top=200, where="brand!=b1").item])
+    for condition, cause in {
+        "colour=red": "no column 'colour'",
+        "brand<b": "no numbers",
+        "brand=b9": "Nothing",
+    }.items():
+        with pytest.raises(UserError, match=cause):
+            model.predict(["u1"], where=[condition])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,8 @@ LISTED = Column(
     "id", aliases=("item", "entity", "entities", "movie", "product", "sku", "code", "head", "tail"), setting=""
 )
 _NONE = np.empty(0, np.int64)
+Meeting = Callable[[str], pa.Array]
+"""From a condition to the ids that meet it."""
 
 
 def read_list(
@@ -33,13 +35,20 @@ def read_list(
 
 
 class Bounds:
-    """What a request's lists rule out."""
+    """What a request's lists and conditions rule out."""
 
-    def __init__(self, request: Request, ids: Vocabulary) -> None:
+    def __init__(self, request: Request, ids: Vocabulary, meeting: Meeting | None = None) -> None:
         self.notes: list[str] = []
         self.barred = _NONE
         """The codes that no query is answered with."""
         self._each: dict[str, dict[str, np.ndarray]] = {}
+        for condition in request.where:
+            if meeting is None:
+                raise UserError("--where reads a side table, and this run has none; train one with features=FILE.")
+            met = np.setdiff1d(ids.codes(meeting(condition)), self.barred)
+            if len(barred := np.setdiff1d(np.arange(len(ids)), met)) == len(ids):
+                raise UserError(f"Nothing meets --where {' and '.join(request.where)[:200]}; check the side table.")
+            self.barred = barred
         lists = {"allow": request.allow, "deny": request.deny if len(request.deny) else None}
         for name, listed in lists.items():
             if listed is None:

@@ -1,0 +1,1 @@
+"""`serve`: a run's model behind HTTP, on Ray Serve."""
