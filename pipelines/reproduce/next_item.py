@@ -38,9 +38,11 @@ def run(out: str, *, gpu: bool) -> None:
     for pick, (_, grid) in zip(run_study(lines, Trainings("rank", DATA, out, 1, gpu)), GRIDS.values(), strict=True):
         chosen = ", ".join(f"{name}={value}" for name, value in grid[pick.line.grid.index(pick.entry)].items())
         table.append({**pick.line.labels, "chosen": chosen or None, **pick.tested(METRICS)})
-    jury = train("rank", DATA, out=subrun(out, "jury"), settings=PROTOCOL | {"model": "jury"}, gpu=gpu)
-    blind = combine(jury, out=subrun(out, "jury-without-counts"), settings={"evidence": "neighbours+time"})
-    table += [_of_jury("jury, on the papers' terms", blind), _of_jury("jury", jury)]
+    terms = PROTOCOL | {"model": "jury", "evidence": "neighbours+time"}
+    blind = train("rank", DATA, out=subrun(out, "jury-without-counts"), settings=terms, gpu=gpu)
+    table.append(_of_jury("jury, on the papers' terms", blind))
+    jury = combine(blind, out=subrun(out, "jury"), settings={"evidence": "counts+neighbours+time"})
+    table.append(_of_jury("jury, with popularity and trends", jury))
     table += [
         {"model": f"Published: {name}", **dict(zip(METRICS, own, strict=True))} for name, own in PUBLISHED.items()
     ]

@@ -37,7 +37,7 @@ TEST_STAGE = "test"
 
 def is_refitted(values: Mapping[str, Any]) -> bool:
     """Of settings or a row: whether a final trial trains on the valid split too before its test."""
-    return values.get("refit") in ("true", "all")
+    return values.get("refit") in ("true", "all", "warm")
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Trained:
 
 
 def has_its_refit(trained: Trained) -> bool:
-    """Only a final trial is trained again as `refit=true` or `all` asks."""
+    """Only a final trial is trained again as such a `refit` asks."""
     return not is_refitted(dict(trained.settings)) or "refitted" in trained.model.tables
 
 

@@ -181,3 +181,33 @@ def serving(bench):
         bench.record(f"MovieLens 1M, a {name}'s top 10", found["shop"][name], "ms", at_most=most)
         bench.record("the same from implicit", found["als"][name], "ms")
     bench.record("WN18RR, a query's top 10", found["graph"]["query"], "ms", at_most=10)
+
+
+def with_false_triples(triples, share, seed):
+    """That share gets a head or a tail that also stands there under its relation. Also gives which are false."""
+    random, true, changed = np.random.default_rng(seed), set(map(tuple, triples.tolist())), triples.copy()
+    for place in random.choice(len(triples), round(share * len(triples)), replace=False):
+        for _ in range(100):
+            triple, end = triples[place].copy(), random.choice([0, 2])
+            triple[end] = random.choice(np.unique(triples[triples[:, 1] == triple[1], end]))
+            if tuple(triple) not in true and triple[0] != triple[2]:
+                changed[place] = triple
+                break
+    return changed, (changed != triples).any(1)
+
+
+@row(on_request=True)
+def audit(bench):
+    """CoDEx-S with 1% of its triples replaced by false ones of the right type, under the default model's settings."""
+    from sklearn.metrics import roc_auc_score
+
+    from geoselect import Graph, LinkTraining
+    from geoselect.retrieval.link.audit import Audit
+
+    data = coded_data("link", "codex-s")
+    triples, is_false = with_false_triples(data.joined(data.splits), 0.01, 0)
+    graph, began = Graph(*data.sizes[:2], triples, ()), time.process_time()
+    scores = Audit(graph, LinkTraining.suited(graph), triples).scores
+    bench.record("processor time", time.process_time() - began, "s")
+    bench.record("AUC", 1000 * roc_auc_score(is_false, -scores), "/ 1000", at_least=900)
+    bench.record("planted among the top 100", is_false[np.argsort(scores)[:100]].sum(), at_least=50)

@@ -66,8 +66,13 @@ class RankJuryFit(JuryFit):
         return RankEvaluation(events[:, ::2], ranks).metrics["map"]
 
     def _features(self, shard: int, results: Results) -> dict[str, np.ndarray]:
-        """As in training, a user with n items weighs about sqrt(n)."""
+        """As in training, a user with n items weighs about sqrt(n).
+
+        After a moment all weigh the same, or the few who then take hundreds would decide what the judge learns.
+        """
         lists, weights = super()._features(shard, results), (self._activity + np.float32(1)) ** -0.5
+        if self._data.asked_at_the_end:
+            weights = 1 / np.bincount(self._events[:, 0]).clip(1)
         lists["labels"] *= weights[lists["subjects"], None] / weights[np.unique(self._events[:, 0])].mean()
         return lists
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 import geoselect
 from pipelines.tasks.rank.read_settings import InteractionReadSettings
@@ -42,3 +43,9 @@ class InteractionSettings(SideSettings, SplitSettings, InteractionReadSettings):
 
 class Settings(InteractionSettings, JurySettings, RefitSettings, SchemeSettings, geoselect.RankSettings):
     """Item ranking."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_last_event_is_tested_after_the_one_before(cls, values: Any) -> Any:
+        is_last = isinstance(values, Mapping) and str(values.get("split")).lower() == "last"
+        return {"refit": "warm", **values} if is_last else values

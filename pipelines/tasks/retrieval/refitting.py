@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from geoselect.tables import mapped
 from geoselect.tables.shelf import Shelf
-from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Trained
+from pipelines.tasks.contract import Epoch, Metrics, SavedModel, Trained, is_refitted
 from pipelines.tasks.retrieval.coded import SPLITS, Coded, Schema
 
 Arrays = Mapping[str, np.ndarray]
@@ -29,6 +29,7 @@ EARLIER = {
     "drawn": ("before_drawn.",),
     "true": ("before_valid.",),
     "all": ("before_valid.", "before_test."),
+    "warm": ("before_valid.", "before_test."),
 }
 """For each `refit`: the prefixes under which a model stores the stages before its last."""
 _PREFIXES = EARLIER["drawn"] + EARLIER["all"]
@@ -39,11 +40,12 @@ def spelled(value: object) -> object:
 
 
 class RefitSettings(BaseModel):
-    refit: Annotated[Literal["drawn", "false", "true", "all"], BeforeValidator(spelled)] = Field(
+    refit: Annotated[Literal["drawn", "false", "true", "all", "warm"], BeforeValidator(spelled)] = Field(
         default="drawn",
         description="`drawn`: after its test, a model takes in the splits that we drew, so that its answers know every "
         "row. `false`: it stays as tested. `true`: it trains again on train and valid, and is tested so. `all`: after "
-        "that test, it trains once more, on the test split too.",
+        "that test, it trains once more, on the test split too. `warm`: as `all`, but each time briefly from its "
+        "weights so far, and never on a test file. `split=last` makes that the default.",
         json_schema_extra={"before": "false"},
     )
     update_epochs: int | None = Field(
@@ -66,12 +68,15 @@ def warm_epochs(epochs: int, share: float) -> int:
 
 def cost(settings: Any, counts: Mapping[str, Any]) -> float:
     """About how long the refits take, as a share of the first training's time."""
-    if settings.refit != "drawn":
+    if settings.refit not in ("drawn", "warm"):
         return len(EARLIER[settings.refit])
     if not (drawn := counts.get("drawn", 0)):
         return 0
-    growth = 1 + drawn / counts["train"]
-    return growth * (warm_epochs(settings.epochs, 1 - 1 / growth) / settings.epochs if settings.trains_on else 1)
+    refits = len(EARLIER[settings.refit])
+    growth = 1 + drawn / refits / counts["train"]
+    return (
+        refits * growth * (warm_epochs(settings.epochs, 1 - 1 / growth) / settings.epochs if settings.trains_on else 1)
+    )
 
 
 def stage_data(data: Coded, refit: str) -> list[Coded]:
@@ -81,6 +86,7 @@ def stage_data(data: Coded, refit: str) -> list[Coded]:
         taken_in = [(), drawn] if drawn else [()]
     else:
         taken_in = [SPLITS[1:end] for end in range(1, 2 + len(EARLIER[refit]))]
+        taken_in = taken_in[: 2 if refit == "warm" and "test" not in data.drawn else None]
     return [replace(data, refitted=splits) for splits in taken_in]
 
 
@@ -98,7 +104,7 @@ def stacked(weights: Sequence[Arrays], data: Coded, refit: str) -> SavedModel:
 
 def measuring_stage(refit: str, split: str) -> int:
     """The place of the stage that gives a split's figures."""
-    return int(split == "test" and refit in ("true", "all"))
+    return int(split == "test" and is_refitted({"refit": refit}))
 
 
 def as_tested(trained: Trained, schema: Schema) -> SavedModel:
@@ -144,13 +150,14 @@ def tested(model: Any, data: Coded, evaluate: Evaluate) -> Metrics:
 
 
 def take_in_drawn(begin: Begin, data: Coded, settings: Any, first: Arrays, best_epoch: int | None) -> Any:
-    """A short training from the first stage's weights; or, of a model that cannot go on from those, a new one."""
+    """A short training from an earlier stage's weights; or, of a model that cannot go on from those, a new one."""
     # An update's best epoch says nothing of how long its weights have been trained.
     epochs = best_epoch if best_epoch and not settings.update_epochs else settings.epochs
     settings = settings.model_copy(update={"epochs": epochs})
     if not settings.trains_on:
         return begin(data, settings, None)
-    share = 1 - len(data.splits["train"]) / len(data.trained)
+    added = data.refitted[-1:] if settings.refit == "warm" else data.refitted
+    share = sum(len(data.splits[split]) for split in added) / len(data.trained)
     return begin(data, settings.retraced(warm_epochs(epochs, share)), first)
 
 
@@ -174,8 +181,8 @@ class RefittedTraining:
     def _begun(self) -> Any:
         """The training of the stage that follows the earlier ones."""
         stage, settings, start = len(self._earlier), self._settings, None
-        if self._chosen and settings.refit == "drawn":
-            return take_in_drawn(self._begin, self._data[stage], settings, self._earlier[0], self._chosen.epoch)
+        if self._chosen and settings.refit in ("drawn", "warm"):
+            return take_in_drawn(self._begin, self._data[stage], settings, self._earlier[-1], self._chosen.epoch)
         if self._parent is not None:
             # A stage starts from the parent's weights that have seen no more splits than it may.
             start = _part(self._parent, *EARLIER["drawn"]) or stages(self._parent)[: stage + 1][-1]

@@ -31,7 +31,7 @@ def extended(parent: Trained, old: Summary, data: Location, given: Mapping[str, 
     classes = {"label_column": settings.label_column} if has_classes else {"labels": "none"}
     with user_errors():
         corpus = read_corpus(data, reading_of(data, {**classes, **given}, settings, source, modes))
-        new = in_vocabulary(corpus, modes, labels)
+        new = in_vocabulary(corpus, modes, labels, settings)
         weights = model.project(new.tensor)
     names, warnings = new.names.cast(labels[0].type), new.notes
     if (known := look_up(names, labels[0]) >= 0).all():

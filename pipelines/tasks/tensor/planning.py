@@ -16,6 +16,7 @@ from pipelines.tasks.tensor.corpus import Corpus, margins
 from pipelines.tasks.tensor.cost_names import FILE_SETTINGS, cost_names
 from pipelines.tasks.tensor.costs import date_order_of, label_positions, read_context, read_cost_files, with_texts
 from pipelines.tasks.tensor.gaps import PLENTIFUL, fullness, is_measured_by_error, with_even_dates
+from pipelines.tasks.tensor.lines import keeps_close, snapped
 from pipelines.tasks.tensor.settings import COMPLETION, TensorData, TensorSettings
 from pipelines.tasks.tensor.shards import Outline
 from pipelines.tasks.tensor.sources import read_corpus
@@ -47,6 +48,7 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
         by_error = is_measured_by_error(corpus, settings)
         corpus = with_even_dates(corpus, settings) if by_error else corpus
         splits, tensors = split(corpus, settings, by_error=by_error)
+    lines, tensors = _lines(corpus, splits, tensors, settings)
     used = [
         labels.take(np.unique(np.concatenate([view.kept[mode] for view in splits.views])))
         for mode, labels in enumerate(corpus.labels)
@@ -70,8 +72,12 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
             label_positions(labels, date_order_of(every, settings)) is not None
             for labels, every in zip(used, corpus.labels, strict=True)
         ],
+        "lines": lines,
         "largest_costs": {name: float(f.numbers.max()) if "matrix" in name else 2.0 for name, f in files.items()},
     }
+    notes += [
+        f"a sample's labels of {corpus.modes[m]!r} lie close together, so its default cost is line" for m in lines
+    ]
     notes.append(_split_note(splits))
     if by_error:
         counts |= {"by_error": bool(splits.measured), "full": round(float(fullness(whole)), 4)}
@@ -80,6 +86,23 @@ def plan(data: Location, settings: TensorData, scratch: Location | None) -> tupl
     warnings = [*corpus.warnings, *_empty_slices(corpus, whole), *_unseen(splits, tensors[-1])]
     summary = Summary(counts, [*corpus.notes, *notes], warnings)
     return Outline(corpus.source, corpus.modes, corpus.labels, splits, files, raw), tensors, summary
+
+
+def _lines(corpus: Corpus, splits: Splits, tensors: list[Cells], settings: TensorData) -> tuple[list[int], list[Cells]]:
+    """The modes that training shows to be ordered. There, a held-out sample's new label counts as the nearest one."""
+    content, final, lines = corpus.content, splits.views[-1], []
+    if not isinstance(content, Cells) or len(content.starts) > 1:
+        return [], tensors
+    orders = [date_order_of(labels, settings) for labels in corpus.labels]
+    for mode, labels in enumerate(corpus.labels[1:], 1):
+        positions = label_positions(labels.take(final.kept[mode]), orders[mode])
+        lines += [mode] * keeps_close(tensors[-1].whole, final.trained, mode, positions)
+    for number, view in enumerate(splits.views if lines and splits.classes is not None else ()):
+        cells = content
+        for mode in lines:
+            cells = snapped(cells, mode, corpus.labels[mode], view.kept[mode], orders[mode])
+        tensors[number] = cells.cut(view.kept)
+    return lines, tensors
 
 
 def _empty_slices(corpus: Corpus, whole: Cells) -> Iterator[str]:

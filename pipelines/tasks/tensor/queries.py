@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,10 @@ from pipelines.tasks.answering import vectors
 from pipelines.tasks.contract import Questions, Request
 from pipelines.tasks.tensor.cells import Cells
 from pipelines.tasks.tensor.corpus import Corpus, margins
-from pipelines.tasks.tensor.settings import QuerySettings, TensorData, listed
+from pipelines.tasks.tensor.cost_names import cost_names
+from pipelines.tasks.tensor.costs import date_order_of
+from pipelines.tasks.tensor.lines import snapped
+from pipelines.tasks.tensor.settings import QuerySettings, TensorData, TensorSettings, listed
 from pipelines.tasks.tensor.sources import NUMBERED, find_source, is_text_files, read_corpus
 from swift import SparseTensor
 
@@ -73,20 +76,29 @@ def reading_of(
 
 
 def read_queries(
-    request: Request, trained: TensorData, source: str, modes: Sequence[str], labels: Sequence[pa.Array]
+    request: Request, trained: TensorSettings, source: str, modes: Sequence[str], labels: Sequence[pa.Array]
 ) -> Samples:
     if request.queries is None:
         raise UserError("A tensor model projects new samples; give QUERIES, written like the training data.")
     given = {"labels": "none", **request.settings(QuerySettings).model_dump(exclude_unset=True)}
     corpus = read_corpus(request.queries, reading_of(request.queries, given, trained, source, modes), keep_repeats=True)
-    return in_vocabulary(corpus, modes, labels)
+    return in_vocabulary(corpus, modes, labels, trained)
 
 
-def in_vocabulary(corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array]) -> Samples:
+def in_vocabulary(corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array], trained: TensorSettings) -> Samples:
+    """Under a `line` cost, a label that the model lacks counts as the nearest one. Any other is left out."""
     if len(corpus.modes) != len(modes):
         raise UserError(
             f"The queries have the modes {', '.join(corpus.modes)} but the model has {', '.join(modes)}; set modes."
         )
+    for mode, cost in enumerate(cost_names(trained.cost, len(modes)) if trained.options().uses_costs else ()):
+        if mode and cost.kind == "line" and isinstance(corpus.content, Cells):
+            every = pa.concat_arrays([corpus.labels[mode], labels[mode].cast(corpus.labels[mode].type)]).unique()
+            cells = snapped(corpus.content, mode, every, look_up(labels[mode], every), date_order_of(every, trained))
+            if cells is not corpus.content:
+                corpus = replace(
+                    corpus, content=cells, labels=[*corpus.labels[:mode], every, *corpus.labels[mode + 1 :]]
+                )
     samples = np.arange(len(corpus.labels[0]))
     if corpus.source == "tns" and isinstance(corpus.content, Cells):  # Its samples may be numbered from anywhere.
         samples = np.unique(corpus.content.whole.indices[:, 0])

@@ -76,7 +76,7 @@ class TensorTask(Task):
             if name not in accepted and value != defaults(self)[name]:
                 raise UserError(f"model={model} has no {name}; it is a setting of {', '.join(_owners(name))}.")
         has_vectors = given.get("context") or given.get("features")
-        learned = {"cost": _with_files(summary, "embeddings", "none")} if has_vectors else {}
+        learned = {"cost": _with_files(summary, "embeddings", "none")} if has_vectors else _along_lines(summary)
         return [self.accepted({**UNTUNED, **learned, **accepted})]
 
     def compare_ranks(self, data: Location, given: Mapping[str, Value], ranks: Sequence[int]) -> Advice:
@@ -157,6 +157,12 @@ class TensorTask(Task):
 def _owners(setting: str) -> list[str]:
     """None, for a setting that goes with every model."""
     return [name for name, spec in SPECS.items() if setting in spec.settings]
+
+
+def _along_lines(summary: Summary) -> dict[str, str]:
+    """The samples' cosines are then left out too: they would take two near places for two unrelated ones."""
+    lines, modes = summary.counts.get("lines"), range(1, len(summary.counts["shape"]))
+    return {"cost": ",".join(["none", *("line" if mode in lines else "cosine" for mode in modes)])} if lines else {}
 
 
 def _cost_choices(summary: Summary) -> list[str]:

@@ -8,8 +8,14 @@ import pytest
 
 import pipelines
 from pipelines import UserError
-from pipelines.tasks.contract import Summary
+from pipelines.base import storage
+from pipelines.data.frames import as_location
+from pipelines.tasks.contract import Request, Summary, Worker
 from pipelines.tasks.registry import get_task
+from pipelines.tasks.tensor.cells import Cells
+from pipelines.tasks.tensor.planning import make_outline
+from pipelines.tasks.tensor.shards import Shard
+from swift.tensors import unfold_all
 
 DAYS = pd.date_range("2024-01-01", periods=84)
 
@@ -72,3 +78,31 @@ def test_dates_come_in_even_steps_and_the_report_draws_the_components_along_them
     page = (made.root / "report.html").read_text()
     assert ("Components along date" in page, "Components along store" in page) == (True, False)
     assert "Expected against held-out values" in page
+
+
+@pytest.mark.parametrize(("deviation", "ordered"), [(14, True), (40, True), (14, False)])
+def test_untuned_swift_tells_classes_apart_by_two_events_along_an_ordered_mode(tmp_path, deviation, ordered):
+    """Four centres lie five deviations apart. With the labels shuffled, their order says nothing and is not used."""
+    random, classes = np.random.default_rng(0), np.arange(600) // 2 % 4
+    times = np.round(deviation * (5 + 5 * classes + random.normal(size=600))).astype(int)
+    times = times if ordered else random.permutation(5000)[times]
+    pd.DataFrame({"sample": np.arange(600) // 2, "hour": times, "label": classes}).to_csv(
+        tmp_path / "e.csv", index=False
+    )
+    task = get_task("tensor")
+    outline, tensors, summary = make_outline(storage.locate(tmp_path / "e.csv"), task.settings())
+    settings = task.settings(**task.plan({}, summary)[0])
+    assert settings.cost == ("none,line" if ordered else "cosine")
+    if ordered:
+        trained = [
+            Cells.of(whole).tensor([np.arange(view.trained), np.arange(view.shape[1])])
+            for whole, view in zip(tensors, outline.splits.views, strict=True)
+        ]
+        training = task.start(
+            Shard(outline, [*map(unfold_all, trained)], [*map(unfold_all, tensors)]), settings, Worker()
+        )
+        list(training.epochs())
+        assert min(training.best().valid["accuracy"], training.test()["accuracy"]) >= 0.95
+        answers = task.answers(training.model(), settings)
+        request = Request(as_location(pd.DataFrame({"sample": ["new"], "hour": [deviation * 10 + 0.25]}), "queries"))
+        assert answers.predict(answers.questions(request).rows, request)["class"].to_pylist() == ["1"]

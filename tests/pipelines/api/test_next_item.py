@@ -31,15 +31,19 @@ def after(item, steps=1):
 
 
 @pytest.mark.parametrize("columns", [["user", "item", "time"], ["user", "item"]])
-def test_the_last_event_is_tested_with_the_one_before_it_as_history(tmp_path, monkeypatch, columns):
+@pytest.mark.parametrize("refit", [{}, {"refit": False}])
+def test_the_last_event_is_tested_with_the_one_before_it_as_history(tmp_path, monkeypatch, columns, refit):
     monkeypatch.setattr(buckets, "PART_ROWS", 500)
     rows = pd.concat([walks(), pd.DataFrame({"user": ["one", "two", "two"], "item": ["i1", "i2", "i3"], "time": 17e8})])
-    made = Made(RANK, tmp_path, rows[columns], split="last", model="transitions")
+    made = Made(RANK, tmp_path, rows[columns], split="last", model="transitions", **refit)
     places = rows.merge(made.rows(), on=["user", "item"], how="left").groupby("user").place.agg(tuple)
     assert (places.pop("one"), places.pop("two"), set(places)) == ((0,), (0, 2), {(0, 0, 0, 0, 0, 1, 2)})
     test = made.training().test()
     assert test["hits_10"] == test["recall_10"] >= test["ndcg_10"] > 0.98
-    assert made.answers().evaluate("test").metrics == test
+    assert (answers := made.answers()).evaluate("test").metrics == test
+    assert [answers._before("test")._data.refitted, answers._data.refitted] == (
+        [(), ()] if refit else [("valid",), ("valid", "test")]
+    )
     more = pd.DataFrame({"user": "u0", "item": [after(rows.item[1200], 1), after(rows.item[1200], 2)], "time": 18e8})
     updated = made.updated(more[columns]).rows().query("user == 'u0'").set_index("item").place
     assert (updated[more.item].tolist(), updated.sum()) == ([1, 2], 3)
