@@ -62,8 +62,11 @@ class Known:
 
 def hide(scores: Tensor, rows: np.ndarray, candidates: np.ndarray, first: int = 0) -> None:
     inside = (candidates >= first) & (candidates < first + scores.shape[1])
-    at = (torch.as_tensor(x[inside], device=scores.device).long() for x in (rows, candidates - first))
-    scores[tuple(at)] = -torch.inf
+    at = rows[inside], candidates[inside] - first
+    if scores.is_cpu and not scores.requires_grad:
+        scores.numpy()[at] = -np.inf
+    else:
+        scores[tuple(torch.as_tensor(x, device=scores.device).long() for x in at)] = -torch.inf
 
 
 def chunks(rows: int, candidates: int, size: int | None) -> Iterator[slice]:
@@ -113,9 +116,10 @@ def best(scores: Tensor, n: int, first: int = 0) -> tuple[np.ndarray, np.ndarray
         raise InputError(f"n={n} is not allowed: ask for 1 or more")
     n = min(n, scores.shape[1])
     values, found = scores.topk(min(n + 1, scores.shape[1]))
-    tied = (values[:, 1:] == values[:, :-1]).any(1)
-    found[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : found.shape[1]]
-    return (found + first).masked_fill(values == -torch.inf, -1)[:, :n].cpu().numpy(), values[:, :n].cpu().numpy()
+    tops, places = values.cpu().numpy(), found.cpu().numpy()
+    if len(tied := np.flatnonzero((tops[:, 1:] == tops[:, :-1]).any(1))):
+        places[tied] = scores[tied].argsort(dim=1, descending=True, stable=True)[:, : places.shape[1]].cpu().numpy()
+    return np.where(tops == -np.inf, -1, places + first)[:, :n], tops[:, :n]
 
 
 def best_of(lists: Sequence[tuple[np.ndarray, np.ndarray]], n: int) -> tuple[np.ndarray, np.ndarray]:

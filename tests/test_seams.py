@@ -105,7 +105,7 @@ def test_a_new_model_is_trained_searched_combined_and_served_with_a_new_retrieve
         (tmp_path / "source/geoselect" / name).write_text(code)
         registry = tmp_path / "source/geoselect" / registry
         text = registry.read_text().replace(before, before + line)
-        registry.write_text(text.replace("experts, features\n", "experts, features, nearby, plant\n"))
+        registry.write_text(text.replace("experts, features,", "experts, features, nearby, plant,"))
 
     users, random = np.arange(ITEMS), np.random.default_rng(0)
     steps = {"train": random.integers(8, ITEMS, (10, ITEMS)), "valid": [[5]], "test": [[6]]}

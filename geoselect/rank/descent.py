@@ -40,6 +40,7 @@ class Descent:
         users = torch.from_numpy(random.permutation(np.flatnonzero(np.diff(x.indptr)))[:size])
         self._examples = model._tangent(model.user_embeddings.detach()[users])
         self._routes = None if model.routes is None else model.routes.detach()[users]
+        self._at_the_origin = self._expected(torch.zeros_like(self._items[:1]))
         self._mixtures: list[Tensor] = []
         short = users[: int(_SHORT_SHARE * len(users))]
         examples = scipy.sparse.vstack([x[users.numpy()], _shortened(x[short.numpy()], random)], format="csr")
@@ -72,7 +73,7 @@ class Descent:
         trust = [lengths / (lengths + doubt) for doubt in _DOUBTS]
         rows = before = torch.zeros_like(liked)
         for step in range(_STEPS):
-            slope = liked - self._expected(rows)
+            slope = liked - (self._expected(rows) if step else self._at_the_origin)
             parts = [each * part for each in trust for part in (slope, rows, smoothed)]
             terms = torch.stack([*parts, before, torch.ones_like(rows)], -1)
             if goal is not None:

@@ -26,13 +26,13 @@ _USERS_AT_ONCE = 512
 
 
 class Windows(NamedTuple):
-    """Runs of consecutive events, laid end to end. Only attention sees them padded to one length."""
+    """Runs of consecutive events, laid end to end."""
 
     gaps: Tensor
     """[T]: the kind of each event's gap."""
-    slots: Tensor
-    """[T]: each event's place among count x length."""
-    count_and_length: tuple[int, int]
+    owners: Tensor
+    """[T]: the number of each event's run."""
+    longest: int
 
 
 class _Layer(nn.Module):
@@ -49,13 +49,16 @@ class _Layer(nn.Module):
         self.by_distance = nn.Parameter(-torch.arange(history).log1p() * torch.linspace(0, 1.5, _HEADS)[:, None])
 
     def attended(self, x: Tensor, windows: Windows) -> Tensor:
-        (count, length), own = windows.count_and_length, self.into(x)
-        padded = own.new_zeros(count * length, own.shape[1]).index_copy_(0, windows.slots, own)
-        q, k, v = padded.view(count, length, 3, _HEADS, self.head).permute(2, 0, 3, 1, 4)
-        steps = (positions := torch.arange(length, device=x.device))[:, None] - positions
-        bias = self.by_distance[:, steps.clamp_min(0)].masked_fill(steps < 0, -torch.inf)
-        mixed = (q @ k.mT / math.sqrt(self.head) + bias).softmax(-1) @ v
-        return self.out(mixed.transpose(1, 2).reshape(count * length, -1).index_select(0, windows.slots))
+        """In blocks as long as the longest run, each of which looks at itself and at the block before it."""
+        length, pad = windows.longest, nn.functional.pad
+        ends = length, -len(x) % length
+        q, k, v = pad(self.into(x), (0, 0, *ends)).view(-1, length, 3, _HEADS, self.head).permute(2, 0, 3, 1, 4)
+        owners = pad(windows.owners, ends, value=-1).view(-1, 1, length, 1)
+        keys, values, others = (torch.cat([each[:-1], each[1:]], 2) for each in (k, v, owners))
+        steps = (positions := torch.arange(2 * length, device=x.device))[length:, None] - positions
+        bias = self.by_distance[:, steps.clamp(0, length - 1)].masked_fill(steps < 0, -torch.inf)
+        scores = (q[1:] @ keys.mT / math.sqrt(self.head) + bias).masked_fill(owners[1:] != others.mT, -torch.inf)
+        return self.out((scores.softmax(-1) @ values).transpose(1, 2).flatten(0, 1)[: len(x)].flatten(1))
 
 
 class SequenceRanker(GatedRanker, ReadsOrder):
@@ -101,10 +104,7 @@ class SequenceRanker(GatedRanker, ReadsOrder):
         gaps = events.gaps[places] / self.usual_gap.item()
         octaves = np.log2(gaps, out=np.zeros(len(gaps)), where=gaps > 0).round().clip(-_OCTAVES, _OCTAVES)
         kinds = np.where(gaps > 0, octaves + _OCTAVES + 2, gaps == 0).astype(np.int64)
-        slots = owners * length + places - starts[owners]
-        return Windows(
-            *(torch.from_numpy(x).to(self.signs.device) for x in (kinds, slots)), (len(starts), length)
-        ), places
+        return Windows(*(torch.from_numpy(x).to(self.signs.device) for x in (kinds, owners)), length), places
 
     def _encoded(self, rows: Tensor, windows: Windows, noise: torch.Generator | None = None) -> Tensor:
         """From the embeddings [T, D] of the events' items, to that of the user after each."""
@@ -164,7 +164,7 @@ class SequenceRanker(GatedRanker, ReadsOrder):
 
     @torch.no_grad()
     def _users_of(self, events: Events) -> Tensor:
-        """One without events sits at the origin. Histories of like length go together, which saves padding."""
+        """One without events sits at the origin. Histories of like length go together, which keeps the blocks short."""
         lengths = events.lengths.clip(0, self.settings.history)
         users, order = self.item_embeddings.new_zeros(len(lengths), self.pool.dimensions), np.argsort(lengths)
         for start in range(np.count_nonzero(lengths == 0), len(order), _USERS_AT_ONCE):

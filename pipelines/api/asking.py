@@ -54,7 +54,7 @@ def posed_alike(
 
 
 def as_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
-    return pa.concat_tables(tables).to_pandas()
+    return pa.concat_tables(tables).to_pandas(use_threads=False)
 
 
 def with_names(asked: Request, names: Data | None) -> Request:

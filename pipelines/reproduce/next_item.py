@@ -1,48 +1,46 @@
-"""The next item on Amazon Beauty: the models that read order, tuned alike, and the jury."""
+"""The next item on Amazon Beauty: the models that read order, tuned alike, and juries of them."""
 
-from geoselect.rank.settings import RankSettings
 from pipelines.api.answers import evaluate
 from pipelines.api.combining import combine
-from pipelines.api.inspection import inspect
 from pipelines.api.training import train
-from pipelines.reproduce.study import PROTOCOLS, Line, Trainings, grid_of, publish, run_study
+from pipelines.reproduce.study import PROTOCOLS, Given, grid_of, publish
 from pipelines.runs import Run
 from pipelines.runs.layout import subrun
 from pipelines.tasks.contract import Row
-from pipelines.tasks.rank import TASK
 
 DATA = "amazon-beauty/purchases.csv"
 PROTOCOL = {**PROTOCOLS["rank"], "split": "last"}
 METRICS = ("ndcg_10", "hits_10")
-GRIDS = {
+GRIDS: dict[str, tuple[Given, list[Given]]] = {
     "popularity": ({"model": "popularity"}, [{}]),
+    "sparse_ease": ({"model": "sparse_ease"}, grid_of(reg=(4, 12))),
     "transitions": ({"model": "transitions"}, grid_of(time_decay=(0.2, 0.5))),
-    "SASRec": ({"model": "sequence", "similarity": "dot"}, grid_of(dropout=(0.3, 0.5))),
-    "sequence": ({"model": "sequence"}, grid_of(dropout=(0.3, 0.5))),
+    "SASRec": ({"model": "sequence", "similarity": "dot"}, grid_of(dropout=(0.4, 0.6))),
+    "sequence": ({"model": "sequence"}, grid_of(dropout=(0.4, 0.6))),
 }
+JURIES = {"jury, on the papers' terms": "neighbours+time", "jury, with counts and trends": "counts+neighbours+time"}
 PUBLISHED = {"TIGER": (0.038, 0.065), "SASRec, sampled softmax": (0.053, 0.092), "BSARec": (0.061, 0.101)}
 
 
-def _of_jury(name: str, run: Run) -> Row:
+def _tested(run: Run) -> Row:
     found = evaluate(run)
     later = {row["group"]: row["ndcg_10"] for row in found.breakdowns.get("timing", ())}.get("later")
-    return {"model": name, **{metric: found.metrics[metric] for metric in METRICS}, "ndcg_10 on a later day": later}
+    return {**{metric: found.metrics[metric] for metric in METRICS}, "ndcg_10 on a later day": later}
 
 
 def run(out: str, *, gpu: bool) -> None:
-    size = TASK.size(inspect("rank", DATA, settings=PROTOCOL))
-    lines = []
+    table, winners = [], []
     for name, (given, grid) in GRIDS.items():
-        lines.append(Line({"model": name}, PROTOCOL, [RankSettings.plan({**given, **each}, size)[0] for each in grid]))
-    table: list[Row] = []
-    for pick, (_, grid) in zip(run_study(lines, Trainings("rank", DATA, out, 1, gpu)), GRIDS.values(), strict=True):
-        chosen = ", ".join(f"{name}={value}" for name, value in grid[pick.line.grid.index(pick.entry)].items())
-        table.append({**pick.line.labels, "chosen": chosen or None, **pick.tested(METRICS)})
-    terms = PROTOCOL | {"model": "jury", "evidence": "neighbours+time"}
-    blind = train("rank", DATA, out=subrun(out, "jury-without-counts"), settings=terms, gpu=gpu)
-    table.append(_of_jury("jury, on the papers' terms", blind))
-    jury = combine(blind, out=subrun(out, "jury"), settings={"evidence": "counts+neighbours+time"})
-    table.append(_of_jury("jury, with popularity and trends", jury))
+        runs = [
+            train("rank", DATA, out=subrun(out, f"{name}-{number}"), settings={**PROTOCOL, **given, **entry}, gpu=gpu)
+            for number, entry in enumerate(grid)
+        ]
+        winners.append(max(runs, key=lambda run: run.best()["valid_map"]))
+        chosen = ", ".join(f"{setting}={value}" for setting, value in grid[runs.index(winners[-1])].items())
+        table.append({"model": name, "chosen": chosen or None, **_tested(winners[-1])})
+    for name, evidence in JURIES.items():
+        jury = combine(*winners[1:], out=subrun(out, f"jury-{evidence}"), settings={"evidence": evidence})
+        table.append({"model": name, **_tested(jury)})
     table += [
         {"model": f"Published: {name}", **dict(zip(METRICS, own, strict=True))} for name, own in PUBLISHED.items()
     ]

@@ -10,13 +10,13 @@ def saved(name, folder):
     """`bbc` is 400 articles x 100 words x 100 words; `nyc-taxi` is 30 x 30 x 1,464, and 74% full."""
     from pipelines.data.datasets import find_data
     from pipelines.reproduce.swift_bbc import bbc_folds
-    from pipelines.tasks.tensor.settings import TensorData
+    from pipelines.tasks.tensor.settings import TensorSettings
     from pipelines.tasks.tensor.sources import read_corpus
 
     if name == "bbc":
         tensor = bbc_folds(tuning_draws=0)[1][0].tensor
     else:
-        tensor = read_corpus(find_data(name), TensorData()).content.whole
+        tensor = read_corpus(find_data(name), TensorSettings()).content.whole
     np.savez(folder / f"{name}.npz", indices=tensor.indices, values=tensor.values, shape=tensor.shape)
     return folder / f"{name}.npz"
 

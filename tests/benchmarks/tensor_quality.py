@@ -13,10 +13,10 @@ RANK, HIDDEN = 10, 0.3
 def taxi():
     """The counts, and which cells are known."""
     from pipelines.data.datasets import find_data
-    from pipelines.tasks.tensor.settings import TensorData
+    from pipelines.tasks.tensor.settings import TensorSettings
     from pipelines.tasks.tensor.sources import read_corpus
 
-    whole = read_corpus(find_data("nyc-taxi"), TensorData()).content.whole
+    whole = read_corpus(find_data("nyc-taxi"), TensorSettings()).content.whole
     counts = np.zeros(whole.shape)
     counts[tuple(whole.indices.T)] = whole.values
     return counts, np.random.default_rng(0).random(whole.shape) >= HIDDEN

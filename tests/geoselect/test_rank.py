@@ -55,7 +55,9 @@ def quick(recipe, epochs):
 
 def test_u1_one_held_out_item_ranked_second():
     found = evaluate_ranking(Given([list(range(20, 0, -1))]), [[0, 1]], []).metrics
-    assert found == pytest.approx({"precision_10": 0.1, "recall_10": 1, "ndcg_10": 0.631, "map": 0.5}, abs=1e-3)
+    assert found == pytest.approx(
+        {"precision_10": 0.1, "recall_10": 1, "ndcg_10": 0.631, "hits_10": 1, "map": 0.5}, abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("chunk", [None, 7])
@@ -72,6 +74,7 @@ def test_metrics_agree_with_scikit_learn_on_the_same_scores(chunk):
                 "precision_10": precision_score(truth, top),
                 "recall_10": recall_score(truth, top),
                 "ndcg_10": ndcg_score([truth], [score], k=10),
+                "hits_10": (truth & top).any(),
             }
         )
 
@@ -88,7 +91,7 @@ def test_a_cutoff_adds_the_metrics_of_that_many_items_and_what_the_lists_hold():
 def test_ties_and_leaks_earn_nothing():
     found = evaluate_ranking(Given([[1.0] * 30]), [[0, 0], [0, 29]], [[0, 0]])
     assert found.ranks.tolist() == [np.inf, 29]
-    assert found.metrics == {"map": 1 / 58, "precision_10": 0, "recall_10": 0, "ndcg_10": 0}
+    assert found.metrics == {"map": 1 / 58, "precision_10": 0, "recall_10": 0, "ndcg_10": 0, "hits_10": 0}
 
 
 def test_scores_that_are_not_numbers_give_no_metric():

@@ -19,6 +19,8 @@ from geoselect.spaces import codes
 _NEARLY = 0.25
 """A triple gives way to one of a rarer relation only if that has at least this share of its odds."""
 _BATCH = 4096
+_FIRST_TRIED, _FOLLOWED_UP = 2, 6
+"""So many of each query's proposals are scored. The rest are only for the queries of the best, so many times `top`."""
 
 
 class Discoveries(NamedTuple):
@@ -58,15 +60,23 @@ class Search:
 
     def __call__(self, queries: np.ndarray) -> Discoveries:
         jury, triples = self._jury, proposals(self._jury._pipeline, Queries.of(queries))
-        triples = np.where(triples[:, 1:2] < jury.relations, triples, triples[:, ::-1] - [0, jury.relations, 0])
-        triples = triples if self._tails is None else triples[self._tails[triples[:, 2]]]
+        owners, triples = (
+            triples[:, 0] * 2 * jury.relations + triples[:, 1],
+            np.where(triples[:, 1:2] < jury.relations, triples, triples[:, ::-1] - [0, jury.relations, 0]),
+        )
         keys = self._keys(triples)
-        triples = triples[np.searchsorted(self._known, keys) == np.searchsorted(self._known, keys, "right")]
-        return _best_of_each([Discoveries(triples, jury.fact_scores(triples))], self._top)
+        kept = np.searchsorted(self._known, keys) == np.searchsorted(self._known, keys, "right")
+        kept &= self._tails is None or self._tails[triples[:, 2]]
+        owners, triples = owners[kept], triples[kept]
+        is_first = _turns(owners) < _FIRST_TRIED
+        first = Discoveries(triples[is_first], jury.fact_scores(triples[is_first]))
+        promising = owners[is_first][np.argsort(-first.scores, kind="stable")[: _FOLLOWED_UP * self._top]]
+        rest = triples[~is_first & np.isin(owners, promising)]
+        return _best_of_each([first, Discoveries(rest, jury.fact_scores(rest))], self._top)
 
 
 def _turns(relations: np.ndarray) -> np.ndarray:
-    """How many of the same relation come before each."""
+    """How many of the same relation, or other key, come before each."""
     order, turns = np.argsort(relations, kind="stable"), np.empty(len(relations), np.int64)
     turns[order] = np.arange(len(order)) - np.searchsorted(relations[order], relations[order])
     return turns

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,12 +17,23 @@ Look = Callable[[Sequence[int]], Iterator[pa.Table]]
 """From places to blocks of their cells, as text."""
 _TELLING_ROWS = 10
 
+_FEW_NAMES = 8
+
 
 def by_name(names: Sequence[str], columns: Sequence[Column], *, plurals: bool = False) -> dict[str, list[int]]:
     """For each wanted column that a name fits, the places of the names that fit it best.
 
     `plurals` of the aliases are for a row that is known to be a header: as data, `targets` is a likely relation.
     """
+    wanted = tuple((column.name, column.aliases, column.pick, column.preferred) for column in columns)
+    found = (_fitting if len(names) <= _FEW_NAMES else _fitting.__wrapped__)(tuple(names), wanted, plurals)
+    return {name: list(places) for name, places in found.items()}
+
+
+@lru_cache(maxsize=256)
+def _fitting(names: tuple[str, ...], wanted: tuple[Any, ...], plurals: bool) -> dict[str, list[int]]:
+    """A server asks the same for every request."""
+    columns = [Column(name, aliases=aliases, pick=pick, preferred=first) for name, aliases, pick, first in wanted]
     index: list[dict[str, list[int]]] = [{}, {}, {}, {}]
     for place, own in enumerate(names):
         for spelled, spelling in zip(index, _spellings(own), strict=True):

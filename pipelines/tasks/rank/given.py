@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +12,9 @@ import pyarrow as pa
 from geoselect.rank.newcomers import Histories, Peers, RankFoldIn
 from geoselect.ranking import Known
 from pipelines.base.progress import counted
-from pipelines.base.storage import Location
+from pipelines.base.storage import Held, Location
 from pipelines.data.reading import refuse_misspelt
+from pipelines.data.reading.memory import Pairs
 from pipelines.data.vocabulary import Vocabulary
 from pipelines.tasks.contract import Request
 from pipelines.tasks.rank.ratings import histogram
@@ -21,7 +24,22 @@ from pipelines.tasks.rank.settings import Settings
 from pipelines.tasks.rank.sifting import neutral_of, refuse_mixed_times, sift, sifting_report
 
 _FOR_QUERIES_ALONE = {"separator", "header", "skip_lines", "quotes"}
+_PLAIN = re.compile(r"\w[\w-]{0,99}", re.ASCII)
 _OF_THE_RUN = {"min_rating", "low_ratings", "weighting", "event_weights"}
+
+
+def are_plain(ids: Iterable[object]) -> bool:
+    """Whether reading would leave them all as they are, which spares a small request the time that it takes."""
+    return all(type(each) is str and _PLAIN.fullmatch(each) for each in ids)
+
+
+def _plain_likes(given: Location, weight: float) -> pa.Table | None:
+    lists = given.content if isinstance(given, Held) and isinstance(given.content, Pairs) else {}
+    if not lists or not all(type(own) is list and own and are_plain([user, *own]) for user, own in lists.items()):
+        return None
+    users, items = zip(*((user, item) for user, own in lists.items() for item in own), strict=True)
+    ids = {"user": pa.array(users, pa.string()), "item": pa.array(items, pa.string())}
+    return pa.table(ids | {"liked": np.ones(len(items), bool), "weight": np.full(len(items), weight)})
 
 
 def read_given(
@@ -31,6 +49,9 @@ def read_given(
 
     They are read as the run's data was, whose `neutral` rating holds for them too.
     """
+    weight = 1.0 if trained.weighting == "equal" else np.nan
+    if not request.reading and not trained.item_type_column and (plain := _plain_likes(file, weight)):
+        return plain, []
     asked = request.settings(AskingSettings).model_dump(exclude=_FOR_QUERIES_ALONE, exclude_unset=True)
     reading = InteractionReadSettings(**trained.model_dump(include=_OF_THE_RUN) | trained.for_other_files() | asked)
     source = open_interactions(file, reading, trained.split, trained=trained, items=items)
@@ -43,7 +64,7 @@ def read_given(
     likes, dislikes, tally = sift(source, table, reading, neutral)
     refuse_mixed_times(source, tally.time_units)
     likes = likes.sort_by("time") if "time" in likes.column_names else likes
-    weights = np.full(len(likes), 1.0 if trained.weighting == "equal" else np.nan)
+    weights = np.full(len(likes), weight)
     weights = likes["rating"].to_numpy() if "rating" in likes.column_names else weights
     weights = np.log1p(weights) if trained.weighting == "log" else weights
     pairs = pa.concat_tables([likes.select(["user", "item"]), dislikes.drop_columns("blank")])

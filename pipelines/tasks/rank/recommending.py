@@ -30,7 +30,7 @@ from pipelines.tasks.bounds import LISTED, read_list
 from pipelines.tasks.contract import Questions, Request, SavedModel
 from pipelines.tasks.rank.columns import ITEM, USER
 from pipelines.tasks.rank.data import SCHEMA, interactions
-from pipelines.tasks.rank.given import Given, read_given
+from pipelines.tasks.rank.given import Given, are_plain, read_given
 from pipelines.tasks.rank.jury import load_model
 from pipelines.tasks.rank.read_settings import AskingSettings
 from pipelines.tasks.rank.settings import Settings
@@ -40,11 +40,11 @@ _ASKED = replace(USER, aliases=(*USER.aliases, "id"))
 VISITOR = "visitor"
 
 
-def _session(given: Location) -> list[str] | None:
-    """The items of a bare list, in order."""
-    if not (isinstance(given, Held) and isinstance(given.content, pa.Table) and given.content.num_columns == 1):
+def _bare_list(ids: Location) -> list[str] | None:
+    """Of a list in memory, in its order."""
+    if not (isinstance(ids, Held) and isinstance(ids.content, pa.Table) and ids.content.column_names == ["0"]):
         return None
-    return given.content.column(0).drop_null().to_pylist()
+    return ids.content.column(0).to_pylist()
 
 
 class Recommending(TopKAnswers):
@@ -124,7 +124,7 @@ class Recommending(TopKAnswers):
 
     def informed(self, given: Location, request: Request) -> tuple[Self, Sequence[str]]:
         columns = [column.chosen(request.settings(AskingSettings), self._settings) for column in (USER, ITEM)]
-        visitor = self._visitor(request) if (session := _session(given)) is not None else None
+        visitor = self._visitor(request) if (session := _bare_list(given)) is not None else None
         if session is not None and isinstance(given, Held):
             given = replace(given, content=Pairs({visitor: session}))
         given = self._by_user(given, request, columns, least_columns=2)
@@ -161,6 +161,8 @@ class Recommending(TopKAnswers):
     def _asked(self, request: Request) -> tuple[pa.Array, Sequence[str]]:
         """The users that the queries list, and warnings."""
         assert request.queries is not None
+        if not request.reading and (users := _bare_list(request.queries)) and are_plain(users):
+            return pa.array(dict.fromkeys(users), pa.string()), []
         reading = request.settings(AskingSettings)
         # Only the given pairs can be lists.
         reading = reading.model_copy(update={"layout": None}) if self._given and reading.layout == "lists" else reading

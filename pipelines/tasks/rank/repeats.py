@@ -12,7 +12,7 @@ from pipelines.data.coding import keys_among, starts_of_runs
 
 OVERLAPS = (("valid", "train"), ("test", "train"), ("test", "valid"))
 MERGES = {"time": np.minimum, "turn": np.minimum, "rating": np.add}
-LEAST_REPEATED = 0.1
+LEAST_REPEATED, FEWEST_REPEATS = 0.1, 30
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Log:
 
         pairs, events = np.sum(self.buckets.executor.map(count, range(self.buckets.count)), 0).tolist()
         found = f"{1 - pairs / events:.1%} of the events repeat an earlier one of their user, so"
-        if events - pairs >= LEAST_REPEATED * events:
+        if events - pairs >= max(LEAST_REPEATED * events, FEWEST_REPEATS):
             return True, [f"{found} users come back to items, and their own are fair answers (repeats=true)."]
         return False, [f"{found} a user's own items are no answers (repeats=false)."] * (events > pairs)
 

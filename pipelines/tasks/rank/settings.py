@@ -28,7 +28,7 @@ class InteractionSettings(SideSettings, SplitSettings, InteractionReadSettings):
     repeats: Annotated[Literal["auto", "true", "false"], BeforeValidator(spelled)] = Field(
         default="auto",
         description="Whether an item that its user has taken is a fair answer. `auto`: if the log is split by time, "
-        "and a tenth of its events or more repeat an earlier one. Otherwise only a pair's first event counts.",
+        "and a tenth of its events, and 30, repeat an earlier one. Otherwise only a pair's first event counts.",
         json_schema_extra={"before": "false"},
     )
     user_features: str | None = Field(default=None, description="As `features`, for the users.")

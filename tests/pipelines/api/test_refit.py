@@ -164,7 +164,7 @@ def test_the_served_jury_goes_on_from_each_users_newest_item_and_says_why(made):
     found = pipelines.predict(made.jury, [*(f"u{n}" for n in range(40)), "nobody"], top=1, explain=True, names=names)
     assert list(found) == ["user", "user_name", "rank", "item", "item_name", "score", "probability", "why", "fallback"]
     assert np.mean(found["item"][:40] == [f"e{(start + 10) % 60}" for start in made.starts[:40]]) > 0.7
-    assert found.why[0].startswith(f"Because of Part {(made.starts[0] + 9) % 60} (recent; ")
+    assert f"Because of Part {(made.starts[0] + 9) % 60} (recent; " in found.why[0]
     assert found.probability.between(0, 1).tolist() == [True] * 40 + [False]
     assert "does not know this user" in found.why[40]
     with pytest.raises(UserError, match="needs a jury"):

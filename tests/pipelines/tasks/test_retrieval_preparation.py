@@ -14,15 +14,26 @@ from pipelines.tasks.registry import get_task
 from pipelines.tasks.retrieval import task as retrieval_task
 from pipelines.tasks.retrieval.coded import SPLITS
 
+MERGED = {"repeats": False}
 CASES = {
     "link-default": ("link", ["all"], {"split_seed": 3}, "4c18c0328d69"),
     "link": ("link", ["all"], {"split_seed": 3, "mirrors": "apart"}, "702a03406ea1"),
     "link-sparse": ("link", ["all"], {"valid_share": 0.45, "test_share": 0.45, "mirrors": "apart"}, "c487cb6dda57"),
     "link-limited": ("link", ["train", "test"], {"holdout_limit": 20}, "707d513dcdd8"),
-    "rank-default": ("rank", ["all"], {}, "92975a61e438"),
+    "rank-default": ("rank", ["all"], MERGED, "92975a61e438"),
     "rank": ("rank", ["all"], {"split_seed": 3, "split": "random", "low_ratings": "like"}, "cedc33503e5a"),
-    "rank-time": ("rank", ["train", "test"], {"split": "time", "min_rating": 2, "weighting": "log"}, "3ac743abf85d"),
-    "rank-moment": ("rank", ["all"], {"split": "moment", "weighting": "log", "low_ratings": "like"}, "a3ef40809548"),
+    "rank-time": (
+        "rank",
+        ["train", "test"],
+        {**MERGED, "split": "time", "min_rating": 2, "weighting": "log"},
+        "3ac743abf85d",
+    ),
+    "rank-moment": (
+        "rank",
+        ["all"],
+        {**MERGED, "split": "moment", "weighting": "log", "low_ratings": "like"},
+        "a3ef40809548",
+    ),
 }
 """The task, its tables, its settings, and the `digest` of the splits that runs were made with. It must not change."""
 

@@ -27,7 +27,7 @@ def test_missing_cells_are_filled_in_for_old_samples_and_for_an_updates(tmp_path
     hidden = random.random(rates.shape) < 0.3
     counts = np.ma.masked_array(random.poisson(rates), hidden)
     assert pipelines.inspect("tensor", counts).counts["missing"] == hidden.sum()
-    run = trained(counts[:25], tmp_path / "run", rank=3)
+    run = trained(counts[:25], tmp_path / "run", model="swift", rank=3)
     assert (run.best()["blur"], run.best()["lam"]) == (1, 0.15)
     with pytest.raises(UserError, match="the mode1 '25' was not fitted"):
         pipelines.predict(run, np.argwhere(hidden), ask="cells")

@@ -43,7 +43,7 @@ def labelled(folder):
 
 def nearly_full(folder):
     """So that zeros are hidden too. With two samples, pieces must part within a sample."""
-    return in_parts(rows(2, 40, 12), folder / "data"), {}
+    return in_parts(rows(2, 40, 12), folder / "data"), {"measure": "auc"}
 
 
 def sparse_tns(folder):

@@ -40,7 +40,7 @@ def documents(tmp_path):
 
 
 def test_the_settings_offer_the_librarys_models_and_defaults():
-    assert get_args(TensorSettings.model_fields["model"].annotation) == swift.MODELS
+    assert get_args(TensorSettings.model_fields["model"].annotation) == (*swift.MODELS, "completion")
     assert replace(TensorSettings().options(), steps=100) == swift.Options()
 
 

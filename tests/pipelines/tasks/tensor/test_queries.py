@@ -5,14 +5,14 @@ from pipelines.base.errors import UserError
 from pipelines.base.storage import locate
 from pipelines.tasks.contract import Request
 from pipelines.tasks.tensor.queries import read_queries
-from pipelines.tasks.tensor.settings import TensorData
+from pipelines.tasks.tensor.settings import TensorSettings
 
 
 def read(path, source, modes, labels, reading=None, /, **trained):
     """The queries' cells under their sample's name and the model's labels, and the notes."""
     known = [pa.array([], pa.string()), *map(pa.array, labels)]
     request = Request(locate(path), reading or {})
-    found = read_queries(request, TensorData(**trained), source, modes, known)
+    found = read_queries(request, TensorSettings(**trained), source, modes, known)
     samples, tensor, notes = found.names, found.tensor, found.notes
     names = [samples.to_pylist(), *labels]
     cells = (tuple(mode[i] for mode, i in zip(names, cell, strict=True)) for cell in tensor.indices)
