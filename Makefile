@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo test cluster-test lint install install-test
+.PHONY: demo docs test cluster-test lint install install-test
 
 demo: install
 	$(BIN)/geoswift demo
@@ -19,6 +19,9 @@ cluster-test: install-test .venv/seaweedfs .venv/wheels
 
 .venv/wheels:
 	$(BIN)/pip download --quiet --no-deps --constraint constraints.txt --dest $@ lazy-loader
+
+docs: install-test
+	$(BIN)/mkdocs build --quiet
 
 lint: install-test
 	$(BIN)/ruff check .

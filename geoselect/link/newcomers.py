@@ -110,12 +110,14 @@ class LinkFoldIn:
         count = max(old.entities, entities or 1 + int(np.asarray(given).reshape(-1, 3)[:, ::2].max(initial=0)))
         facts = np.unique(checked("given", given, count, old.relations), axis=0)
         placed, added = np.pad(self._degree > 0, (0, count - old.entities)), (0, 0, 0, count - old.entities)
+        loopless = old.loopless.clone()
+        loopless[facts[facts[:, 0] == facts[:, 2], 1]] = False
+        if count == old.entities and placed[facts[:, ::2]].all():
+            return old.with_attributes(loopless=loopless)
         tables = {
             name: torch.nn.functional.pad(getattr(old, name).detach(), added) for name in ("embeddings", "biases")
         }
         tables["biases"][old.entities :, 1] = UNSEEN_BIAS
-        loopless = old.loopless.clone()
-        loopless[facts[facts[:, 0] == facts[:, 2], 1]] = False
         model, directed = (
             old.with_attributes(entities=count, loopless=loopless, **tables),
             both_directions(facts, old.relations),

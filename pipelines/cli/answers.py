@@ -124,7 +124,7 @@ def audit(
     ] = None,
     skip_unknown: SkipUnknown = False,
 ) -> None:
-    """Find the facts that are most likely wrong, and what the model would put in their place."""
+    """Find facts that are likely wrong, and what would replace them."""
     from pipelines.api.auditing import audit
     from pipelines.base.settings import read_options
 
@@ -165,7 +165,7 @@ def similar(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How IDS is written, such as encoding=cp1252.")
     ] = None,
 ) -> None:
-    """Find the nearest entities, items or samples, by the model's own distance."""
+    """Find the nearest entities, items or samples."""
     from pipelines.api.similar import similar, write_similar
     from pipelines.base.settings import read_options
     from pipelines.tasks.contract import Request

@@ -14,9 +14,10 @@ from typer import Argument, Option
 from pipelines.base.errors import GeoswiftError, UserError
 from pipelines.cli import answers, diagnosis
 from pipelines.cli import jobs as job_commands
+from pipelines.cli.examples import add_examples
 
 app = typer.Typer(
-    help="Gated geometric embeddings and Wasserstein tensor factorisation on Ray.",
+    help="Predict links in graphs, recommend items, and factorise and fill tensors.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -98,7 +99,7 @@ def ranks(
     config: Config = None,
     assignments: Set = None,
 ) -> None:
-    """Suggest a tensor's rank, from held-out fit and agreement between seeds."""
+    """Suggest a tensor's rank, by held-out fit and stability."""
     from pipelines.api.ranks import compare_ranks
     from pipelines.render.formats import FORMATS
 
@@ -306,7 +307,7 @@ app.add_typer(job_commands.jobs, name="jobs")
 
 def run(arguments: list[str]) -> int:
     """Run a command line, and return its exit status."""
-    command = typer.main.get_command(app)
+    add_examples(command := typer.main.get_command(app))
     try:
         with command.make_context("geoswift", arguments or ["--help"]) as context:
             command.invoke(context)

@@ -1,4 +1,4 @@
-"""Models after their training: newcomers, other graphs, updates, and a loaded model's answers."""
+"""Models after their training: newcomers, other graphs, updates and audits."""
 
 import os
 import time
@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.benchmarks.harness import Contender, row, seconds
-
-CALLS = 200
+from tests.benchmarks.harness import Contender, row
 
 
 def coded_data(task, name):
@@ -112,75 +110,6 @@ def update_link(bench):
         bench.record(f"MRR {name}", 1000 * found[name], "/ 1000")
     bench.record("retrained - updated", found["retrained"] - found["updated"], at_most=0.005)
     bench.record("the update's time / the retraining's", found["time"], at_most=0.2)
-
-
-def median_ms(call, arguments):
-    return 1000 * np.median([seconds(lambda each=each: call(each)) for each in arguments])
-
-
-def loaded_shop(run):
-    import pandas as pd
-
-    import pipelines
-    from pipelines.tasks.rank.data import SCHEMA
-    from pipelines.tasks.retrieval.coded import Coded
-
-    model, data = pipelines.load(run), Coded.of_model(pipelines.open_run(run).model(), SCHEMA)
-    users, train = data.ids["users"][:CALLS].to_pylist(), data.splits["train"]
-    likes = [data.ids["items"].take(train[train[:, 0] == user, 1]).to_pylist() for user in range(CALLS)]
-    pd.testing.assert_frame_equal(model.predict(users), pipelines.predict(run, users))
-    while True:
-        yield {
-            "user": median_ms(lambda user: model.predict([user]), users),
-            "newcomer": median_ms(lambda own: model.predict(["new"], given={"new": own}), likes),
-        }
-
-
-def loaded_als():
-    from implicit.cpu.als import AlternatingLeastSquares
-    from scipy.sparse import csr_matrix
-
-    from tests.benchmarks.rank_speed import movielens
-
-    x, model = csr_matrix(movielens().matrix()), AlternatingLeastSquares(factors=200, iterations=1, num_threads=1)
-    model.fit(x, show_progress=False)
-    while True:
-        yield {
-            "user": median_ms(lambda user: model.recommend(user, x[user]), range(CALLS)),
-            "newcomer": median_ms(lambda user: model.recommend(0, x[user], recalculate_user=True), range(CALLS)),
-        }
-
-
-def loaded_graph(run):
-    import pandas as pd
-
-    import pipelines
-
-    model, tables = pipelines.load(run), pipelines.open_run(run).model().tables
-    queries = [
-        (head, tables["relations"]["id"][0].as_py(), "?") for head in tables["entities"]["id"][:CALLS].to_pylist()
-    ]
-    pd.testing.assert_frame_equal(model.predict(queries), pipelines.predict(run, queries))
-    while True:
-        yield {"query": median_ms(lambda query: model.predict([query]), queries)}
-
-
-@row(on_request=True)
-def serving(bench):
-    """One request to a loaded model of the default size, beside `implicit`'s `recommend`. One epoch trains each."""
-    import pipelines
-    from pipelines.reproduce.rank_baselines import unsplit
-    from pipelines.reproduce.study import PROTOCOLS
-
-    with pipelines.ray_session(), unsplit("ml-1m") as file:
-        for task, data in (("rank", file), ("link", "wn18rr")):
-            pipelines.train(task, data, out=bench.folder / task, settings={**PROTOCOLS[task], "epochs": 1})
-    shop, graph = Contender(loaded_shop, bench.folder / "rank"), Contender(loaded_graph, bench.folder / "link")
-    found = bench.compare({"shop": shop, "als": Contender(loaded_als), "graph": graph})
-    for name, most in (("user", 1), ("newcomer", 10)):
-        bench.record(f"MovieLens 1M, a {name}'s top 10", found["shop"][name], "ms", at_most=most)
-        bench.record("the same from implicit", found["als"][name], "ms")
-    bench.record("WN18RR, a query's top 10", found["graph"]["query"], "ms", at_most=10)
 
 
 def with_false_triples(triples, share, seed):

@@ -277,6 +277,14 @@ def test_a_judge_that_cannot_beat_its_best_expert_steps_aside():
     assert "did not beat the best expert on validation data, so the jury ranks as complex does" in jury.note
 
 
+def test_the_rule_index_of_a_grown_graph_is_the_one_that_it_would_build(jury):
+    dataset, new = jury.dataset, jury.entities
+    assert len(dataset.rule_index.body)
+    grown = dataset.with_triples(np.array([[new, 0, 1], [0, 1, new], [2, 2, 3], [3, 0, 2]]), new + 1)
+    carried = vars(grown).pop("rule_index")
+    np.testing.assert_equal(tuple(carried), tuple(grown.rule_index))
+
+
 def test_experts_of_another_graph_are_refused(jury):
     for experts in ([], [jury], [LinkTraining(Graph(3, 1, [[0, 0, 1]], []), LinkSettings(pool="E2")).model()]):
         with pytest.raises(InputError, match="single models"):

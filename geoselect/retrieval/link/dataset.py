@@ -100,9 +100,13 @@ class LinkDataset(Dataset):
         """The same rules over a graph with more or fewer triples."""
         dataset, edges = type(self)(graph, self.rules, self.evidence), self.edges
         # A constant rule names two runs by their places, which other runs shift.
-        constants = self.rules.constants.copy()
-        constants[:, :2] = dataset.runs(edges.owner[constants[:, :2]], edges.relation[constants[:, :2]])
-        dataset.rules = self.rules._replace(constants=constants[(constants[:, :2] >= 0).all(1)])
+        moved, constants = dataset.runs(edges.owner, edges.relation).astype(np.int32), self.rules.constants.copy()
+        constants[:, :2] = moved[constants[:, :2]]
+        if (moved < 0).any():
+            constants = constants[(constants[:, :2] >= 0).all(1)]
+        elif "rule_index" in vars(self):
+            dataset.rule_index = _moved(self.rule_index, moved, dataset)
+        dataset.rules = self.rules._replace(constants=constants)
         return dataset
 
     def with_triples(self, triples: np.ndarray, entities: int) -> Self:
@@ -263,8 +267,6 @@ def _rule_index(edges: Edges, rules: Rules, asks: scipy.sparse.csr_array, recipr
     order = np.argsort(body.astype(np.int64) * len(reciprocal) + relation, kind="stable")
     body, conclusion, relation, strength = body[order], conclusion[order], relation[order], strength[order]
     concluding = np.argsort(conclusion + (1 - strength.astype(float)), kind="stable").astype(np.int32)
-    together = scipy.sparse.csr_array(asks.T @ asks)[reciprocal]
-    fit = together.data / (asks.sum(0)[together.indices] + DOUBT)
     return RuleIndex(
         forest_of(table, np.maximum(sure, sure[converse]), edges.relations),
         sure,
@@ -277,8 +279,21 @@ def _rule_index(edges: Edges, rules: Rules, asks: scipy.sparse.csr_array, recipr
         body,
         np.searchsorted(conclusion[concluding], every_run).astype(np.int32),
         concluding,
-        together.indptr.astype(np.int64),
-        together.indices.astype(np.int64),
-        fit.astype(np.float32),
+        *_roles(asks, reciprocal),
         order.astype(np.int32),
     )
+
+
+def _roles(asks: scipy.sparse.csr_array, reciprocal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    together = scipy.sparse.csr_array(asks.T @ asks)[reciprocal]
+    fit = together.data / (asks.sum(0)[together.indices] + DOUBT)
+    return together.indptr.astype(np.int64), together.indices.astype(np.int64), fit.astype(np.float32)
+
+
+def _moved(index: RuleIndex, places: np.ndarray, grown: LinkDataset) -> RuleIndex:
+    """For a graph that has every earlier run, at those `places`. They keep their order, so nothing is sorted again."""
+    before = np.zeros(len(grown.edges.owner) + 1, np.int32)
+    before[places + 1] = 1
+    before, (by_role, role, fit) = before.cumsum(), _roles(grown.asks, grown.reciprocal)
+    starts = {name: getattr(index, name)[before] for name in ("by_body", "by_conclusion")}
+    return index._replace(body=places[index.body], by_role=by_role, role=role, fit=fit, **starts)

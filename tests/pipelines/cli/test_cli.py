@@ -1,10 +1,13 @@
 import json
+import shlex
 import subprocess
 import sys
 
 import pytest
+import typer
 
 from pipelines import cli
+from pipelines.cli.examples import EXAMPLES
 from pipelines.engine import driver
 
 
@@ -71,6 +74,17 @@ def test_set_overrides_the_config_file(geoswift, numbers, tmp_path):
     (tmp_path / "c.yaml").write_text("scale: 2\nspace:\n  x: [0.1, 0.2]\n")
     assert json.loads(geoswift(f"inspect toy {numbers} --config c.yaml --json")[1])["total"] == 12
     assert geoswift(f"inspect TOY {numbers} --config c.yaml --set Scale=3")[1] == "total: 18\n"
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_help_ends_with_an_example_that_the_command_accepts(name, geoswift):
+    status, shown, _ = geoswift(f"{name} --help")
+    program, *words = shlex.split(shown.partition("Example:")[2])
+    assert (status, program, words[: len(name.split())]) == (0, "geoswift", name.split())
+    command = typer.main.get_command(cli.app)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    command.make_context(name, words)
 
 
 def test_help_imports_nothing_heavy():
