@@ -8,7 +8,7 @@ from pipelines.render.formats import FORMATS
 from pipelines.runs import Run
 from pipelines.runs.layout import members_of
 
-_BESIDE = {"valid_r2": ("test_rmse", "test_means_rmse"), "valid_map": ("test_ndcg_10",)}
+_BESIDE = {"valid_skill": ("test_rmse", "test_means_rmse"), "valid_map": ("test_ndcg_10",)}
 """By objective: the figures that users know better."""
 
 

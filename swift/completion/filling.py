@@ -14,8 +14,9 @@ from swift.tensors import SparseTensor, as_tensor
 
 MOST_CELLS, FEWEST_KNOWN = 20_000_000, 200
 COVERAGE = 0.9
-_EXPERTS = ((4, 0.3, 1.0), (12, 0.2, 2.0), (48, 0.1, 4.0))
-"""Each is CP of a rank and a ridge, and a Gaussian process on its misfit with so much noise."""
+_EXPERTS = ((4, 0.3, 1.0, 1), (12, 0.2, 2.0, 1), (48, 0.1, 4.0, 1), (16, 0.2, 1.0, 2))
+"""Each is CP of a rank and a ridge, and a Gaussian process on its misfit with so much noise, on a power of the roots.
+The last sees the values themselves, which suits the largest cells."""
 _STEPS, _WARM_STEPS = 60, 15
 _TAUGHT_SHARE, _MOST_TAUGHT = 0.12, 120_000
 _CELLS_PER_WEIGHT = 4
@@ -71,7 +72,7 @@ class Completion:
         blocks = hidden_like(gaps, known, min(round(_TAUGHT_SHARE * count), _MOST_TAUGHT), random)
         rest = np.where(blocks > 0, np.nan, x)
         start, most = np.sqrt(baseline(rest) / self._unit), max(1, count // (_CELLS_PER_WEIGHT * sum(x.shape)))
-        self._experts = [DenseCp(start, min(rank, most), random) for rank, *_ in _EXPERTS]
+        self._experts = [DenseCp(start**power, min(rank, most), random) for rank, *_, power in _EXPERTS]
         # A block lies on one side of the learner's own split.
         places = np.flatnonzero(blocks)
         places = places[np.argsort(random.permutation(blocks.max() + 1)[blocks.flat[places]], kind="stable")]
@@ -84,10 +85,11 @@ class Completion:
         """From places among all cells to their features, the experts' estimate, and the scale of its error."""
         folding, roots = self._folding, np.sqrt(x / np.float32(self._unit))
         z, plain, corrected = folding.folded(roots), [], []
-        for expert, (_, ridge, noise) in zip(self._experts, _EXPERTS, strict=True):
-            plain.append(folding.folded(expert.fit(roots, ridge, steps), 0))
-            corrected.append(plain[-1] + kriged(z - plain[-1], noise))
-        root = np.mean(corrected, 0).clip(0)
+        for expert, (_, ridge, noise, power) in zip(self._experts, _EXPERTS, strict=True):
+            fitted = folding.folded(expert.fit(roots**power, ridge, steps), 0)
+            plain.append(fitted.clip(0) ** (1 / power))
+            corrected.append((fitted + kriged(z**power - fitted, noise)).clip(0) ** (1 / power))
+        root = np.mean(corrected, 0)
         planes = [each - root for each in (*plain, *corrected, np.sqrt(group_means(z**2)))]
         planes += [root, np.log(root + 0.05), np.std(corrected, 0), *neighbourhoods(z - plain[1])]
         flat, folded_places = root.ravel(), folding.unfolded(np.arange(z.size, dtype=np.int32).reshape(z.shape)).ravel()

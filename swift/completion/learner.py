@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 _HIDDEN, _BATCH, _STEPS, _RATE, _DECAY = 48, 512, 1200, 0.006, 0.05
-_FEWEST = 200
+_FEWEST, _NETWORKS = 200, 4
 _TAIL = 0.05
 
 
@@ -18,8 +18,21 @@ def corrector(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """From features [n, F] to [n, 3]: the mean error, and how far below and above that its middle 90% reaches.
 
-    The `errors` have about the size 1. The last fifth of the rows chooses when to stop, which may be at the start.
+    The `errors` have about the size 1. One network alone is erratic on the largest cells, so this is a mean of several.
     """
+    networks = [
+        _network(
+            *(np.roll(each, turn * len(errors) // _NETWORKS, 0) for each in (features, errors, weights)), seed + turn
+        )
+        for turn in range(_NETWORKS)
+    ]
+    return lambda rows: np.mean([network(rows) for network in networks], 0)
+
+
+def _network(
+    features: np.ndarray, errors: np.ndarray, weights: np.ndarray, seed: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The last fifth of the rows chooses when to stop, which may be at the start."""
     random = torch.Generator().manual_seed(seed)
     centre, spread = features.mean(0), features.std(0) + 1e-6
     sizes = [features.shape[1], _HIDDEN, _HIDDEN]

@@ -14,20 +14,24 @@ from swift.tensors import Columns
 
 
 def error_metrics(held: Measured, estimates: np.ndarray, weights: np.ndarray | None = None) -> Metrics:
-    """`r2` rises as `rmse` falls, so a search can maximise it."""
+    """`skill` is the share of group means' error that the model saves, as the mean over both kinds of error.
+
+    A search maximises it. By `rmse` alone, which a few large cells decide, the luckiest of many trials would win.
+    """
 
     def mean(values: np.ndarray) -> float:
         return float(np.average(values, weights=weights))
 
     values = held.values.astype(float)
     errors, of_means = estimates[:, 0] - values, held.means - values
+    (rmse, mae), (means_rmse, means_mae) = ((mean(own**2) ** 0.5, mean(np.abs(own))) for own in (errors, of_means))
     return {
-        "rmse": mean(errors**2) ** 0.5,
-        "mae": mean(np.abs(errors)),
-        "r2": 1 - mean(errors**2) / (mean((values - mean(values)) ** 2) or 1),
+        "rmse": rmse,
+        "mae": mae,
+        "skill": 1 - (rmse / (means_rmse or 1) + mae / (means_mae or 1)) / 2,
         "coverage": mean((estimates[:, 1] <= values) & (values <= estimates[:, 2])),
-        "means_rmse": mean(of_means**2) ** 0.5,
-        "means_mae": mean(np.abs(of_means)),
+        "means_rmse": means_rmse,
+        "means_mae": means_mae,
     }
 
 

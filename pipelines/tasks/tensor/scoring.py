@@ -11,7 +11,7 @@ _RIVALS = 50_000
 
 
 def objective_name(classes: int, by_error: bool) -> str:
-    return {0: "r2" if by_error else "auc", 2: "pr_auc"}.get(classes, "accuracy")
+    return {0: "skill" if by_error else "auc", 2: "pr_auc"}.get(classes, "accuracy")
 
 
 def fold_metrics(probabilities: np.ndarray, classes: np.ndarray, folds: np.ndarray) -> dict[str, float]:

@@ -39,7 +39,17 @@ class TensorTask(Task):
     name = "tensor"
     settings: type[BaseModel] = TensorSettings
     data_settings = frozenset(TensorData.model_fields)
-    metrics: Sequence[str] = ("accuracy", "pr_auc", "auc", "rmse", "mae", "r2", "coverage", "means_rmse", "means_mae")
+    metrics: Sequence[str] = (
+        "accuracy",
+        "pr_auc",
+        "auc",
+        "rmse",
+        "mae",
+        "skill",
+        "coverage",
+        "means_rmse",
+        "means_mae",
+    )
     models: Mapping[str, ModelSpec] = SPECS | {COMPLETION.name: COMPLETION}
 
     def objective(self, summary: Summary) -> str:

@@ -42,7 +42,7 @@ def made(in_process, tmp_path_factory):
 
 def test_the_default_suits_the_data_says_why_and_beats_group_means(made):
     best, notes = made.run.best(), " ".join(made.run.summary.notes)
-    assert (best["model"], made.run.manifest["objective"]) == ("completion", "valid_r2")
+    assert (best["model"], made.run.manifest["objective"]) == ("completion", "valid_skill")
     assert "so the default model is completion" in notes
     assert "lacks 2 dates" in notes
     assert best["test_rmse"] < 0.6 * best["test_means_rmse"]
