@@ -18,7 +18,7 @@ GATED = {
 }
 _PUBLISHED = (
     "paper_mrr is published; for a product it is the range of the paper's four. "
-    "The paper's gated figures are not comparable: see docs/link-paper.md."
+    "The paper's gated figures are not comparable: see docs/quality.md."
 )
 
 

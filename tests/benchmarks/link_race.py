@@ -22,7 +22,7 @@ PEER = {
     "lr": 0.01,
     "lr_decay": 1.0,
 }
-"""The soonest at the goal of those tried on the validation split; docs/speed.md lists their ranges."""
+"""The soonest at the goal of those tried on the validation split."""
 
 
 def _factors(model, heads, relations):

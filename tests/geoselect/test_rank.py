@@ -74,7 +74,7 @@ def test_metrics_agree_with_scikit_learn_on_the_same_scores(chunk):
                 "precision_10": precision_score(truth, top),
                 "recall_10": recall_score(truth, top),
                 "ndcg_10": ndcg_score([truth], [score], k=10),
-                "hits_10": (truth & top).any(),
+                "hits_10": float((truth & top).any()),
             }
         )
 

@@ -37,7 +37,7 @@ HOMONYMS = {"dashboard", "known", "name", "weights"}
 
 
 def shown_words():
-    pages = [Path("README.md"), *(page for page in Path("docs").glob("*.md") if page.stem != "architecture")]
+    pages = [Path("README.md"), *(page for page in Path("docs").rglob("*.md") if page.stem != "architecture")]
     code = re.findall(r"```.*?```|`[^`\n]+`", "".join(page.read_text() for page in pages), re.DOTALL)
     return set(re.findall(r"\w+", " ".join(code))) - HOMONYMS
 
