@@ -15,7 +15,7 @@ GRIDS: dict[str, tuple[Given, list[Given]]] = {
     "popularity": ({"model": "popularity"}, [{}]),
     "sparse_ease": ({"model": "sparse_ease"}, grid_of(reg=(4, 12))),
     "transitions": ({"model": "transitions"}, grid_of(time_decay=(0.2, 0.5))),
-    "SASRec": ({"model": "sequence", "similarity": "dot"}, grid_of(dropout=(0.4, 0.6))),
+    "our SASRec variant": ({"model": "sequence", "similarity": "dot"}, grid_of(dropout=(0.4, 0.6))),
     "sequence": ({"model": "sequence"}, grid_of(dropout=(0.4, 0.6))),
 }
 JURIES = {"jury, on the papers' terms": "neighbours+time", "jury, with counts and trends": "counts+neighbours+time"}
