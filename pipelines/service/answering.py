@@ -16,7 +16,7 @@ from pipelines.base import progress, storage
 from pipelines.base.errors import UserError
 from pipelines.base.version import own_version
 from pipelines.runs import open_run
-from pipelines.service.bodies import MOST_EXPLAINED, MOST_ROWS, Health, Predict, Similar
+from pipelines.service.bodies import MOST_EACH_GIVEN, MOST_EXPLAINED, MOST_ROWS, Health, Predict, Similar
 from pipelines.tasks.contract import Request, Row
 
 Outcome = list[Row] | Exception
@@ -84,6 +84,8 @@ class Answerer:
         is_session = isinstance(body.given, list) and body.given and isinstance(body.given[0], str | int)
         if body.queries is None and not is_session:
             raise UserError("queries is missing; list them, or give one visitor's items as a list in given.")
+        if self._model.task == "link" and body.given and len(body.queries or ()) > MOST_EACH_GIVEN:
+            raise UserError(f"With given, the limit is {MOST_EACH_GIVEN} queries; ask for fewer at a time.")
         _require_few(len(body.queries or [0]) * body.top, MOST_EXPLAINED if body.explain else MOST_ROWS)
         asked = replace(asked, explain=body.explain, keep_known=body.keep_known, of_type=body.type, ask=body.ask)
         return self._model.table(asked, body.queries, given=body.given, allow=body.allow, deny=body.deny)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MOST_BYTES, MOST_QUERIES, MOST_TOP, MOST_ROWS, MOST_EXPLAINED = 1 << 20, 1000, 1000, 100_000, 1000
+MOST_EACH_GIVEN = 32
 _MOST_CELLS = 20_000
 
 Id = str | int

@@ -29,7 +29,10 @@ def _log_share(dataset: RankDataset, queries: Queries, stretches: np.ndarray) ->
 
 
 class Pace(FeatureGroup[RankDataset]):
-    """How long ago the user's latest events were, and how close together."""
+    """How long ago the user's last event was, and how long before that the others were.
+
+    So only `last` differs between a query right after an event, as `split=last` teaches, and one of today.
+    """
 
     evidence = ("time",)
 
@@ -39,7 +42,8 @@ class Pace(FeatureGroup[RankDataset]):
         times = np.full((len(users), 3), np.nan)
         times[owners, events.ages[places]] = events.times[places]
         first = np.where(events.lengths[users] > 0, events.times.take(events.starts[users], mode="clip"), np.nan)
-        ago = _log_share(self.dataset, queries, self.dataset.moments[users, None] - np.column_stack([times, first]))
+        gaps = times[:, :1] - np.column_stack([times[:, 1:], first])
+        ago = _log_share(self.dataset, queries, np.column_stack([self.dataset.moments[users] - times[:, 0], gaps]))
         owners, places = events.places(users, _MOST_EVENTS)
         together = np.bincount(owners, events.times[places] == times[owners, 0], len(users))
         columns = dict(zip(("last", "second", "third", "first"), ago.T[..., None], strict=True))

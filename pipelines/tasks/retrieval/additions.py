@@ -44,7 +44,9 @@ def joined(
     places = np.concatenate([np.repeat(range(3), [len(data.splits[split]) for split in SPLITS]) for data in (old, new)])
     keys, before = row_keys(rows, whole.sizes), sum(map(len, old.splits.values()))
     details = _details(old.details, new.details, before, len(rows) - before)
-    events = np.column_stack([keys, details["time"].to_numpy().view(np.int64)]) if old.repeats and details else keys
+    events, when = keys, "turn" if new.detail("time", ()) is None else "time"
+    if old.repeats and details and when in details.column_names:
+        events = np.column_stack([keys, details[when].to_numpy().astype(float).view(np.int64)])
     firsts = np.unique(events, return_index=True, axis=0)[1]
     # An old row that the user's own files had in two splits stays in both.
     kept = np.concatenate([np.arange(before), firsts[firsts >= before]])
@@ -155,4 +157,5 @@ def _counts(whole: Coded) -> dict[str, Any]:
     sizes = {split: len(rows) for split, rows in whole.splits.items()}
     counts = {name: len(ids) for name, ids in whole.ids.items()} | sizes
     counts |= {"interactions": sum(sizes.values())} if len(whole.schema) == 2 else {}
+    counts |= {} if whole.detail("turn", ()) is None else {"ordered": True, "repeats": bool(whole.repeats)}
     return counts | {f"unseen_{name}": int((whole.seen(name) == 0).sum()) for name in whole.ids}

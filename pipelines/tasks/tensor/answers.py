@@ -77,6 +77,7 @@ class TensorAnswers(Answers):
             "--explain": request.explain,
             "--names": request.names,
             "--type": request.of_type,
+            "--where": request.where,
         }.items():
             if value:
                 raise UserError(f"A tensor run's answers take no {option}; leave it out.")

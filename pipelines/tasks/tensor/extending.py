@@ -39,6 +39,8 @@ def extended(parent: Trained, old: Summary, data: Location, given: Mapping[str, 
         raise UserError(f"The run has samples named like all of these, such as {names[0].as_py()!r}; {cure}.")
     if known.any():
         warnings.append(f"{counted(int(known.sum()), 'sample was', 'samples were')} known already, and left out.")
+    if "gaps.places" in arrays and len(new.tensor.missing):
+        warnings.append("--ask missing omits the new samples' gaps; fill them with --ask cells, or train anew.")
     weights, trained = weights[~known], model.shape[0]
     arrays["factor0"] = np.concatenate([model.factors[0], weights])
     if model.calibrated is not None:

@@ -92,6 +92,8 @@ def held_like_gaps(cells: Cells, share: float, most: int, random: np.random.Gene
     places = np.flatnonzero(blocks)
     numbers, owners = np.unique(blocks.flat[places], return_inverse=True)
     is_test = (random.permutation(len(numbers)) % 2 == 1)[owners]
+    if not 1 / 4 < is_test.mean() < 3 / 4:  # One block has most of the cells.
+        is_test = random.permutation(len(places)) % 2 == 1
     means = baseline(np.where(blocks > 0, np.nan, x))
     parts = {"valid": places[~is_test], "test": places[is_test]}
     held = {name: Measured(own, x.flat[own], means.flat[own]) for name, own in parts.items()}

@@ -28,12 +28,16 @@ def keeps_close(train: SparseTensor, samples: int, mode: int, positions: np.ndar
 
 
 def snapped(cells: Cells, mode: int, labels: pa.Array, kept: np.ndarray, date_order: str | None) -> Cells:
-    """With each index of the mode moved to the nearest `kept` one, if its labels have places."""
+    """With each index of the mode moved to the nearest `kept` one, if its labels have places.
+
+    One that lies beyond the ends, by more than the widest step between the kept ones, stays.
+    """
     if (positions := label_positions(labels, date_order)) is None:
         return cells
     kept = kept[np.argsort(positions[kept], kind="stable")]
     nearest = kept[np.searchsorted((positions[kept[1:]] + positions[kept[:-1]]) / 2, positions)]
-    nearest[kept] = kept
+    far = np.abs(positions[nearest] - positions) > np.diff(positions[kept]).max(initial=0)
+    nearest[kept], nearest[far] = kept, np.flatnonzero(far)
     indices, values = cells.whole.entries()
     indices = indices.copy()
     indices[:, mode] = nearest[indices[:, mode]]

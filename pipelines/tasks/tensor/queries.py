@@ -86,7 +86,7 @@ def read_queries(
 
 
 def in_vocabulary(corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Array], trained: TensorSettings) -> Samples:
-    """Under a `line` cost, a label that the model lacks counts as the nearest one. Any other is left out."""
+    """Under a `line` cost, a label that the model lacks counts as one that is near. Any other is left out."""
     if len(corpus.modes) != len(modes):
         raise UserError(
             f"The queries have the modes {', '.join(corpus.modes)} but the model has {', '.join(modes)}; set modes."
@@ -96,8 +96,14 @@ def in_vocabulary(corpus: Corpus, modes: Sequence[str], labels: Sequence[pa.Arra
             every = pa.concat_arrays([corpus.labels[mode], labels[mode].cast(corpus.labels[mode].type)]).unique()
             cells = snapped(corpus.content, mode, every, look_up(labels[mode], every), date_order_of(every, trained))
             if cells is not corpus.content:
+                said = (
+                    f"Labels of {modes[mode]} that the model lacks count as its nearest, unless they lie far outside."
+                )
                 corpus = replace(
-                    corpus, content=cells, labels=[*corpus.labels[:mode], every, *corpus.labels[mode + 1 :]]
+                    corpus,
+                    content=cells,
+                    labels=[*corpus.labels[:mode], every, *corpus.labels[mode + 1 :]],
+                    warnings=[*corpus.warnings, *[said] * (len(every) > len(labels[mode]))],
                 )
     samples = np.arange(len(corpus.labels[0]))
     if corpus.source == "tns" and isinstance(corpus.content, Cells):  # Its samples may be numbered from anywhere.

@@ -13,9 +13,10 @@ from pipelines.data.frames import as_location
 from pipelines.tasks.contract import Request, Summary, Worker
 from pipelines.tasks.registry import get_task
 from pipelines.tasks.tensor.cells import Cells
+from pipelines.tasks.tensor.gaps import held_like_gaps
 from pipelines.tasks.tensor.planning import make_outline
 from pipelines.tasks.tensor.shards import Shard
-from swift.tensors import unfold_all
+from swift.tensors import as_tensor, unfold_all
 
 DAYS = pd.date_range("2024-01-01", periods=84)
 
@@ -53,6 +54,13 @@ def test_the_default_suits_the_data_says_why_and_beats_group_means(made):
     task, summary = get_task("tensor"), made.run.summary
     assert "model" not in task.plan({"cost": "none"}, summary)[0]
     assert "model" not in task.plan({}, Summary({**summary.counts, "full": 0.01}))[0]
+
+
+def test_one_large_gap_still_leaves_cells_to_validate_and_to_test():
+    x = np.random.default_rng(0).poisson(9, (10, 20, 24)).astype(float)
+    x[3] = np.nan
+    held = held_like_gaps(Cells.of(as_tensor(x)), 0.1, 10_000, np.random.default_rng(0))
+    assert [len(held[split].places) > 200 for split in ("valid", "test")] == [True, True]
 
 
 @pytest.mark.parametrize("which", ["run", "plain"])

@@ -78,7 +78,9 @@ def test_a_new_user_gets_their_groups_other_items_whoever_else_is_asked(name):
         np.testing.assert_allclose(alone.score, found.score[user], rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name, spec in specs("rank").items() if spec.is_baseline and name != "transitions"])
+@pytest.mark.parametrize(
+    "name", [name for name, spec in specs("rank").items() if spec.is_baseline and name != "transitions"]
+)
 def test_with_a_trained_users_items_a_new_one_gets_that_users_scores(name):
     model, run = shop(name)
     tables = run.model().tables

@@ -92,3 +92,14 @@ def test_a_jury_reads_order_by_itself_and_answers_a_visitor_by_their_session(in_
     assert model.predict(["ann"], given=[*session, first.item[0]], top=1).item[0] == after("i3", 4)
     with pytest.raises(UserError, match="several users"):
         model.predict(["ann", "bob"], given=session)
+    with in_process():
+        later = pipelines.update(run, walks(201).query("user == 'u200'"), out=tmp_path / "later")
+    assert pipelines.predict(later, given=session, top=1).item[0] == after("i3", 3)
+
+
+@pytest.mark.parametrize(("values", "added"), [({"split": "last"}, 3), ({"weighting": "log"}, 2)])
+def test_an_update_without_times_keeps_repeats_where_it_keeps_order(tmp_path, values, added):
+    rows = walks(60)[["user", "item"]].assign(plays=2)
+    made = Made(RANK, tmp_path, rows, model="popularity", repeats=True, **values)
+    more = made.updated(pd.DataFrame({"user": "new", "item": ["i1", "i2", "i1"], "plays": 1}))
+    assert more.summary.counts["interactions"] == len(rows) + added

@@ -53,3 +53,10 @@ def test_columns_mean_what_they_did_in_training_but_the_file_is_read_afresh(tmp_
     assert read(file, *model, {"encoding": "latin-1"}, separator="tab", **trained)[1] == {("p", "café"): 3}
     with pytest.raises(UserError, match="predict takes"):
         read(file, *model, {"rank": 3})
+
+
+def test_on_a_line_a_new_label_counts_as_the_nearest_unless_it_lies_far_outside(tmp_path):
+    (tmp_path / "new.csv").write_text("who,hour,count\nann,11,1\nann,32,2\nann,900,4\n")
+    _, cells, notes = read(tmp_path / "new.csv", "table", ["who", "hour"], [["10", "20", "30"]], cost="none,line")
+    assert cells == {("ann", "10"): 1, ("ann", "30"): 2}
+    assert ("count as its nearest" in notes[0], "1 cells" in notes[1]) == (True, True)
