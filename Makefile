@@ -37,7 +37,7 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	$(BIN)/python -c 'from pipelines.engine.trials.compiling import compile_defaults; compile_defaults()'
+	$(BIN)/geoswift doctor --compile
 	touch $@
 
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/pip

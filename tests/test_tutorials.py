@@ -25,7 +25,6 @@ def follow(clock, tmp_path, monkeypatch, capsys):
     """Gives what each command printed. A job's command runs here and smaller, and `curl` asks without a server."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
-    clock.training_s = 24
 
     def run(line):
         program, *words = shlex.split(line.partition(" > ")[0].replace("$PWD", os.getcwd()))
@@ -40,8 +39,8 @@ def follow(clock, tmp_path, monkeypatch, capsys):
         assert words[0] == "inspect" or "latex" in words or all(len(row) <= 80 for row in printed.splitlines()), printed
         return printed
 
-    def whole(name):
-        printed = {}
+    def whole(name, training_s=24):
+        printed, clock.training_s = {}, training_s
         for language, code in blocks(name):
             if language == "python":
                 exec(code, {})
@@ -62,7 +61,7 @@ def test_the_graph_is_completed_and_its_wrong_facts_are_found(follow):
 
 
 def test_the_shop_offers_the_next_volume_and_keeps_to_the_conditions(follow):
-    assert follow("recommend")("curl")[0]["item"] == "saga 3 vol 3"
+    assert follow("recommend", 9)("curl")[0]["item"] == "saga 3 vol 3"
     offers = pd.read_csv("offers.csv").merge(pd.read_csv("items.csv"))
     assert (len(offers), set(offers.genre), offers.price.max()) == (4000, {"crime"}, 19)
 

@@ -38,11 +38,11 @@ class Finding:
     """None for a fact that is no check."""
 
 
-def doctor(*, gpu: bool = False) -> list[Finding]:
+def doctor(*, gpu: bool = False, compile: bool = False) -> list[Finding]:
     """Versions, processor, kernels and devices, and whether folders and Ray work. A failed check raises nothing.
 
     With `gpu`, every GPU kernel runs against its plain twin on each of this machine's GPUs; without one that is a
-    `UserError`.
+    `UserError`. With `compile`, the default models' CPU kernels are compiled, so that no training waits for that.
     """
     if gpu:
         require_cuda()
@@ -53,6 +53,7 @@ def doctor(*, gpu: bool = False) -> list[Finding]:
         _checked("checks", "temporary folder", lambda: _writable(Path(tempfile.gettempdir())), "set TMPDIR"),
         _checked("checks", "cache folder", lambda: _writable(cache_folder()), "set GEOSWIFT_CACHE"),
         _checked("checks", "ray", _ray),
+        *([_checked("checks", "cpu kernels", _compiled)] if compile else ()),
         *(_twins() if gpu else ()),
     ]
 
@@ -117,6 +118,14 @@ def _ray() -> str:
         ray.get(ray.remote(num_cpus=0)(lambda: None).remote(), timeout=_TASK_S)
         held = ray.cluster_resources()
     return f"{how} with {held.get('CPU', 0):g} CPU(s) and {held.get('GPU', 0):g} GPU(s), and ran a task"
+
+
+def _compiled() -> str:
+    from pipelines.engine.trials.compiling import compile_defaults
+
+    with redirect_stdout(sys.stderr):
+        compile_defaults()
+    return "compiled"
 
 
 def _gpus() -> list[str]:

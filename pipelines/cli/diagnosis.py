@@ -24,12 +24,13 @@ def verify(run: RunFolder) -> None:
 
 def doctor(
     gpu: Annotated[bool, Option("--gpu", help="Run every GPU kernel against its plain twin.")] = False,
+    compile: Annotated[bool, Option("--compile", help="Compile the default models' kernels now.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say what is installed, and check that it works."""
     from pipelines.api.diagnosis import doctor
 
-    findings = doctor(gpu=gpu)
+    findings = doctor(gpu=gpu, compile=compile)
     ok, width = all(each.ok is not False for each in findings), max(len(each.name) for each in findings)
     if as_json:
         print(json.dumps({"ok": ok, "findings": [asdict(each) for each in findings]}))

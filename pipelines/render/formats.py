@@ -10,6 +10,7 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from textwrap import TextWrapper
 from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
@@ -85,7 +86,13 @@ def _table(rows: Rows) -> str:
             blocks.append([0])
         blocks[-1].append(place)
     joined = (("  ".join(line[place] for place in block).rstrip() for line in lines) for block in blocks)
-    return "\n\n".join("\n".join([next(block)[:width], next(block)[:width], *block]) for block in joined)
+    # Only a block of one text can still be too wide. An id in it is not broken.
+    wrap = TextWrapper(
+        width, subsequent_indent=" " * (len(lines[0][0]) + 2), break_long_words=False, break_on_hyphens=False
+    )
+    return "\n\n".join(
+        "\n".join([next(block)[:width], next(block)[:width], *map(wrap.fill, block)]) for block in joined
+    )
 
 
 def _markdown(rows: Rows) -> str:
