@@ -91,6 +91,9 @@ class Reranker(Stored):
 
     centre: Tensor
     spread: Tensor
+    bounds: Tensor
+    """[2, columns]: a column that describes the query is held to the range that the fit saw. Far outside it, as for a
+    history shorter than any, it would drown out the candidates' own columns."""
     line: Tensor
     """A slope and a shift for the mean."""
 
@@ -101,6 +104,7 @@ class Reranker(Stored):
             self.members = nn.ModuleList(_Member(len(columns), relations) for _ in range(FOLDS))
         self.register_buffer("centre", torch.zeros(len(columns)))
         self.register_buffer("spread", torch.ones(len(columns)))
+        self.register_buffer("bounds", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, len(columns)))
         self.register_buffer("line", torch.tensor([1.0, 0.0]))
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -110,10 +114,14 @@ class Reranker(Stored):
     def from_arrays(cls, *parts: Arrays) -> Reranker:
         """From its `arrays()`, or from the results of `fit_fold` for every fold."""
         arrays = {name: array for each in parts for name, array in each.items()}
-        return cls(from_json(arrays["columns"]), len(arrays["members.0.by_group"])).load_arrays(arrays)
+        reranker = cls(from_json(arrays["columns"]), len(arrays["members.0.by_group"]))
+        return reranker.load_arrays({"bounds": reranker.bounds.numpy(), **arrays})
 
     def standardised(self, features: Tensor) -> Tensor:
-        return (features - self.centre).div_(self.spread).clamp_(-_FARTHEST, _FARTHEST).nan_to_num_()
+        least, most = self.bounds - self.centre
+        return (
+            (features - self.centre).clamp_(least, most).div_(self.spread).clamp_(-_FARTHEST, _FARTHEST).nan_to_num_()
+        )
 
     def offsets(self, features: Tensor) -> Tensor | float:
         return features[..., self.columns.index(OFFSET)].float() if OFFSET in self.columns else 0.0
@@ -142,6 +150,12 @@ def fit_fold(
     deviation[torch.tensor([name == OFFSET for name in reranker.columns])] = 0
     # What never varied has taught nothing, so it is silenced.
     reranker.spread = deviation.clamp_min(0.05).where(deviation > 0, torch.inf)
+    if loss is listwise_loss:
+        firsts = features[:, 0].float()
+        of_query = (features[spaced] - firsts[spaced, None]).nan_to_num_()[labels[spaced] != 0].eq(0).all(0)
+        reranker.bounds[:, of_query] = torch.stack(firsts.where(~firsts.isnan(), reranker.centre).aminmax(dim=0))[
+            :, of_query
+        ]
     member = reranker.members[fold]
 
     def scores(lists: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from pipelines.render.formats import FORMATS
 from pipelines.runs import Run
 from pipelines.runs.layout import members_of
 
-_BESIDE = {"valid_skill": ("test_rmse", "test_means_rmse"), "valid_map": ("test_ndcg_10",)}
+_BESIDE = {"valid_skill": ("test_rmse",), "valid_map": ("test_ndcg_10",)}
 """By objective: the figures that users know better."""
 
 
@@ -22,6 +22,6 @@ def choice_text(run: Run) -> str:
     roles["simplest baseline"] = rows[1]
     columns = ["trial", "model", objective, objective.replace("valid_", "test_"), *_BESIDE.get(objective, ())]
     table = FORMATS["table"]([{"": role} | {name: row[name] for name in columns} for role, row in roles.items()])
-    parts = ", ".join(f"{row['model']} (trial {row['trial']})" for row in members)
+    parts = ", ".join(f"{row['model']}\0(trial\0{row['trial']})" for row in members)
     said = f"Of {len(rows)} trials, validation chose {chosen['model']}{f', made of {parts}' * bool(parts)}."
-    return f"{textwrap.fill(said, 80)}\n\n{table}"
+    return textwrap.fill(said, 80).replace("\0", " ") + f"\n\n{table}"

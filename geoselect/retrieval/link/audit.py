@@ -33,7 +33,7 @@ _PARTS = 4
 """Of a fold."""
 _MOST_EXAMPLES, _FALSE_EACH = 64_000, 2
 _EPOCHS_SHARE, _LEAST_EPOCHS = 1 / 3, 4
-_AT_ONCE = 2048
+_AT_ONCE, _SUSPECT_SHARE = 2048, 0.1
 
 
 class _Shares(FeatureGroup[LinkDataset]):
@@ -73,7 +73,8 @@ class Audit:
         random, self._known = np.random.default_rng(expert.seed), self._keys(graph.train)
         self._parts = random.permutation(len(graph.train)) % (FOLDS * _PARTS)
         at = np.searchsorted(self._known, self._keys(self._triples)).clip(max=len(self._known) - 1)
-        self._own = np.where(self._known[at] == self._keys(self._triples), self._parts[at], 0)
+        self._rows = np.where(self._known[at] == self._keys(self._triples), at, 0)
+        self._own = self._parts[self._rows]
         """The part of each triple. Any would do for one that the graph lacks."""
         self._folds: dict[int, tuple[Any, LinkDataset]] = {}
         for fold in (folds := np.unique(self._own // _PARTS).tolist() or [0]):
@@ -82,6 +83,7 @@ class Audit:
         show("Scoring the triples")
         self.scores = self._scored(random, expert.seed)
         """Of each triple: the log-odds that it is one of the graph's, and not such a copy."""
+        self._look_again(random)
 
     def _keys(self, triples: np.ndarray) -> np.ndarray:
         return triples @ [self._graph.relations * self._graph.entities, self._graph.entities, 1]
@@ -137,6 +139,21 @@ class Audit:
             scores[self._own == part] = held_out[start:][: np.count_nonzero(self._own == part)]
         return scores
 
+    def _judged(self, pipeline: Pipeline[LinkDataset], triples: np.ndarray) -> np.ndarray:
+        asked, names, features = self._features(pipeline, triples)
+        columns = dict(zip(names, features.float().unbind(-1), strict=True))
+        return self._classifier(asked, triples[:, 2:], columns, held_out=True)[:, 0].numpy()
+
+    def _look_again(self, random: np.random.Generator) -> None:
+        """A true triple looks doubtful if its evidence lay in its own part. So the folds are parted anew, and the most
+        doubtful triples keep the better of their two scores."""
+        self._parts += random.integers(_PARTS, size=len(self._parts)) - self._parts % _PARTS
+        self._own = self._parts[self._rows]
+        suspects = np.argsort(self.scores)[: max(FEWEST_TRIPLES, round(_SUSPECT_SHARE * len(self.scores)))]
+        for part, pipeline in self._pipelines(np.unique(self._own[suspects]).tolist()):
+            some = suspects[self._own[suspects] == part]
+            self.scores[some] = np.maximum(self.scores[some], self._judged(pipeline, self._triples[some]))
+
     def instead(self, some: np.ndarray, wording: Wording | None = None) -> tuple[np.ndarray, list[str]]:
         """For some of the triples: the best tail that no other triple gives their query; with a `wording`, why."""
         triples, tails, lines = self._triples[some], self._triples[some, 2], np.full(len(some), "", object)
@@ -144,10 +161,10 @@ class Audit:
             rows = np.flatnonzero(self._own[some] == part)
             queries, owners = Queries.of(triples[rows]).distinct()
             offered = proposals(pipeline, queries)
-            offered = np.concatenate([offered[~np.isin(self._keys(offered), self._known)], triples[rows]])
-            asked, names, features = self._features(pipeline, offered)
-            scores = self._classifier(asked, offered[:, 2:], dict(zip(names, features.float().unbind(-1), strict=True)))
-            others, own = np.split(scores[:, 0].numpy(), [-len(rows)])
+            # The classifier has met no other tails than those of the relation.
+            fits = pipeline.dataset.count(offered[:, 2], pipeline.dataset.reciprocal[offered[:, 1]]) > 0
+            offered = np.concatenate([offered[fits & ~np.isin(self._keys(offered), self._known)], triples[rows]])
+            others, own = np.split(self._judged(pipeline, offered), [-len(rows)])
             best, keys = np.full(len(queries), -np.inf), pipeline.dataset.keys(queries)
             slots = np.argsort(keys)[np.searchsorted(np.sort(keys), pipeline.dataset.keys(Queries.of(offered)))]
             chosen, order = np.zeros(len(queries), np.int64), np.argsort(others)

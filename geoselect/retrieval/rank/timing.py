@@ -47,7 +47,7 @@ class Pace(FeatureGroup[RankDataset]):
         owners, places = events.places(users, _MOST_EVENTS)
         together = np.bincount(owners, events.times[places] == times[owners, 0], len(users))
         columns = dict(zip(("last", "second", "third", "first"), ago.T[..., None], strict=True))
-        return columns | {"together": np.log1p(together)[:, None]}
+        return self.dataset.unless_visiting(queries, columns | {"together": np.log1p(together)[:, None]})
 
 
 class Trends(Retriever[RankDataset], FeatureGroup[RankDataset]):

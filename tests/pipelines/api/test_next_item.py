@@ -90,6 +90,7 @@ def test_a_jury_reads_order_by_itself_and_answers_a_visitor_by_their_session(in_
     assert (first.user.tolist(), first.item.tolist()) == (["visitor"], [after("i3", 3)])
     assert first.why[0].startswith(f"Often taken after {session[-1]} (")
     assert model.predict(["ann"], given=[*session, first.item[0]], top=1).item[0] == after("i3", 4)
+    assert model.predict(given=session[:1], top=1).item[0] == session[1]
     with pytest.raises(UserError, match="several users"):
         model.predict(["ann", "bob"], given=session)
     with in_process():
