@@ -21,7 +21,7 @@ cluster-test: install-test .venv/seaweedfs .venv/wheels
 	$(BIN)/pip download --quiet --no-deps --constraint constraints.txt --dest $@ lazy-loader
 
 docs: install-test
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 lint: install-test
 	$(BIN)/ruff check .

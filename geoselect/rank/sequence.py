@@ -104,7 +104,8 @@ class SequenceRanker(GatedRanker, ReadsOrder):
         gaps = events.gaps[places] / self.usual_gap.item()
         octaves = np.log2(gaps, out=np.zeros(len(gaps)), where=gaps > 0).round().clip(-_OCTAVES, _OCTAVES)
         kinds = np.where(gaps > 0, octaves + _OCTAVES + 2, gaps == 0).astype(np.int64)
-        return Windows(*(torch.from_numpy(x).to(self.signs.device) for x in (kinds, owners)), length), places
+        device = self.signs.device
+        return Windows(torch.from_numpy(kinds).to(device), torch.from_numpy(owners).to(device), length), places
 
     def _encoded(self, rows: Tensor, windows: Windows, noise: torch.Generator | None = None) -> Tensor:
         """From the embeddings [T, D] of the events' items, to that of the user after each."""

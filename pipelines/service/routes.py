@@ -55,7 +55,7 @@ class _Guard:
         scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1").partition(" ")
         if self._digest and not (scheme.lower() == "bearer" and hmac.compare_digest(digest(token), self._digest)):
             return await _refusal("Send the server's token as Authorization: Bearer TOKEN.", 401)(scope, receive, send)
-        body, message = b"", {"more_body": True}
+        body, message = b"", dict[str, Any](more_body=True)
         while message.get("more_body"):
             message = await receive()
             if len(body := body + message.get("body", b"")) > MOST_BYTES:

@@ -101,7 +101,7 @@ def serving(
         quiet = {"log_level": "WARNING", "enable_access_log": False}
         serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=quiet)
         try:
-            serve.run(_application(place, names and _absolute(names), token, replicas, threads), name=NAME)
+            serve.run(_application(place, _absolute(names) if names else None, token, replicas, threads), name=NAME)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             serve.shutdown()

@@ -70,7 +70,7 @@ class DenseCp:
                 for mode in modes:
                     operands = [part for other in modes if other != mode for part in (factors[other], [other, x.ndim])]
                     product = np.einsum(partial, [*modes, x.ndim], *operands, [mode, x.ndim])
-                    gram = math.prod(each.T @ each for other, each in enumerate(factors) if other != mode).astype(float)
+                    gram = np.prod([each.T @ each for other, each in enumerate(factors) if other != mode], 0, float)
                     sizes = np.sqrt(gram.diagonal() * np.square(factors[mode]).sum(0)) + 1e-9
                     gram[np.diag_indices_from(gram)] += gram.diagonal() * (noise / sizes).clip(1e-4, 1) + 1e-12
                     factors[mode] = (product @ np.linalg.inv(gram)).astype(np.float32)

@@ -66,7 +66,7 @@ class Completion:
         from swift.completion.learner import corrector
 
         known, random = np.isfinite(x), np.random.default_rng(seed)
-        if (count := np.count_nonzero(known)) < FEWEST_KNOWN:
+        if (count := int(known.sum())) < FEWEST_KNOWN:
             raise SwiftError(f"completion needs {FEWEST_KNOWN} known cells, and has {count}: factorise with cp-hals")
         self._folding, self._unit = Folding.of(x), float(np.nanmean(x)) or 1.0
         blocks = hidden_like(gaps, known, min(round(_TAUGHT_SHARE * count), _MOST_TAUGHT), random)
@@ -120,9 +120,7 @@ def complete(data: Any, *, seed: int = 0) -> np.ndarray:
     """
     x = dense(as_tensor(data))
     gaps = np.isnan(x)
-    held = np.flatnonzero(
-        hidden_like(gaps, ~gaps, max(1, np.count_nonzero(~gaps) // 20), np.random.default_rng([seed, 1]))
-    )
+    held = np.flatnonzero(hidden_like(gaps, ~gaps, max(1, int((~gaps).sum()) // 20), np.random.default_rng([seed, 1])))
     rest, filled = x.copy(), np.stack([x] * 3)
     rest.flat[held] = np.nan
     model = Completion(rest, gaps, seed)

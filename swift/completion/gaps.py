@@ -64,7 +64,7 @@ def _blocks(gaps: np.ndarray) -> np.ndarray:
     share, touching = gaps.mean(), np.zeros((3,) * gaps.ndim, bool)
     for mode in range(gaps.ndim):
         along = np.moveaxis(gaps, mode, 0)
-        goes_on = np.count_nonzero(along[1:] & along[:-1]) / max(1, np.count_nonzero(along[:-1]))
+        goes_on = np.count_nonzero(along[1:] & along[:-1]) / max(1, int(along[:-1].sum()))
         line: list[int | slice] = [1] * gaps.ndim
         line[mode] = slice(None) if goes_on - share > _STICKY * (1 - share) else 1
         touching[tuple(line)] = True
@@ -91,7 +91,7 @@ def hidden_like(gaps: np.ndarray, known: np.ndarray, count: int, random: np.rand
         whole = np.bincount(blocks[own], free, len(sizes)) >= 0.5 * sizes
         free &= whole[blocks[own]]
         chosen[tuple(index[free] for index in moved)] = blocks[own][free] + turn * len(sizes)
-        if (taken := taken + np.count_nonzero(free)) >= count:
+        if (taken := taken + int(free.sum())) >= count:
             return chosen
     if 4 * taken < count:
         singles = random.permutation(np.flatnonzero(known & (chosen == 0)))[: count - taken]

@@ -20,12 +20,8 @@ def corrector(
 
     The `errors` have about the size 1. One network alone is erratic on the largest cells, so this is a mean of several.
     """
-    networks = [
-        _network(
-            *(np.roll(each, turn * len(errors) // _NETWORKS, 0) for each in (features, errors, weights)), seed + turn
-        )
-        for turn in range(_NETWORKS)
-    ]
+    orders = [np.roll(np.arange(len(errors)), turn * len(errors) // _NETWORKS) for turn in range(_NETWORKS)]
+    networks = [_network(features[at], errors[at], weights[at], seed + turn) for turn, at in enumerate(orders)]
     return lambda rows: np.mean([network(rows) for network in networks], 0)
 
 

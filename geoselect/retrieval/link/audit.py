@@ -42,7 +42,7 @@ class _Shares(FeatureGroup[LinkDataset]):
     def columns(self, queries: Queries, candidates: np.ndarray) -> Columns:
         events = queries.events(candidates)[:, 0]
         back = np.stack([events[:, 2], self.dataset.reciprocal[events[:, 1]], events[:, 0]], 1)
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, asked in (("forward", events), ("back", back)):
             (distinct, owners), found = Queries.of(asked).distinct(), np.empty((3, len(asked), 1), np.float32)
             for piece, batch in self.dataset.batches(distinct):

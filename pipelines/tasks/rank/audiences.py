@@ -59,8 +59,11 @@ def by_timing(data: Coded, split: str, result: RankEvaluation) -> Breakdown:
     groups = {"at the time of the user's last event": is_tied, "later": ~is_tied} if is_tied.any() else {}
     groups |= {"taken before": is_repeat, "new to the user": ~is_repeat} if data.repeats else {}
     return [
-        {"group": group, "count": int(own.sum())}
-        | dict(RankEvaluation(result.pairs[own], result.ranks[own], result.cutoff).metrics)
+        {
+            "group": group,
+            "count": int(own.sum()),
+            **RankEvaluation(result.pairs[own], result.ranks[own], result.cutoff).metrics,
+        }
         for group, own in groups.items()
         if own.any()
     ]

@@ -165,7 +165,7 @@ def _details(
                     start += len(piece)
         return column
 
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     if is_ordered:
         columns["turn"], times = gathered("turn").astype(np.int32), gathered("time")
         if not (lacking := np.isnan(times)).all():
