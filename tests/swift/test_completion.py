@@ -27,7 +27,10 @@ def test_gaps_are_filled_far_better_than_by_group_means_and_in_any_unit(length):
     expected, low, high = swift.complete(x)
     ours, means = (np.sqrt(np.mean((each - truth)[gaps] ** 2)) for each in (expected, baseline(x)))
     assert ours < 0.7 * means
-    assert ((low <= truth) & (truth <= high))[gaps].mean() == pytest.approx(0.9, abs=0.06)
+    # Some twenty held-out days set an interval, so one seed's coverage has a deviation of .04.
+    intervals = [(low, high), *(swift.complete(x, seed=seed)[1:] for seed in range(1, 1 + length // 8))]
+    covered = [((low <= truth) & (truth <= high))[gaps] for low, high in intervals]
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.05)
     np.testing.assert_array_equal(expected[~gaps], truth[~gaps])
     np.testing.assert_allclose(swift.complete(x / 1024)[0], expected / 1024, rtol=1e-3)
 

@@ -88,11 +88,6 @@ class RankDataset(Dataset):
         dataset.cold = hidden & (dataset.popularity == 0) & (self.popularity > 0)
         return dataset, np.insert(data.train[~kept], 1, 0, 1)
 
-    def unless_visiting(self, queries: Queries, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Columns about a user's whole past are unknown for a newcomer, whose events may be one session of it."""
-        visiting = (self.codes[queries.subjects, None] < 0) & (self.data.events is not None)
-        return {name: np.where(visiting, np.nan, column) for name, column in columns.items()}
-
     def _item_means(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.data.train[:, 1], values, self.catalogue) / self.popularity.clip(1)
 

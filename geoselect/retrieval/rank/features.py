@@ -56,9 +56,7 @@ def _near(dataset: RankDataset, queries: Queries, candidates: np.ndarray) -> _Li
 
 class HistoryFeatures(FeatureGroup[RankDataset]):
     def columns(self, queries: Queries, candidates: np.ndarray) -> Columns:
-        return self.dataset.unless_visiting(
-            queries, {"length": np.log1p(self.dataset.activity[queries.subjects, None])}
-        )
+        return {"length": np.log1p(self.dataset.activity[queries.subjects, None])}
 
     def reasons(self, queries: Queries, answers: np.ndarray, wording: Callable[[int], str]) -> Sequence[str]:
         """The user's items by their cosine with the answer. With times, the latest count for up to thrice."""

@@ -47,7 +47,10 @@ class Pace(FeatureGroup[RankDataset]):
         owners, places = events.places(users, _MOST_EVENTS)
         together = np.bincount(owners, events.times[places] == times[owners, 0], len(users))
         columns = dict(zip(("last", "second", "third", "first"), ago.T[..., None], strict=True))
-        return self.dataset.unless_visiting(queries, columns | {"together": np.log1p(together)[:, None]})
+        columns["together"] = np.log1p(together)[:, None]
+        # A newcomer's events may be one session of a longer past.
+        is_visiting = self.dataset.codes[users, None] < 0
+        return {name: np.where(is_visiting, np.nan, column) for name, column in columns.items()}
 
 
 class Trends(Retriever[RankDataset], FeatureGroup[RankDataset]):
