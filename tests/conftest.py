@@ -61,15 +61,21 @@ def ray_instance(_sandbox):
 
 def _keep_trials_here(patch):
     from pipelines.engine import executors
+    from pipelines.engine.trials import loop, workers
+    from pipelines.tasks.contract import Worker
+
+    def unless_alone(spec, on_workers=workers.run_on_workers, **options):
+        return on_workers(spec, **options) if spec.demand.workers > 1 else loop.run_trial(spec, Worker())
 
     patch.setattr(executors, "on_ray_tune", lambda schedule, *_: executors.in_this_process(schedule))
+    patch.setattr(workers, "run_on_workers", unless_alone)
 
 
 @pytest.fixture(scope="session")
 def in_process(ray_instance):
-    """A context in which searches and grids run their trials here, one at a time.
+    """A context in which searches, grids and lone workers run their trials here, one at a time.
 
-    Tune's processes take seconds to start. This is for tests of what trials compute, not of where they run.
+    Ray's processes take seconds to start. This is for tests of what trials compute, not of where they run.
     """
 
     @contextmanager

@@ -160,4 +160,6 @@ class Embedded(LinkScorer):
         """`candidates` are sorted, and hold the triples' answers."""
         heads, answers = (torch.searchsorted(candidates, triples[:, end].contiguous()) for end in (0, 2))
         barred = self._barred(triples[:, 1]) & (candidates[heads.clamp_max(len(candidates) - 1)] == triples[:, 0])
-        return Contest(answers, heads.where(barred, -1), self.settings.products == "bfloat16")
+        is_quick = triples.is_cpu and torch.cpu.get_capabilities().get("avx512_bf16", False)
+        rounded = is_quick if self.settings.products == "auto" else self.settings.products == "bfloat16"
+        return Contest(answers, heads.where(barred, -1), rounded)

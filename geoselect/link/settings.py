@@ -44,10 +44,10 @@ class LinkSettings(_Declared, Settings):
         ge=0,
         description="`cross_entropy` estimates its sum from the batch's answers and this many drawn ones. 0 is all.",
     )
-    products: Literal["float32", "bfloat16"] = Field(
+    products: Literal["float32", "bfloat16", "auto"] = Field(
         default="float32",
         description="The precision of `cross_entropy`'s inner products. "
-        "On a CPU, `bfloat16` is slow without AVX-512 BF16 or AMX.",
+        "`auto` is `bfloat16` on a CPU that has AVX-512 BF16; on other CPUs that is slow.",
     )
     self_answers: bool = Field(
         default=True,

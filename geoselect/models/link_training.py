@@ -19,8 +19,8 @@ def for_products(size: GraphSize) -> dict[str, Any]:
     values["lr_decay"] = round(0.3 ** (1 / epochs), 2)
     if not size.is_dense:
         return values | {"lr": 0.4, "batch_size": 250, "candidates": 512}
-    candidates = 512 if size.entities < 7000 else 2048
-    return values | {"relation_loss": min(0.5, round(25 * reg, 3)), "candidates": candidates}
+    values |= {"candidates": 512} if size.entities < 7000 else {"candidates": 2048, "products": "auto"}
+    return values | {"relation_loss": min(0.5, round(25 * reg, 3))}
 
 
 def with_optimiser(given: Values, tuned: Values) -> Values:

@@ -254,6 +254,9 @@ class FeatureGroup(Component[D], ABC):
         """For each query and its one answer, a sentence for `why`, or an empty one. `wording` names the codes."""
         return [""] * len(answers)
 
+    def inherit(self, earlier: Self) -> None:
+        """Take over what the same group worked out for other data, where that still holds."""
+
 
 def unknown_where(blind: np.ndarray, columns: Columns) -> Columns:
     return {name: np.where(blind, np.nan, values) for name, values in columns.items()} if blind.any() else columns

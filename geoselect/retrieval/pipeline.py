@@ -69,7 +69,10 @@ class Pipeline(Generic[D]):
 
     def over(self, dataset: D, models: Sequence[Any], indexes: Sequence[Index] = ()) -> Pipeline[D]:
         """The same components over other data."""
-        return Pipeline(self.registry, dataset, models, self.size, self.names, indexes)
+        pipeline = Pipeline(self.registry, dataset, models, self.size, self.names, indexes)
+        for name, group in pipeline.groups.items():
+            group.inherit(self.groups[name])
+        return pipeline
 
     def batches(self, queries: Queries) -> Iterator[tuple[slice, Queries]]:
         return self.dataset.batches(queries, dense=not self.indexes or self.dataset.content is not None)

@@ -36,6 +36,7 @@ def jury_cost(bench):
     for graph, minutes in MINUTES.items():
         cost = run_command("train", "link", graph, "--out", run := bench.folder / graph, "--set", "model=jury")
         bench.record(f"{graph}: the command", cost.seconds / 60, "min", at_most=minutes)
+        bench.record(f"{graph}: its processor time", cost.cpu_seconds / 60, "min", at_most=10)
         bench.record(f"{graph}: all processes at their peak", cost.total_gb, "GB", at_most=6)
         found = bench.compare({"ours": Contender(answers, str(run), threads=2)})["ours"]
         bench.record(f"{graph}: a query", found["ms"], "ms", at_most=3)

@@ -166,7 +166,7 @@ def link_training(bench):
     for (kind, given), target in zip(NEGATIVE_KINDS.items(), (100, 30), strict=True):
         name = f"ours, {kind} negatives"
         for peer in theirs:
-            least = target / 2 if peer.endswith("tuned") else target
+            least = {100: 60, 30: 15}[target] if peer.endswith("tuned") else target
             bench.record(f"{name} / {peer}", rate[name] / rate[peer], "times", at_least=least)
         # Negatives are drawn from the entities of the triples trained on.
         touched = len(np.unique(graph[2][: int(len(graph[2]) * (0.3 if given else 1)), ::2]))

@@ -285,6 +285,13 @@ def test_the_rule_index_of_a_grown_graph_is_the_one_that_it_would_build(jury):
     np.testing.assert_equal(tuple(carried), tuple(grown.rule_index))
 
 
+@pytest.mark.parametrize("head", [0, PEOPLE + TOWNS + LANDS], ids=["known", "unseen"])
+def test_an_informed_jury_scores_as_one_that_inherits_nothing(jury, head):
+    informed, asked = jury.informed([[head, KNOWS, 7]], jury.experts), (np.arange(20), np.full(20, KNOWS))
+    assert ("_directions" in vars(informed._pipeline.groups["likeness"])) == (head == 0)
+    assert torch.equal(informed.scores(*asked), Jury.from_arrays(informed.arrays(), JURY).scores(*asked))
+
+
 def test_experts_of_another_graph_are_refused(jury):
     for experts in ([], [jury], [LinkTraining(Graph(3, 1, [[0, 0, 1]], []), LinkSettings(pool="E2")).model()]):
         with pytest.raises(InputError, match="single models"):

@@ -76,6 +76,13 @@ def test_a_c_space_alone_is_complex(products, tolerance):
     torch.testing.assert_close(ours.embeddings.grad, theirs.embeddings.grad, rtol=tolerance, atol=tolerance / 10)
 
 
+@pytest.mark.parametrize("quick", [False, True])
+def test_auto_rounds_products_only_where_that_is_quick(monkeypatch, quick):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": quick})
+    model = LinkModel(ENTITIES, 3, LinkSettings(pool="C8", products="auto"))
+    assert model._contest(torch.tensor([[0, 0, 1]]), torch.arange(ENTITIES)).rounded == quick
+
+
 @pytest.mark.parametrize("flag", [False, True])
 def test_the_hand_written_gradients_of_the_product_and_the_penalty(flag):
     x, y = torch.randn(2, 3, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))

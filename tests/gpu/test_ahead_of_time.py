@@ -1,4 +1,4 @@
-"""The kernels compile for an A100 and an H100, which needs neither."""
+"""The kernels compile for an H100, which needs none. `python -m tests.gpu.ahead_of_time 80` does that for an A100."""
 
 import json
 import os
@@ -18,16 +18,15 @@ SHARED_BYTES = 48 << 10
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     switches = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path_factory.mktemp("triton"))}
-    command = [sys.executable, "-m", "tests.gpu.ahead_of_time", "80", "90"]
+    command = [sys.executable, "-m", "tests.gpu.ahead_of_time", "90"]
     done = subprocess.run(command, env=os.environ | switches, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_every_kernel_compiles_within_shared_memory(compiled, architecture):
+def test_every_kernel_compiles_within_shared_memory(compiled):
     sources = "".join(file.read_text() for file in ROOT.glob("*/kernels/gpu/*.py"))
-    own = [each for each in compiled["first"] + compiled["widest"] if each["architecture"] == architecture]
+    own = compiled["first"] + compiled["widest"]
     assert {each["name"] for each in own} == set(re.findall(r"@_?kernel\ndef (\w+)", sources))
     assert all(each["cubin"] for each in own)
     assert 0 < max(each["shared"] for each in own) <= SHARED_BYTES

@@ -24,8 +24,12 @@ def panel_rows(count: int) -> ndarray:
 
 
 @inner
-def turn(table: Pointer, stride: int, index: Pointer, count: int, width: int, panel: Pointer, norms: Pointer) -> None:
-    """Make the first `width` numbers of `count` indexed rows the panel's columns, and take their squared norms."""
+def turn(rows: tuple, width: int, ahead: int, panel: Pointer, norms: Pointer) -> None:
+    """Make the first `width` numbers of some indexed rows the panel's columns, and take their squared norms.
+
+    `rows` is a table, its stride, an index and a count. What lies so far `ahead` of each number is fetched meanwhile.
+    """
+    table, stride, index, count = rows
     for first in range(0, count, LANES):
         norm = single(0.0)
         for j in range(0, width, LANES):
@@ -33,7 +37,7 @@ def turn(table: Pointer, stride: int, index: Pointer, count: int, width: int, pa
             for i in range(LANES):
                 source = shifted(table, index[min(first + i, count - 1)] * stride)
                 store(square, i * PANEL, LANES, load(source, j, width - j))
-                prefetch(source, j + width)
+                prefetch(source, j + ahead)
             transpose(square, PANEL)
             for i in range(LANES):
                 norm += load(square, i * PANEL, LANES) * load(square, i * PANEL, LANES)

@@ -54,7 +54,8 @@ def _forward(place: Points, table: ndarray, index: ndarray, out: ndarray, tasks:
             continue
         width, some = ends[space + 1] - ends[space], min(PANEL, count - first)
         columns = shifted(row(table, 0), ends[space])
-        turn(columns, table.shape[1], shifted(row(index, group), first), some, width, row(panel, 0), row(norms, 0))
+        rows = columns, table.shape[1], shifted(row(index, group), first), some
+        turn(rows, width, width, row(panel, 0), row(norms, 0))
         multiply(row(x, 0), row(users, 2), found, ONE, row(panel, 0), width, some, row(dots, 0))
         for i in range(found):
             k, at = c[users[0, i], space], users[1, i]
@@ -178,7 +179,8 @@ def _scores(place: Points, table: ndarray, terms: Terms, out: ndarray, tasks: ra
             if count == 0:
                 continue
             columns = shifted(row(table, first), ends[space])
-            turn(columns, table.shape[1], row(order, 0), some, width, row(panel, 0), row(norms, 0))
+            rows = columns, table.shape[1], row(order, 0), some
+            turn(rows, width, PANEL * table.shape[1], row(panel, 0), row(norms, 0))
             multiply(row(x, 0), row(users, 3 * space + 2), count, ONE, row(panel, 0), width, some, row(dots, 0))
             for j in range(0, some, LANES):
                 n, known = load(row(norms, 0), j, LANES), np.float32(0)

@@ -254,7 +254,9 @@ class LinkDataset(Dataset):
             gather(edges, rules, asked[some], offered[some], by_rules, Evidence(*(x[some] for x in evidence)))
 
         with ThreadPoolExecutor(parts) as pool:
-            list(pool.map(walk, range(parts)))
+            others = pool.map(walk, range(1, parts))
+            walk(0)
+            list(others)
         return evidence
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -146,6 +147,12 @@ class LikenessFeatures(FeatureGroup[LinkDataset]):
         for piece in pieces(len(rows), rows[0].nbytes):
             directions[piece] = torch.nn.functional.normalize(torch.tensor(rows[piece]).float() @ axes - centre @ axes)
         return directions
+
+    def inherit(self, earlier: Self) -> None:
+        rows, before = (getattr(each.experts[0].model, "embeddings", each) for each in (self, earlier))
+        same_entities = np.array_equal(self.dataset.popularity > 0, earlier.dataset.popularity > 0)
+        if rows is before and same_entities and self._is_indexed == earlier._is_indexed:
+            self._directions = earlier._directions
 
     @property
     def _is_indexed(self) -> bool:

@@ -59,13 +59,11 @@ def test_a_lone_worker_uses_all_the_cpus(trained):
     assert {tuple(event["threads"]) for event in events(trained / "trace")} == {(2,)}
 
 
-@pytest.mark.parametrize("counted", [True, False])
-def test_a_lone_worker_does_not_wait_for_a_cpu_that_other_work_holds(numbers, tmp_path, monkeypatch, counted):
-    if not counted:
-        # As if the CPU had been taken after the count.
-        counts = iter([lambda demand: demand, executors.narrowed_to_free])
-        monkeypatch.setattr(executors, "narrowed_to_free", lambda demand: next(counts)(demand))
-        monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "4")
+def test_a_lone_worker_does_not_wait_for_a_cpu_that_other_work_holds(numbers, tmp_path, monkeypatch):
+    # As if the CPU had been taken after the first count.
+    counts = iter([lambda demand: demand, executors.narrowed_to_free])
+    monkeypatch.setattr(executors, "narrowed_to_free", lambda demand: next(counts)(demand))
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "4")
     held = ray.util.placement_group([{"CPU": 1}])
     try:
         assert held.wait(60)

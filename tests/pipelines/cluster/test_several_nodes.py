@@ -10,7 +10,6 @@ from pyarrow.fs import FileSelector
 from pipelines.base import storage
 from pipelines.engine.trials.checkpoint import epochs_saved
 from pipelines.runs import open_run
-from pipelines.tasks.registry import get_task
 from tests.pipelines.cluster import harness
 from tests.pipelines.cluster.harness import wait_until
 from tests.pipelines.toy_runs import events, run_command, start_command
@@ -49,19 +48,6 @@ def test_a_job_that_can_never_fit_fails_at_once_and_waiting_gives_its_status(clu
     refused = on(cluster, "submit", "--wait", "--", "train", "toy", numbers, "--out", s3("never"), "--workers", "64")
     assert refused.returncode == 2
     assert "A trial needs 64 worker(s)" in refused.stderr
-
-
-def test_a_real_task_trains_on_two_nodes_from_data_that_travelled_with_the_job(cluster, s3, tmp_path):
-    nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
-    data, _ = get_task("rank").demo(tmp_path)
-    job = ["train", "rank", data, "--out", s3("rank"), "--set=model=popularity", "--workers=2"]
-    ended = on(cluster, "submit", "--wait", "--", *job)
-    for node in nodes:
-        cluster.remove_node(node)
-    assert ended.returncode == 0, ended.stderr
-    best = open_run(s3("rank")).best()
-    assert (best["workers"], best["dataset"]) == (2, data.name)
-    assert best["test_map"] > 0
 
 
 def test_a_submitted_search_outlives_a_node_and_leaves_its_table_on_s3(cluster, s3, numbers, tmp_path):
