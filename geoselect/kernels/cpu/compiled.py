@@ -54,7 +54,8 @@ def _in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
         return compile(signature)
 
 
-inlined: _Decorator = numba.njit(forceinline=True, **_NOT_FROM_PYTHON)
+inlined: _Decorator = numba.njit(forceinline=True, _nrt=False, **_NOT_FROM_PYTHON)
+"""It may neither make nor return an array: it counts no references, which took two fifths of a rule's walk."""
 inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
 serial, unlocked = cached(), cached(nogil=True)
 """The second lets other Python threads run meanwhile."""
