@@ -2,7 +2,7 @@
 
 First come the simplest baseline and the default model, which is an ensemble where the task has one. They show what
 things cost on this data and these machines. The time that is left goes to a search, less what it takes to make a
-final model of its best trials. The run keeps whichever final model validates best, so more time cannot make it worse.
+final model of its best trials. The run keeps the final model that validates best, with a little credit for an ensemble.
 """
 
 from __future__ import annotations
@@ -42,6 +42,8 @@ _MOST_MEMBERS, _NEAR_THE_BEST = 5, 0.8
 """An ensemble takes trials that reach this share of the best one's objective."""
 _CAUTION, _ENOUGH_OF_THE_RESERVE = 1.15, 0.7
 _NOT_FOR_THE_BASELINE = ("epochs", "scheme", "partitions")
+_HANDLING_S = 0.5
+"""What a trial is charged beyond its own seconds, or the quickest models would take all the turns."""
 _MOST_FAILURES = 3
 """A model whose last so many trials gave nothing is searched no further."""
 
@@ -250,7 +252,8 @@ class _TimedSearch(Search):
         ranked = sorted(best, key=best.__getitem__, reverse=True)
         usual = {study: median([writer.rows[t]["seconds"] or 0 for t in self._rows(study)] or [1]) for study in ranked}
         fitting = [study for study in ranked if usual[study] / 2 + 1 < left and not self._keeps_failing(study)]
-        return sorted(fitting, key=lambda study: (study.seconds() + usual[study]) * (1 + ranked.index(study)))
+        spent = {study: study.seconds() + _HANDLING_S * len(study.plans) for study in fitting}
+        return sorted(fitting, key=lambda study: (spent[study] + usual[study]) * (1 + ranked.index(study)))
 
     def _finish_by(self) -> float:
         again = (time.time() + self._clock.deadline) / 2 if self._reserve() and self._auto.trains_again() else math.inf

@@ -32,6 +32,8 @@ from pipelines.tasks.model_files import has_model
 _SNAPSHOT_EVERY = 100
 _KEPT_BY_AUTO = 3
 """Of each model, for the ensembles that are still to come."""
+_ENSEMBLES_CREDIT = 1.02
+"""It also gives reasons and probabilities and places cold ids, so `auto` keeps it unless it clearly loses."""
 
 
 @dataclass(frozen=True)
@@ -258,9 +260,9 @@ class RunWriter:
         return list(firsts.values())[: max(self.models_kept(), len(winners))]
 
     def _best_of_each_model(self, trials: Sequence[int]) -> list[int]:
-        """First the best final trial. Among equals an ensemble wins, since it also gives reasons."""
+        """First the best final trial."""
         plans = [self.plans[trial] for trial in trials]
-        plans.sort(key=lambda plan: (-self.score(plan.trial), not plan.members, plan.trial))
+        plans.sort(key=lambda plan: (-self.score(plan.trial) * (_ENSEMBLES_CREDIT if plan.members else 1), plan.trial))
         kept = [plan for plan in plans if plan.stage == "final"][:1]
         for model in dict.fromkeys(plan.settings["model"] for plan in plans if not plan.members):
             kept += [plan for plan in plans if plan.settings["model"] == model][:_KEPT_BY_AUTO]

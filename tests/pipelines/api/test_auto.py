@@ -9,6 +9,7 @@ import pytest
 import pipelines
 from pipelines import UserError, cli
 from pipelines.runs.layout import members_of
+from pipelines.runs.writer import RunWriter
 from pipelines.tasks.registry import get_task
 from tests.pipelines.api.test_jury import SPLITS, write
 
@@ -67,6 +68,31 @@ def test_a_jury_that_ran_out_of_time_is_made_by_an_extension_and_combined_withou
     assert (run.rows()[3]["status"], run.rows()[-1]["stage"]) == ("complete", "search")
     combined = pipelines.combine(run, out=tmp_path / "combined", settings={"shortlist": 20}).best()
     assert combined["test_map"] == pytest.approx(run.best()["test_map"], rel=0.05)
+
+
+def test_quick_models_leave_turns_to_a_slow_one(clock, tmp_path):
+    quick = []
+
+    def stops(spec):
+        clock.training_s = 4 if spec.settings["model"] == "geoselect" else 0.01
+        quick.extend([spec] * (spec.stage == "search"))
+        return spec.stage == "search" and (clock.training_s == 4 or len(quick) > 60)
+
+    clock.stops, settings = stops, {"experts": "geoselect+ease", "shortlist": 20, "epochs": 4}
+    with pytest.raises(KeyboardInterrupt):
+        pipelines.auto("rank", get_task("rank").demo(tmp_path)[0], out=tmp_path / "run", time="9m", settings=settings)
+    assert quick[-1].settings["model"] == "geoselect"
+
+
+@pytest.mark.parametrize(("single", "kept"), [(0.5, 2), (0.505, 2), (0.52, 1)])
+def test_a_jury_is_kept_unless_a_single_model_clearly_leads(single, kept):
+    plans = {1: ((), "ease"), 2: ((1,), "jury")}
+    plans = {
+        n: SimpleNamespace(trial=n, stage="final", members=m, settings={"model": name})
+        for n, (m, name) in plans.items()
+    }
+    writer = SimpleNamespace(plans=plans, score={1: single, 2: 0.5}.get)
+    assert RunWriter._best_of_each_model(writer, [1, 2])[0] == kept
 
 
 def test_on_random_data_it_stays_at_chance(clock, tmp_path):
