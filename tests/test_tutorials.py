@@ -79,3 +79,4 @@ def test_the_search_gives_a_table_of_three_models(follow):
     exec(blocks("graph")[0][1], {})
     printed = follow("cluster")
     assert all(model in printed("latex") for model in ("geoselect", "complex", "transe", "pm"))
+    assert printed("latex").splitlines()[2].split() == ["model", "&", r"test\_mrr", "&", r"test\_hits\_10", r"\\"]

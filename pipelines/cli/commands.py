@@ -248,6 +248,7 @@ def results(
     style: Annotated[Format, Option("--format", case_sensitive=False, help="How to write the table.")] = "table",
     where: Annotated[list[str] | None, Option(metavar="CONDITION", help="Such as model=ease or 'lr<0.1'.")] = None,
     group_by: Annotated[list[str] | None, Option(metavar="COLUMNS", help="Show the best line of each value.")] = None,
+    columns: Annotated[str | None, Option(metavar="NAMES", help="Show only these, such as model,test_mrr.")] = None,
     pareto: Annotated[bool, Option("--pareto", help="Show the trials unbeaten in quality and seconds.")] = False,
     compare: Annotated[
         bool, Option("--compare", help="Show the first run's lead over the others, with a 95% interval.")
@@ -259,9 +260,17 @@ def results(
     """Show the trials of runs, with mean and deviation over seeds."""
     from pipelines.reporting.tables import results_text
 
-    columns = [name for names in group_by or [] for name in names.split(",")]
+    groups = [name for names in group_by or [] for name in names.split(",")]
     text = results_text(
-        *runs, style=style, top=top, where=where or [], group_by=columns, pareto=pareto, compare=compare, split=split
+        *runs,
+        style=style,
+        top=top,
+        where=where or [],
+        group_by=groups,
+        pareto=pareto,
+        compare=compare,
+        split=split,
+        columns=columns.split(",") if columns else (),
     )
     if text and style == "table" and not compare:
         _show(text, *runs)

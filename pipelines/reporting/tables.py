@@ -75,18 +75,26 @@ def results_text(
     pareto: bool = False,
     compare: bool = False,
     split: str | None = None,
+    columns: Sequence[str] = (),
 ) -> str:
-    """`results` as text. CSV and JSON have every column; the other formats leave out what all lines share.
+    """`results` as text. Without `columns`, CSV and JSON have all; the other formats leave out what all lines share.
 
     In those, refitted lines have a table of their own.
     """
     if compare or split:
-        return FORMATS[style](_compared(runs, compare, split, top is not None or where or group_by or pareto))
+        picks = top is not None or where or group_by or pareto or columns
+        return FORMATS[style](_compared(runs, compare, split, picks))
     table = _table(runs, top, where, group_by, pareto)
     if style in ("csv", "json"):
-        return FORMATS[style](table.lines)
+        return FORMATS[style](_only(table.lines, columns) or table.lines)
     apart = (replace(table, lines=list(lines)) for _, lines in groupby(table.lines, is_refitted))
-    return "\n\n".join(FORMATS[style](_brief(each, group_by)) for each in apart)
+    return "\n\n".join(FORMATS[style](_only(each.lines, columns) or _brief(each, group_by)) for each in apart)
+
+
+def _only(lines: Sequence[Row], columns: Sequence[str]) -> list[Row]:
+    """A metric brings its deviation."""
+    names = [_column(name, line) + end for line in lines[:1] for name in columns for end in ("", "_std")]
+    return [{name: line[name] for name in names if name in line} for line in lines if names]
 
 
 def gap_note(*runs: storage.PathOrUri | Run) -> str:

@@ -68,6 +68,11 @@ def _absolute(place: PathOrUri) -> str:
     return text if "://" in (text := os.fspath(place)) else os.path.abspath(os.path.expanduser(text))
 
 
+def _on_sigterm(handler: Any) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
 @contextmanager
 def serving(
     run: Run | PathOrUri,
@@ -93,9 +98,12 @@ def serving(
         raise UserError(f"Cannot listen on {host} port {port} ({error.strerror}); choose another.") from None
     place = _absolute(storage.show(run.location) if isinstance(run, Run) else run)
     threads = max(1, (int(this_machine()[0]["CPU"]) - 1) // replicas)
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with ray_session():
         from ray import serve
 
+        if callable(on_sigterm):
+            _on_sigterm(on_sigterm)  # Starting Ray has replaced it.
         if serve.status().proxies:
             raise UserError("This cluster runs Ray Serve already; stop that, or unset RAY_ADDRESS.")
         quiet = {"log_level": "WARNING", "enable_access_log": False}
@@ -116,8 +124,7 @@ def serve(
     names: PathOrUri | None = None,
 ) -> None:
     """As `serving`, until Ctrl-C or SIGTERM."""
-    with serving(run, port=port, host=host, replicas=replicas, names=names) as url, suppress(KeyboardInterrupt):
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _on_sigterm(signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serving(run, port=port, host=host, replicas=replicas, names=names) as url:
         progress.say(f"Answering at {url}, whose schema is {url}/openapi.json. Press Ctrl-C to stop.")
         threading.Event().wait()

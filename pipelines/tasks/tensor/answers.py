@@ -40,7 +40,8 @@ A `{model}` factorisation of rank {rank}, which {converged}.
 The model's value in a cell is the sum over r of the product of the cell's `factor_r` in every mode. Mode 1 carries the
 scale; the other factors' columns sum to 1, or have length 1 in the squared-error models. A component's `weight` is the
 sum of the sizes of its entries in mode 1. SWIFT's values order the cells, and are not on the data's
-scale: for that, use `predict --ask cells`.
+scale: for that, use `predict --ask cells`. A `completion` model exports the factorisation that gives its components,
+and fills gaps by other means.
 """
 _CLASSIFIER_NOTE = """
 `samples` has every sample's `split`, its `class` and its projected weights, which are what `predict` gives and what

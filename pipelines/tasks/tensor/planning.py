@@ -130,7 +130,7 @@ def _split_note(splits: Splits) -> str:
         )
     if measured := splits.measured:
         valid, test = (len(measured[name].places) for name in ("valid", "test"))
-        return f"no classes; {valid:,} cells validate and {test:,} test, by their error. They lie as any gaps do"
+        return f"no classes; {valid:,} cells validate and {test:,} test, held out in the pattern of any gaps"
     if not splits.held:
         return "no classes, and no cells are held out, so there are no metrics"
     return f"no classes; {splits.held['valid'].nnz:,} nonzeros validate and {splits.held['test'].nnz:,} test"

@@ -2,9 +2,10 @@
 
 import json
 import shutil
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
@@ -141,6 +142,23 @@ def test_beyond_loopback_it_does_not_start_without_a_token(runs, monkeypatch, ca
     monkeypatch.delenv("GEOSWIFT_TOKEN", raising=False)
     assert cli.run(["serve", str(runs["rank"]), "--host", "0.0.0.0"]) == 2
     assert "GEOSWIFT_TOKEN" in capsys.readouterr().err
+
+
+def test_sigterm_stops_a_server_that_is_still_starting(runs, monkeypatch):
+    @contextmanager
+    def starting_ray():
+        signal.signal(signal.SIGTERM, lambda *_: pytest.fail("Ray's own handler would abort"))
+        yield
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    monkeypatch.setattr("pipelines.service.running.ray_session", starting_ray)
+    monkeypatch.setattr("ray.serve.status", lambda: signal.raise_signal(signal.SIGTERM))
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        assert cli.run(["serve", str(runs["rank"]), f"--port={port}"]) == 0
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
 def test_the_rayservice_builds_the_application_and_gives_it_the_token(monkeypatch):
