@@ -19,6 +19,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _NOT_FROM_PYTHON: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_UNCOUNTED: dict[str, Any] = _NOT_FROM_PYTHON | {"_nrt": False}
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _ROOT = Path(__file__).parents[2]
@@ -54,7 +55,7 @@ def _in_turn(compile: Callable[[Any], Any], lock: Path, signature: Any) -> Any:
         return compile(signature)
 
 
-inlined: _Decorator = numba.njit(forceinline=True, _nrt=False, **_NOT_FROM_PYTHON)
+inlined: _Decorator = numba.njit(forceinline=True, **_UNCOUNTED)
 """It may neither make nor return an array: it counts no references, which took two fifths of a rule's walk."""
 inner: _Decorator = numba.njit(**_NOT_FROM_PYTHON)
 serial, unlocked = cached(), cached(nogil=True)
